@@ -1,0 +1,38 @@
+/* What the core and the back ends need of the host. */
+#ifndef MPSX_CORE_SYSTEM_H
+#define MPSX_CORE_SYSTEM_H
+
+#include "mpsx.h"
+
+/* Marks a symbol that the project's own tests and tools call, and that is no part of the ABI. */
+#define MPSX_PRIVATE_API MPSX_API
+
+#define MPSX_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline int64_t mpsx_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t mpsx_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t mpsx_divide_up(int64_t value, int64_t step) {
+    return (value + step - 1) / step;
+}
+
+static inline int64_t mpsx_round_up(int64_t value, int64_t step) {
+    return mpsx_divide_up(value, step) * step;
+}
+
+/* Seconds on a monotonic clock. */
+double mpsx_now(void);
+
+/* The directories given to mpsx_add_library_directory, in order; NULL after the last. */
+const char *mpsx_library_directory(int32_t index);
+
+/* The text of a GPU source file, by its path under csrc/, such as "gpu/kernels/copy.h". The build
+ * embeds every file in a back end's kernels/ directory. NULL if there is no such file. */
+const char *mpsx_embedded_source(const char *path);
+
+#endif

@@ -1,0 +1,1 @@
+"""Scripts that build and check mpsx. They are not installed."""
