@@ -1,0 +1,1 @@
+"""Benchmarks of mpsx beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,69 @@
+"""Draws a JSON report: `python -m bench.plots REPORT.json FOLDER`."""
+
+import json
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+Record = dict[str, Any]
+
+
+def draw_speedups(rows: list[Record]) -> Figure | None:
+    """One bar for each comparison that has a target, losses included."""
+    bars = [
+        (f"{row['name']}  vs {name}", peer["speedup"], peer["target"])
+        for row in rows
+        for name, peer in row["contenders"].items()
+        if "met" in peer and not row["curve"]
+    ]
+    if not bars:
+        return None
+    labels, speedups, targets = zip(*bars, strict=True)
+    places = range(len(bars))
+    figure = Figure(figsize=(11, 1.4 + 0.3 * len(bars)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["tab:blue" if speedup >= target else "tab:orange" for _, speedup, target in bars]
+    drawn = axes.barh(places, [speedup - 1 for speedup in speedups], left=1, color=colours)
+    axes.bar_label(drawn, [f"{speedup:.2f}x" for speedup in speedups], padding=3, fontsize=8)
+    axes.scatter(targets, places, marker="|", color="black", label="target", zorder=3)
+    axes.axvline(1, color="grey", linewidth=0.8)
+    axes.set_yticks(places, labels, fontsize=8)
+    axes.set(xscale="log", xlabel="times as fast as the peer", ylim=(len(bars) - 0.4, -0.6))
+    axes.set_xlim(min(*speedups, *targets, 1) / 1.5, max(*speedups, *targets, 1) * 1.6)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend(loc="lower right")
+    return figure
+
+
+def draw_curves(rows: list[Record]) -> Figure | None:
+    curves: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        for name, contender in row["contenders"].items():
+            if row["curve"] and "seconds" in contender:
+                variable, value = row["curve"]
+                curves[variable][name].append((value, contender["seconds"] * 1e6))
+    if not curves:
+        return None
+    figure = Figure(figsize=(4 * len(curves), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(curves), squeeze=False)[0]
+    for axes, (variable, lines) in zip(panels, curves.items(), strict=True):
+        for name, points in lines.items():
+            axes.plot(*zip(*sorted(points), strict=True), marker="o", markersize=3, label=name)
+        axes.set(xlabel=variable, ylabel="microseconds", ylim=(0, None))
+        axes.legend(fontsize=7)
+    return figure
+
+
+def save(report: Record, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, draw in (("speedups", draw_speedups), ("sweep", draw_curves)):
+        if figure := draw(report["rows"]):
+            figure.suptitle(f"mpsx on {report['device']}", parse_math=False)
+            figure.savefig(folder / f"{name}-{report['kind']}.png", dpi=110)
+
+
+if __name__ == "__main__":
+    save(json.loads(Path(sys.argv[1]).read_text()), Path(sys.argv[2]))
