@@ -1,0 +1,82 @@
+/* What the portable kernels need of Metal. No other kernel file names its library. */
+#include <metal_stdlib>
+
+#define FUNCTION inline __attribute__((always_inline))
+#define UNROLL _Pragma("clang loop unroll(full)")
+#define NO_UNROLL _Pragma("clang loop unroll(disable)")
+#define SHARED threadgroup
+
+#define READS(name, index) const device uchar *name [[buffer(index)]]
+#define WRITES(name, index) device uchar *name [[buffer(index)]]
+
+/* A kernel has `args` and `member`, the thread's number in its threadgroup. */
+#define KERNEL(name, threads, Arguments, ...)                                                      \
+    [[max_total_threads_per_threadgroup(threads)]] kernel void name(                               \
+        constant Arguments &args [[buffer(0)]], __VA_ARGS__,                                       \
+        uint3 group_position [[threadgroup_position_in_grid]],                                     \
+        uint3 group_counts [[threadgroups_per_grid]], uint member [[thread_index_in_threadgroup]])
+
+/* Its first statement adds `group`, the threadgroup's number. */
+#define BEGIN_KERNEL const long group = (long)group_position.y * group_counts.x + group_position.x
+
+FUNCTION void group_barrier() {
+    metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
+}
+
+/* The value in the lane whose number differs by `mask`. All 32 lanes must call it together. */
+FUNCTION uint swap_lanes(uint value, uint mask) {
+    return metal::simd_shuffle_xor(value, (ushort)mask);
+}
+
+/* Sets a word to 1, and says whether it was 0. */
+FUNCTION bool claim(device uint *word) {
+    return metal::atomic_exchange_explicit((device metal::atomic_uint *)word, 1u,
+                                           metal::memory_order_relaxed) == 0;
+}
+
+FUNCTION uint multiply_high(uint a, uint b) {
+    return metal::mulhi(a, b);
+}
+
+FUNCTION float float_from_bits(uint bits) {
+    return as_type<float>(bits);
+}
+
+FUNCTION uint float_to_bits(float value) {
+    return as_type<uint>(value);
+}
+
+/* Reads the low 16 bits. */
+FUNCTION float float16_to_float(uint bits) {
+    return (float)as_type<half>((ushort)bits);
+}
+
+FUNCTION uint float_to_float16(float value) {
+    return as_type<ushort>((half)value);
+}
+
+FUNCTION uint float_to_bfloat16(float value) {
+    uint bits = as_type<uint>(value);
+    bool is_nan = (bits & 0x7fffffffu) > 0x7f800000u;
+    return is_nan ? (bits >> 16) | 0x40u : (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;
+}
+
+FUNCTION float multiply_add(float a, float b, float c) {
+    return metal::fma(a, b, c);
+}
+
+FUNCTION float exponential(float x) {
+    return metal::precise::exp(x);
+}
+
+FUNCTION float square_root(float x) {
+    return metal::precise::sqrt(x);
+}
+
+FUNCTION float sine(float x) {
+    return metal::precise::sin(x);
+}
+
+FUNCTION float cosine(float x) {
+    return metal::precise::cos(x);
+}
