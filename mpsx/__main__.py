@@ -1,0 +1,5 @@
+import sys
+
+from mpsx._cli import main
+
+sys.exit(main())

@@ -1,0 +1,61 @@
+"""The `mpsx` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import mpsx
+
+COMMANDS = {
+    "demo": "quantize a model's linear layers to int4, replay them, and compare with NumPy",
+    "generate": "stream a language model's answer to a prompt",
+    "check": "run the conformance cases on every device",
+    "info": "show the devices and versions, and why a back end is absent",
+}
+LLM_EXTRA = ("safetensors", "gguf", "tokenizers", "huggingface_hub", "jinja2", "tqdm")
+
+FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
+
+
+def fail(message: object) -> int:
+    print("mpsx: error:", *str(message).split(), file=sys.stderr)
+    return FAILED
+
+
+def dispatch(words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="mpsx", description="Array kernels on command buffers, on Metal, CUDA or the CPU."
+    )
+    parser.add_argument("--version", action="version", version=f"mpsx {mpsx.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # only the command that runs pays for its imports
+            module = importlib.import_module(f"mpsx._cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(words)
+    status: int = arguments.run(arguments)
+    sys.stdout.flush()
+    return status
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        return dispatch(list(sys.argv[1:] if words is None else words))
+    except BrokenPipeError:
+        # The interpreter flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except (mpsx.Error, OSError) as error:
+        return fail(error)
+    except MemoryError as error:
+        return fail(f"out of memory. {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in LLM_EXTRA:
+            raise
+        return fail(f"this needs the {error.name} package: pip install 'mpsx[llm]'")
+    except KeyboardInterrupt:
+        return INTERRUPTED

@@ -1,0 +1,119 @@
+"""A model's weights by name, whichever format holds them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import mpsx
+from mpsx.formats import _bitsandbytes, _gptq, _mlx, _saved
+from mpsx.formats._arrays import DeviceLike
+from mpsx.formats._files import PathLike, locate, read_json, reading
+from mpsx.formats._layers import Layer
+from mpsx.formats._reordered import Weight
+from mpsx.formats._safetensors import Tensors
+
+METHODS = ("gptq", "awq", "bitsandbytes")
+
+
+def is_gguf(path: Path) -> bool:
+    if path.is_dir():
+        return False
+    with reading(path), path.open("rb") as file:
+        return path.suffix == ".gguf" or file.read(4) == b"GGUF"
+
+
+def quantization_settings(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """AutoAWQ and AutoGPTQ write files of their own, MLX and transformers a key of the config."""
+    settings = read_json(folder / "quant_config.json") | read_json(folder / "quantize_config.json")
+    settings |= config.get("quantization") or config.get("quantization_config") or {}
+    method = settings.get("quant_method")
+    if method is not None and method not in METHODS and not config.get("quantization"):
+        raise mpsx.InvalidValueError(
+            f"the quantization method {method!r} is not supported; MLX's and these are: "
+            + ", ".join(METHODS)
+        )
+    return settings
+
+
+class Checkpoint(Mapping[str, Weight]):
+    """The weights in a safetensors or GGUF file, a folder or a Hugging Face repository.
+
+    Each is read when it is asked for. The tensors of a quantized layer become one (N, K) weight,
+    under the name that it has unquantized. With `mapped`, arrays share the file's pages where they
+    can, and the file must not change while they live.
+
+    `config` is the config.json beside the weights, or the metadata of a GGUF file.
+    """
+
+    def __init__(
+        self, name_or_path: PathLike, device: DeviceLike = None, *, mapped: bool = False
+    ) -> None:
+        self.device = mpsx.device(device)
+        self.path = locate(name_or_path)
+        self.is_gguf = is_gguf(self.path)
+        self._single = False
+        self._readers: dict[str, Callable[[], Weight]]
+        if self.is_gguf:
+            from mpsx.formats import _gguf
+
+            with reading(self.path):
+                self.config, self._readers = _gguf.read(self.path, self.device, mapped)
+            return
+
+        tensors = Tensors(self.path, mapped)
+        self.config = self.read_json("config.json")
+        self._readers = {name: partial(self._read_plain, tensors, name) for name in tensors}
+        with reading(self.path):
+            for layer in self._quantized_layers(tensors):
+                for part in layer.parts:
+                    self._readers.pop(part, None)
+                self._readers[layer.name] = layer.convert
+
+    @property
+    def folder(self) -> Path:
+        """Where the files that go with the weights are."""
+        return self.path if self.path.is_dir() else self.path.parent
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """The JSON file of that name beside the weights; empty if there is none."""
+        return read_json(self.folder / name)
+
+    def _read_plain(self, tensors: Tensors, name: str) -> mpsx.NDArray:
+        return mpsx.asarray(tensors[name], device=self.device)
+
+    def _quantized_layers(self, tensors: Tensors) -> Iterator[Layer]:
+        if _saved.METADATA_KEY in tensors.metadata:
+            manifest = _saved.read_manifest(tensors.metadata[_saved.METADATA_KEY])
+            self._single = manifest["single"]
+            yield from _saved.layers(tensors, manifest, self.device)
+            return
+        settings = quantization_settings(self.folder, self.config)
+        yield from _mlx.layers(tensors, settings, self.device)
+        yield from _gptq.layers(tensors, settings, self.device)
+        yield from _bitsandbytes.layers(tensors, self.device)
+
+    def __getitem__(self, name: str) -> Weight:
+        read = self._readers[name]
+        with reading(f"{self.path}, {name!r}"):
+            return read()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {str(self.path)!r}: {len(self)} tensors>"
+
+
+def load(name_or_path: PathLike, device: DeviceLike = None) -> Any:
+    """Every weight of a `Checkpoint`, as a dict. A weight that was saved alone comes back alone."""
+    checkpoint = Checkpoint(name_or_path, device)
+    if checkpoint._single and _saved.SINGLE_NAME in checkpoint:
+        return checkpoint[_saved.SINGLE_NAME]
+    return dict(checkpoint)

@@ -1,0 +1,63 @@
+"""Finds a model's files, and says which one was at fault when reading fails."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import mpsx
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(/(?P<file>.+\.gguf))?")
+WEIGHT_SUFFIXES = (".safetensors", ".gguf")
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Whatever a damaged file makes the code inside raise becomes an mpsx.Error that names it."""
+    try:
+        yield
+    except mpsx.Error as error:
+        raise type(error)(f"{what}: {error}") from error.__cause__
+    except OSError as error:
+        raise mpsx.InvalidValueError(f"{what}: {error.strerror or error}") from error
+    except KeyError as error:
+        raise mpsx.InvalidValueError(f"{what}: {error} is missing") from error
+    except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError) as error:
+        raise mpsx.InvalidValueError(f"{what} is cut off or inconsistent: {error}") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object, or an empty one where there is no such file."""
+    with reading(path):
+        return {**json.loads(path.read_text("utf-8-sig"))} if path.exists() else {}
+
+
+def locate(name_or_path: PathLike) -> Path:
+    """An existing path as it is. Otherwise downloads OWNER/NAME, or OWNER/NAME/FILE.gguf."""
+    path = Path(name_or_path).expanduser()
+    if os.path.exists(path):
+        return path
+    name = HUB_NAME.fullmatch(name_or_path) if isinstance(name_or_path, str) else None
+    if not name or name["repository"].endswith(WEIGHT_SUFFIXES):
+        raise mpsx.InvalidValueError(f"{path}: no such file or folder")
+
+    import huggingface_hub
+
+    try:
+        if name["file"]:
+            return Path(huggingface_hub.hf_hub_download(name["repository"], name["file"]))
+        folder = huggingface_hub.snapshot_download(
+            name["repository"],
+            allow_patterns=["*.json", "*.safetensors", "*.jinja"],
+            ignore_patterns=["*/*", "consolidated*"],  # the same weights in other layouts
+        )
+    except (OSError, ValueError) as error:
+        raise mpsx.InvalidValueError(
+            f"{path} is no file or folder, and Hugging Face did not supply it: {error}"
+        ) from error
+    return Path(folder)
