@@ -1,0 +1,59 @@
+#include "core/backend.h"
+
+#include <stdio.h>
+
+#include "core/error.h"
+#include "cpu/host.h"
+#include "cpu/isa.h"
+#include "cpu/memory.h"
+#include "cpu/plan.h"
+#include "cpu/stream.h"
+
+static mpsx_status count_devices(int32_t *count) {
+    *count = 1;
+    return MPSX_OK;
+}
+
+static mpsx_status open_device(int32_t index, mpsx_device_info *info) {
+    (void)index;
+    MPSX_TRY(mpsx_cpu_choose_isa());
+    MPSX_TRY(mpsx_cpu_pool_open());
+    mpsx_cpu_model_name(info->name, sizeof info->name);
+    snprintf(info->details, sizeof info->details, "instruction set: %s\ncores: %d\n",
+             mpsx_cpu_isa.name, mpsx_cpu_core_count());
+    info->state = NULL;
+    return MPSX_OK;
+}
+
+static mpsx_status compile_custom(mpsx_device *device, const mpsx_custom *custom, void **function) {
+    (void)device;
+    *function = (void *)custom->function;
+    return MPSX_OK;
+}
+
+static void free_custom(mpsx_device *device, void *function) {
+    (void)device;
+    (void)function;
+}
+
+const mpsx_backend mpsx_cpu_backend = {
+    .kind = "cpu",
+    .shares_host_memory = true,
+    .survives_fork = true,
+    .count_devices = count_devices,
+    .open_device = open_device,
+    .allocate = mpsx_cpu_allocate,
+    .wrap = mpsx_cpu_wrap,
+    .free = mpsx_cpu_free,
+    .open_stream = mpsx_cpu_open_stream,
+    .close_stream = mpsx_cpu_close_stream,
+    .submit = mpsx_cpu_submit,
+    .compile = mpsx_cpu_compile,
+    .launch = mpsx_cpu_launch,
+    .profile = mpsx_cpu_profile,
+    .free_plan = mpsx_cpu_free_plan,
+    .wait = mpsx_cpu_wait,
+    .free_work = mpsx_cpu_free_work,
+    .compile_custom = compile_custom,
+    .free_custom = free_custom,
+};

@@ -1,0 +1,19 @@
+/* Turns codes into floats, for any codebook and layout. */
+#ifndef MPSX_CPU_CODEBOOK_H
+#define MPSX_CPU_CODEBOOK_H
+
+#include "cpu/line.h"
+
+/* Dequantizes `count` elements along `axis`, from a position among the floats. */
+void mpsx_cpu_decode(float *values, const mpsx_view *codes, const mpsx_codebook *codebook,
+                     const int64_t *position, int32_t axis, int64_t count);
+
+/* An extra's entries along `axis`, from the one for the code at `position`. */
+mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t *position,
+                                  int32_t axis);
+
+/* How many codes along `axis` share their scale, zero point and minimum, or 0 where those change
+ * at different places or the table changes at all. */
+int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis);
+
+#endif

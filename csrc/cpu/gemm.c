@@ -1,0 +1,91 @@
+/* The packed GEMM, which takes any operands. A panel of the left one stays in the first-level cache
+ * while it meets every panel of a block of the right one, which stays in the second. */
+#include "cpu/product.h"
+
+#define DEPTH MPSX_CPU_GEMM_DEPTH
+#define BLOCK_COLUMNS 192
+#define BAND_DEPTH 16
+
+/* The left operand is kept as rows of DEPTH floats: every row of the slab, for each block. */
+static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
+    (void)product;
+    return rows * mpsx_round_up(depth, DEPTH) * (int64_t)sizeof(float);
+}
+
+static float *prepared_row(const mpsx_cpu_slab *slab, int64_t row, int64_t depth_offset) {
+    return (float *)slab->prepared + depth_offset * slab->rows.count +
+           (row - slab->rows.start) * DEPTH;
+}
+
+static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {
+    (void)scratch;
+    for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
+        mpsx_cpu_load_block(prepared_row(slab, rows.start, done), DEPTH, &slab->product->a, rows,
+                            mpsx_cpu_part_of(slab->depth, done, DEPTH));
+    }
+}
+
+/* Panel after panel, each `depth` rows of the tile's width. */
+static void pack_block(float *panels, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
+                       mpsx_cpu_range columns) {
+    int64_t width = mpsx_cpu_isa.gemm_columns;
+    if (columns.count % width != 0) {
+        memset(panels + columns.count / width * width * depth.count, 0,
+               (size_t)(width * depth.count) * sizeof(float));
+    }
+    /* Rows are read a few at a time across the whole block, as they lie in memory. */
+    bool by_rows = mpsx_cpu_is_row_major(b);
+    int64_t band_depth = by_rows ? BAND_DEPTH : depth.count;
+    for (int64_t top = 0; top < depth.count; top += band_depth) {
+        mpsx_cpu_range band = mpsx_cpu_part_of(depth, top, band_depth), all = columns;
+        mpsx_cpu_matrix source = *b;
+        _Alignas(64) float decoded[BAND_DEPTH * BLOCK_COLUMNS];
+        if (by_rows && b->codebook) {
+            mpsx_cpu_load_block(decoded, BLOCK_COLUMNS, b, band, columns);
+            source = (mpsx_cpu_matrix){.address = (char *)decoded,
+                                       .row_stride = BLOCK_COLUMNS,
+                                       .column_stride = 1,
+                                       .dtype = MPSX_FLOAT32};
+            band.start = all.start = 0;
+        }
+        for (int64_t left = 0; left < columns.count; left += width) {
+            mpsx_cpu_load_block(panels + left * depth.count + top * width, width, &source, band,
+                                mpsx_cpu_part_of(all, left, width));
+        }
+    }
+}
+
+static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
+                     void *scratch) {
+    for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
+        mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
+        pack_block(scratch, &slab->product->b, depth, columns);
+        mpsx_cpu_isa.gemm(&(mpsx_cpu_block){
+            .a = prepared_row(slab, rows.start, done),
+            .b = scratch,
+            .sums = mpsx_cpu_sums_at(slab, rows.start, columns.start),
+            .sums_stride = slab->sums_stride,
+            .rows = rows.count,
+            .columns = columns.count,
+            .depth = depth.count,
+            .accumulates = depth.start > 0,
+        });
+    }
+}
+
+const mpsx_cpu_method *mpsx_cpu_gemm_method(const mpsx_cpu_product *product) {
+    static const mpsx_cpu_method method = {
+        .name = "gemm",
+        .row_step = 12,
+        .column_step = 32,
+        .depth_step = DEPTH,
+        .most_columns = BLOCK_COLUMNS,
+        .weight_cost = 0.3,
+        .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST,
+        .prepared_size = prepared_size,
+        .prepare = prepare,
+        .multiply = multiply,
+    };
+    (void)product;
+    return &method;
+}

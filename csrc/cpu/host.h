@@ -1,0 +1,15 @@
+/* What the operating system says about the processor. */
+#ifndef MPSX_CPU_HOST_H
+#define MPSX_CPU_HOST_H
+
+#include "mpsx.h"
+
+/* The cores on which this process may run. */
+int32_t mpsx_cpu_core_count(void);
+
+/* How many cores' worth of time its control groups allow it, rounded up; INT32_MAX for no limit. */
+int32_t mpsx_cpu_core_quota(void);
+
+void mpsx_cpu_model_name(char *name, size_t size);
+
+#endif

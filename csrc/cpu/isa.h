@@ -1,0 +1,75 @@
+/* The inner loops. Each file in isa/ compiles the ones in kernels/ for one instruction set.
+ * Strides count elements, and no kernel reads or writes past what it is given. */
+#ifndef MPSX_CPU_ISA_H
+#define MPSX_CPU_ISA_H
+
+#include "mpsx.h"
+
+#define MPSX_CPU_GEMM_DEPTH 256
+
+/* out = alpha * (a @ b) + beta * c, where all but `a` have contiguous rows. `c` may be NULL. */
+typedef struct {
+    const float *a, *b, *c;
+    float *out;
+    int64_t a_row_stride, a_column_stride, b_stride, c_stride, out_stride;
+    int32_t m, n, k;
+    float alpha, beta;
+} mpsx_cpu_small_product;
+
+/* sums = a @ b, or sums += a @ b. Each kernel says how its operands lie. */
+typedef struct {
+    const void *a, *b;
+    int64_t a_stride, b_stride;
+    float *sums;
+    int64_t sums_stride;
+    int64_t rows, columns, depth;
+    bool accumulates;
+} mpsx_cpu_block;
+
+/* Contiguous codes in groups of `length`, of which the first is `skipped` codes short. They stand
+ * for table[code] * scale, or without a table for scale * (code - code_offset - zero) + minimum. */
+typedef struct {
+    int32_t bits;
+    bool is_signed;
+    float code_offset;
+    int64_t length, skipped;
+    const float *table, *scales, *zeros, *minima;
+} mpsx_cpu_groups;
+
+typedef struct {
+    const char *name;
+    int32_t lanes;        /* floats in a vector */
+    int32_t gemm_columns; /* in a panel */
+
+    /* out[row][column] = source[row][column], or source[column][row], from floats. */
+    void (*load_rows)(float *out, int64_t out_stride, const void *source, int64_t source_stride,
+                      mpsx_dtype dtype, int64_t rows, int64_t columns);
+    void (*load_columns)(float *out, int64_t out_stride, const void *source, int64_t source_stride,
+                         mpsx_dtype dtype, int64_t rows, int64_t columns);
+    void (*store_halves)(uint16_t *out, mpsx_dtype dtype, const float *values, int64_t count);
+
+    void (*load_nibbles)(float *out, const uint8_t *codes, bool is_signed, int64_t count);
+    void (*decode_groups)(float *out, const uint8_t *codes, const mpsx_cpu_groups *groups,
+                          int64_t count);
+    /* codes = scales * (codes - code_offset - zeros) + minima */
+    void (*apply_affine)(float *codes, const float *scales, const float *zeros, const float *minima,
+                         float code_offset, int64_t count);
+
+    void (*small_product)(const mpsx_cpu_small_product *product);
+    /* `a` is rows of MPSX_CPU_GEMM_DEPTH floats, and `b` whole panels. */
+    void (*gemm)(const mpsx_cpu_block *block);
+    /* out = alpha * x + beta * y, where `y` may be NULL and `out` may be either. */
+    void (*scale_add)(float *out, float alpha, const float *x, float beta, const float *y,
+                      int64_t count);
+} mpsx_cpu_kernels;
+
+/* The set in use, once the device is open. */
+extern __attribute__((visibility("hidden"))) mpsx_cpu_kernels mpsx_cpu_isa;
+
+/* Takes the set that MPSX_CPU_ISA names, or the best that the processor has. */
+mpsx_status mpsx_cpu_choose_isa(void);
+
+extern const mpsx_cpu_kernels mpsx_cpu_portable_kernels, mpsx_cpu_avx2_kernels,
+    mpsx_cpu_avx512_kernels, mpsx_cpu_neon_kernels, mpsx_cpu_neon_dot_kernels;
+
+#endif

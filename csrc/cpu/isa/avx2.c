@@ -1,0 +1,105 @@
+/* The kernels for x86-64 with AVX2, FMA and F16C. */
+#include "cpu/kernels/prelude.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+BEGIN_TARGET("avx2,fma,f16c")
+
+#define TABLE mpsx_cpu_avx2_kernels
+#define ISA_NAME "avx2"
+#define LANES 8
+#define GEMM_ROWS 6
+#define GEMM_VECTORS 2
+
+#include "cpu/kernels/vector.h"
+
+INLINE floats splat(float value) {
+    return _mm256_set1_ps(value);
+}
+
+INLINE floats multiply_add(floats a, floats b, floats c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE float sum_lanes(floats values) {
+    __m128 sums = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
+    sums += _mm_movehl_ps(sums, sums);
+    return sums[0] + sums[1];
+}
+
+INLINE floats maximum(floats a, floats b) {
+    return _mm256_max_ps(a, b);
+}
+
+INLINE void transpose(floats rows[LANES]) {
+    floats pairs[LANES], quads[LANES];
+    UNROLL for (int row = 0; row < LANES; row += 2) {
+        pairs[row] = _mm256_unpacklo_ps(rows[row], rows[row + 1]);
+        pairs[row + 1] = _mm256_unpackhi_ps(rows[row], rows[row + 1]);
+    }
+    UNROLL for (int row = 0; row < LANES; row += 4) {
+        quads[row] = _mm256_shuffle_ps(pairs[row], pairs[row + 2], 0x44);
+        quads[row + 1] = _mm256_shuffle_ps(pairs[row], pairs[row + 2], 0xee);
+        quads[row + 2] = _mm256_shuffle_ps(pairs[row + 1], pairs[row + 3], 0x44);
+        quads[row + 3] = _mm256_shuffle_ps(pairs[row + 1], pairs[row + 3], 0xee);
+    }
+    UNROLL for (int row = 0; row < 4; row++) {
+        rows[row] = _mm256_permute2f128_ps(quads[row], quads[row + 4], 0x20);
+        rows[row + 4] = _mm256_permute2f128_ps(quads[row], quads[row + 4], 0x31);
+    }
+}
+
+INLINE words load_bytes(const void *address, int64_t count) {
+    ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+    int32_t whole = (int32_t)(count >> 2);
+    words values = (words)_mm256_maskload_epi32(address, (__m256i)(lanes < whole));
+    if (count & 3) {
+        const uint8_t *bytes = (const uint8_t *)address + 4 * whole;
+        uint32_t last = bytes[0];
+        last |= (count & 2 ? bytes[1] << 8 : 0) | ((count & 3) == 3 ? bytes[2] << 16 : 0);
+        values |= (words)(lanes == whole) & last;
+    }
+    return values;
+}
+
+INLINE words widen_halves(const void *address) {
+    return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(address));
+}
+
+INLINE words widen_bytes(const void *address) {
+    int64_t bytes;
+    memcpy(&bytes, address, sizeof bytes);
+    return (words)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes));
+}
+
+INLINE words widen_nibbles(const void *address) {
+    int32_t word;
+    memcpy(&word, address, sizeof word);
+    return (words)_mm256_set1_epi32(word) >> (words){0, 4, 8, 12, 16, 20, 24, 28} & 15;
+}
+
+INLINE void store_low_halves(void *address, words values) {
+    __m256i whole = (__m256i)values;
+    _mm_storeu_si128(address, _mm_packus_epi32(_mm256_castsi256_si128(whole),
+                                               _mm256_extracti128_si256(whole, 1)));
+}
+
+INLINE floats load_float16(const void *address) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(address));
+}
+
+INLINE void store_float16(void *address, floats values) {
+    _mm_storeu_si128(address, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE floats look_up(const float *table, words indices) {
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load(table), (__m256i)indices),
+                            _mm256_permutevar8x32_ps(load(table + 8), (__m256i)indices),
+                            (floats)(indices << 28));
+}
+
+#include "cpu/kernels/table.h"
+
+END_TARGET
+#endif

@@ -1,0 +1,169 @@
+/* Dense products: the packed GEMM's tile, of GEMM_ROWS by GEMM_VECTORS, and small matrices. */
+
+#define GEMM_COLUMNS (GEMM_VECTORS * LANES)
+
+/* Writes or adds a row of `vectors`, of which `columns` lanes count. */
+INLINE void put_sums(float *sums, const floats *values, int vectors, int64_t columns,
+                     bool accumulates) {
+    UNROLL for (int vector = 0; vector < vectors; vector++) {
+        int64_t some = columns - vector * LANES;
+        if (some > 0) {
+            float *address = sums + vector * LANES;
+            store_some(address,
+                       accumulates ? values[vector] + load_some(address, some) : values[vector],
+                       some);
+        }
+    }
+}
+
+static void put_edge_sums(float *sums, const floats *values, int64_t columns, bool accumulates) {
+    for (int64_t done = 0; done < columns; done += LANES) {
+        put_sums(sums + done, values++, 1, columns - done, accumulates);
+    }
+}
+
+/* Puts a whole tile's row without a call, and so without taking its values out of registers. */
+INLINE void put_tile_row(float *sums, const floats *values, int vectors, int64_t columns,
+                         bool accumulates) {
+    if (columns >= vectors * LANES) {
+        put_sums(sums, values, vectors, vectors * LANES, accumulates);
+        return;
+    }
+    floats spilled[8];
+    UNROLL for (int vector = 0; vector < vectors; vector++) {
+        spilled[vector] = values[vector];
+    }
+    put_edge_sums(sums, spilled, columns, accumulates);
+}
+
+INLINE void gemm_step(int rows, floats tile[GEMM_ROWS][GEMM_VECTORS], const float *a,
+                      const float *b) {
+    floats right[GEMM_VECTORS];
+    UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
+        right[vector] = load(b + vector * LANES);
+    }
+    UNROLL for (int row = 0; row < rows; row++) {
+        floats left = splat(a[row * MPSX_CPU_GEMM_DEPTH]);
+        UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
+            tile[row][vector] = multiply_add(left, right[vector], tile[row][vector]);
+        }
+    }
+}
+
+/* One panel of `a` against every panel of `b`. */
+INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
+    const float *a = (const float *)block->a + top * MPSX_CPU_GEMM_DEPTH, *b = block->b;
+    const float *next_panel = a + rows * MPSX_CPU_GEMM_DEPTH;
+    int64_t depth = block->depth, stride = block->sums_stride;
+    for (int64_t left = 0; left < block->columns; left += GEMM_COLUMNS) {
+        float *sums = block->sums + top * stride + left;
+        floats tile[GEMM_ROWS][GEMM_VECTORS];
+        UNROLL for (int row = 0; row < rows; row++) {
+            __builtin_prefetch(sums + row * stride);
+            __builtin_prefetch(sums + row * stride + GEMM_COLUMNS - 1);
+            UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
+                tile[row][vector] = splat(0);
+            }
+        }
+        int64_t k = 0;
+        for (; k + 4 <= depth; k += 4, b += 4 * GEMM_COLUMNS, next_panel += 4) {
+            __builtin_prefetch(next_panel, 0, 2);
+            UNROLL for (int step = 0; step < 4; step++) {
+                gemm_step(rows, tile, a + k + step, b + step * GEMM_COLUMNS);
+            }
+        }
+        for (; k < depth; k++, b += GEMM_COLUMNS) {
+            gemm_step(rows, tile, a + k, b);
+        }
+        UNROLL for (int row = 0; row < rows; row++) {
+            put_tile_row(sums + row * stride, tile[row], GEMM_VECTORS, block->columns - left,
+                         block->accumulates);
+        }
+    }
+}
+
+static void gemm(const mpsx_cpu_block *block) {
+    int64_t top = 0;
+    for (; top + GEMM_ROWS <= block->rows; top += GEMM_ROWS) {
+        gemm_panel(GEMM_ROWS, block, top);
+    }
+    for (; top + 4 <= block->rows; top += 4) {
+        gemm_panel(4, block, top);
+    }
+    for (; top + 2 <= block->rows; top += 2) {
+        gemm_panel(2, block, top);
+    }
+    if (top < block->rows) {
+        gemm_panel(1, block, top);
+    }
+}
+
+typedef float four_floats __attribute__((vector_size(16)));
+
+/* Defines a function that does `rows` rows of as many columns as a Vector has. */
+#define DEFINE_SMALL_TILE(name, Vector)                                                            \
+    INLINE void name(int rows, const mpsx_cpu_small_product *product, int64_t top, int64_t left) { \
+        const float *a = product->a + top * product->a_row_stride, *b = product->b + left;         \
+        Vector sums[4] = {0}, other;                                                               \
+        for (int32_t k = 0; k < product->k; k++) {                                                 \
+            memcpy(&other, b + k * product->b_stride, sizeof other);                               \
+            UNROLL for (int row = 0; row < rows; row++) {                                          \
+                sums[row] +=                                                                       \
+                    a[row * product->a_row_stride + k * product->a_column_stride] * other;         \
+            }                                                                                      \
+        }                                                                                          \
+        UNROLL for (int row = 0; row < rows; row++) {                                              \
+            Vector result = sums[row] * product->alpha;                                            \
+            if (product->c) {                                                                      \
+                memcpy(&other, product->c + (top + row) * product->c_stride + left, sizeof other); \
+                result += other * product->beta;                                                   \
+            }                                                                                      \
+            *(Vector##_unaligned *)(product->out + (top + row) * product->out_stride + left) =     \
+                result;                                                                            \
+        }                                                                                          \
+    }
+
+typedef floats floats_unaligned __attribute__((aligned(4)));
+typedef four_floats four_floats_unaligned __attribute__((aligned(4)));
+typedef float float_unaligned;
+DEFINE_SMALL_TILE(small_wide_tile, floats)
+DEFINE_SMALL_TILE(small_narrow_tile, four_floats)
+DEFINE_SMALL_TILE(small_column, float)
+
+INLINE void small_rows(int rows, const mpsx_cpu_small_product *product, int64_t top) {
+    int64_t left = 0;
+    for (; left + LANES <= product->n; left += LANES) {
+        small_wide_tile(rows, product, top, left);
+    }
+    for (; LANES > 4 && left + 4 <= product->n; left += 4) {
+        small_narrow_tile(rows, product, top, left);
+    }
+    for (; left < product->n; left++) {
+        small_column(rows, product, top, left);
+    }
+}
+
+/* Vectorizing these loops further would only lengthen the way into them. */
+#ifndef __clang__
+__attribute__((optimize("no-tree-vectorize")))
+#endif
+static void small_product(const mpsx_cpu_small_product *restrict product) {
+    int64_t top = 0;
+    for (; top + 4 <= product->m; top += 4) {
+        small_rows(4, product, top);
+    }
+    for (; top < product->m; top++) {
+        small_rows(1, product, top);
+    }
+}
+
+static void scale_add(float *out, float alpha, const float *x, float beta, const float *y,
+                      int64_t count) {
+    FOR_VECTORS(index, some, count, {
+        floats values = load_some(x + index, some) * alpha;
+        if (y) {
+            values = multiply_add(load_some(y + index, some), splat(beta), values);
+        }
+        store_some(out + index, values, some);
+    });
+}

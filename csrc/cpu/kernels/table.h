@@ -1,0 +1,20 @@
+/* Compiles every kernel over the vectors defined so far, into a table called TABLE. */
+
+#include "cpu/kernels/convert.h"
+#include "cpu/kernels/dequantize.h"
+#include "cpu/kernels/gemm.h"
+
+const mpsx_cpu_kernels TABLE = {
+    .name = ISA_NAME,
+    .lanes = LANES,
+    .gemm_columns = GEMM_COLUMNS,
+    .load_rows = load_rows,
+    .load_columns = load_columns,
+    .store_halves = store_halves,
+    .load_nibbles = load_nibbles,
+    .decode_groups = decode_groups,
+    .apply_affine = apply_affine,
+    .small_product = small_product,
+    .gemm = gemm,
+    .scale_add = scale_add,
+};

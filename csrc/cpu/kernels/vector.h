@@ -1,0 +1,113 @@
+/* Vectors of LANES 32-bit elements, on which C's operators work, and what each instruction set must
+ * provide for them. */
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+
+INLINE floats splat(float value);
+INLINE floats multiply_add(floats a, floats b, floats c);
+INLINE float sum_lanes(floats values);
+/* `b` where either is NaN. */
+INLINE floats maximum(floats a, floats b);
+INLINE void transpose(floats rows[LANES]);
+
+/* Fewer bytes than a vector has, followed by zeros. */
+INLINE words load_bytes(const void *address, int64_t count);
+/* One element into each lane, in order. */
+INLINE words widen_halves(const void *address);
+INLINE words widen_bytes(const void *address);
+INLINE words widen_nibbles(const void *address);
+INLINE void store_low_halves(void *address, words values);
+INLINE floats load_float16(const void *address);
+INLINE void store_float16(void *address, floats values);
+
+/* table[index], from a table of 16. */
+INLINE floats look_up(const float *table, words indices);
+
+INLINE floats load(const void *address) {
+    floats values;
+    memcpy(&values, address, sizeof values);
+    return values;
+}
+
+INLINE void store(void *address, floats values) {
+    memcpy(address, &values, sizeof values);
+}
+
+/* load_bytes, for where there are no masked loads. */
+static __attribute__((noinline, unused)) words load_bytes_by_copy(const void *address,
+                                                                  int64_t count) {
+    words values = {0};
+    memcpy(&values, address, (size_t)count);
+    return values;
+}
+
+INLINE floats to_floats(words values) {
+    return __builtin_convertvector((ints)values, floats);
+}
+
+/* `mask` comes from a comparison. */
+INLINE floats select_floats(ints mask, floats if_true, floats if_false) {
+    return (floats)((mask & (ints)if_true) | (~mask & (ints)if_false));
+}
+
+/* Up to a whole vector. The other lanes load as 0. */
+INLINE floats load_some(const float *address, int64_t count) {
+    return count >= LANES ? load(address) : (floats)load_bytes(address, count * 4);
+}
+
+INLINE void store_some(float *address, floats values, int64_t count) {
+    if (count >= LANES) {
+        store(address, values);
+        return;
+    }
+    /* In pieces of fixed size, which need no call. */
+    float lanes[LANES];
+    store(lanes, values);
+    int done = 0;
+    UNROLL for (int piece = LANES / 2; piece > 0; piece /= 2) {
+        if (count & piece) {
+            memcpy(address + done, lanes + done, (size_t)piece * sizeof(float));
+            done += piece;
+        }
+    }
+}
+
+INLINE int64_t float_size(mpsx_dtype dtype) {
+    return dtype == MPSX_FLOAT32 ? 4 : 2;
+}
+
+/* Up to a whole vector of any float dtype, from element `index`. */
+INLINE floats load_as_floats(const void *base, int64_t index, mpsx_dtype dtype, int64_t count) {
+    const void *address = (const char *)base + index * float_size(dtype);
+    if (dtype == MPSX_FLOAT32) {
+        return load_some(address, count);
+    }
+    words padded;
+    if (count < LANES) {
+        padded = load_bytes(address, count * 2);
+        address = &padded;
+    }
+    return dtype == MPSX_FLOAT16 ? load_float16(address) : (floats)(widen_halves(address) << 16);
+}
+
+/* Runs the statement with `index` at each vector of `count` elements and `some` of them there. */
+#define FOR_VECTORS(index, some, count, ...)                                                       \
+    do {                                                                                           \
+        int64_t index = 0;                                                                         \
+        for (; index + LANES <= (count); index += LANES) {                                         \
+            const int64_t some = LANES;                                                            \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+        if (index < (count)) {                                                                     \
+            const int64_t some = ((count) - index) % LANES;                                        \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+    } while (0)
+
+/* Calls an inline function with the dtype as a constant first argument. */
+#define WITH_FLOAT_DTYPE(dtype, function, ...)                                                     \
+    ((dtype) == MPSX_FLOAT32   ? function(MPSX_FLOAT32, __VA_ARGS__)                               \
+     : (dtype) == MPSX_FLOAT16 ? function(MPSX_FLOAT16, __VA_ARGS__)                               \
+                               : function(MPSX_BFLOAT16, __VA_ARGS__))

@@ -1,0 +1,230 @@
+#include "cpu/line.h"
+
+#include <math.h>
+
+#include "cpu/isa.h"
+
+/* The contiguous case is spelled out so that the compiler vectorizes it. */
+#define CONVERT(To, to, to_stride, From, from, from_stride, count)                                 \
+    do {                                                                                           \
+        To *restrict to_ = (To *)(to);                                                             \
+        const From *restrict from_ = (const From *)(from);                                         \
+        int64_t to_step_ = (to_stride), from_step_ = (from_stride);                                \
+        if (to_step_ == 1 && from_step_ == 1) {                                                    \
+            for (int64_t i_ = 0; i_ < (count); i_++) {                                             \
+                to_[i_] = (To)from_[i_];                                                           \
+            }                                                                                      \
+        } else {                                                                                   \
+            for (int64_t i_ = 0; i_ < (count); i_++) {                                             \
+                to_[i_ * to_step_] = (To)from_[i_ * from_step_];                                   \
+            }                                                                                      \
+        }                                                                                          \
+    } while (0)
+
+#define FOR_INTEGER_DTYPES(APPLY)                                                                  \
+    APPLY(MPSX_INT64, int64_t)                                                                     \
+    APPLY(MPSX_INT32, int32_t)                                                                     \
+    APPLY(MPSX_INT16, int16_t)                                                                     \
+    APPLY(MPSX_INT8, int8_t)                                                                       \
+    APPLY(MPSX_UINT64, uint64_t)                                                                   \
+    APPLY(MPSX_UINT32, uint32_t)                                                                   \
+    APPLY(MPSX_UINT16, uint16_t)                                                                   \
+    APPLY(MPSX_UINT8, uint8_t)
+
+/* A bool or a 4-bit element. */
+static inline int narrow_element(const mpsx_cpu_line *line, int64_t index) {
+    const uint8_t *bytes = (const uint8_t *)line->address;
+    int64_t at = line->first + index * line->stride;
+    if (line->dtype == MPSX_BOOL) {
+        return bytes[at] != 0;
+    }
+    int sign = line->dtype == MPSX_INT4 ? 8 : 0;
+    return ((bytes[at >> 1] >> (at & 1) * 4 & 15) ^ sign) - sign;
+}
+
+#define MOVE(Element)                                                                              \
+    do {                                                                                           \
+        if (source_stride == 0 && out_stride == 1) {                                               \
+            CONVERT(Element, out, 1, Element, source, 0, count);                                   \
+        } else if (source_stride == -1 && out_stride == 1) {                                       \
+            CONVERT(Element, out, 1, Element, source, -1, count);                                  \
+        } else {                                                                                   \
+            CONVERT(Element, out, out_stride, Element, source, source_stride, count);              \
+        }                                                                                          \
+    } while (0)
+
+static void move(void *out, int64_t out_stride, const void *source, int64_t source_stride,
+                 int32_t item_size, int64_t count) {
+    if (out_stride == 1 && source_stride == 1) {
+        memcpy(out, source, (size_t)(count * item_size));
+    } else if (item_size == 1) {
+        MOVE(uint8_t);
+    } else if (item_size == 2) {
+        MOVE(uint16_t);
+    } else if (item_size == 4) {
+        MOVE(uint32_t);
+    } else {
+        MOVE(uint64_t);
+    }
+}
+
+static void load_halves(float *values, const mpsx_cpu_line *line, int64_t count) {
+    const uint16_t *halves = (const uint16_t *)mpsx_cpu_line_address(line);
+    if (line->stride == 1) {
+        mpsx_cpu_isa.load_rows(values, 0, halves, 0, line->dtype, 1, count);
+        return;
+    }
+    for (int64_t done = 0; done < count; done += MPSX_CPU_CHUNK) {
+        uint16_t gathered[MPSX_CPU_CHUNK];
+        int64_t length = mpsx_min(MPSX_CPU_CHUNK, count - done);
+        move(gathered, 1, halves + done * line->stride, line->stride, 2, length);
+        mpsx_cpu_isa.load_rows(values + done, 0, gathered, 0, line->dtype, 1, length);
+    }
+}
+
+void mpsx_cpu_load_floats(float *values, const mpsx_cpu_line *line, int64_t count) {
+    switch (line->dtype) {
+    case MPSX_FLOAT32:
+        CONVERT(float, values, 1, float, mpsx_cpu_line_address(line), line->stride, count);
+        break;
+    case MPSX_FLOAT16:
+    case MPSX_BFLOAT16:
+        load_halves(values, line, count);
+        break;
+#define LOAD(dtype, Element)                                                                       \
+    case dtype:                                                                                    \
+        CONVERT(float, values, 1, Element, mpsx_cpu_line_address(line), line->stride, count);      \
+        break;
+        FOR_INTEGER_DTYPES(LOAD)
+#undef LOAD
+    default:
+        if (mpsx_is_4bit(line->dtype) && line->stride == 1 && line->first % 2 == 0) {
+            mpsx_cpu_isa.load_nibbles(values, (const uint8_t *)line->address + line->first / 2,
+                                      line->dtype == MPSX_INT4, count);
+            break;
+        }
+        for (int64_t index = 0; index < count; index++) {
+            values[index] = (float)narrow_element(line, index);
+        }
+    }
+}
+
+void mpsx_cpu_store_floats(const mpsx_cpu_line *line, const float *values, int64_t count) {
+    char *address = mpsx_cpu_line_address(line);
+    if (line->dtype == MPSX_FLOAT32) {
+        CONVERT(float, address, line->stride, float, values, 1, count);
+        return;
+    }
+    if (line->stride == 1) {
+        mpsx_cpu_isa.store_halves((uint16_t *)address, line->dtype, values, count);
+        return;
+    }
+    for (int64_t done = 0; done < count; done += MPSX_CPU_CHUNK) {
+        uint16_t halves[MPSX_CPU_CHUNK];
+        int64_t length = mpsx_min(MPSX_CPU_CHUNK, count - done);
+        mpsx_cpu_isa.store_halves(halves, line->dtype, values + done, length);
+        move((uint16_t *)address + done * line->stride, line->stride, halves, 1, 2, length);
+    }
+}
+
+void mpsx_cpu_load_integers(int64_t *values, const mpsx_cpu_line *line, int64_t count) {
+    switch (line->dtype) {
+#define LOAD(dtype, Element)                                                                       \
+    case dtype:                                                                                    \
+        CONVERT(int64_t, values, 1, Element, mpsx_cpu_line_address(line), line->stride, count);    \
+        break;
+        FOR_INTEGER_DTYPES(LOAD)
+#undef LOAD
+    default:
+        for (int64_t index = 0; index < count; index++) {
+            values[index] = narrow_element(line, index);
+        }
+    }
+}
+
+void mpsx_cpu_store_integers(const mpsx_cpu_line *line, const int64_t *values, int64_t count) {
+    switch (line->dtype) {
+#define STORE(dtype, Element)                                                                      \
+    case dtype:                                                                                    \
+        CONVERT(Element, mpsx_cpu_line_address(line), line->stride, int64_t, values, 1, count);    \
+        break;
+        FOR_INTEGER_DTYPES(STORE)
+        STORE(MPSX_BOOL, bool)
+#undef STORE
+    default:
+        for (int64_t index = 0; index < count; index += 2) {
+            int64_t high = index + 1 < count ? values[index + 1] & 15 : 0;
+            line->address[(line->first + index) >> 1] = (char)((values[index] & 15) | high << 4);
+        }
+    }
+}
+
+/* Truncates and saturates, so that storing the integers as `dtype` loses nothing more. */
+static void truncate_floats(int64_t *integers, const float *values, mpsx_dtype dtype,
+                            int64_t count) {
+    if (dtype == MPSX_BOOL) {
+        for (int64_t index = 0; index < count; index++) {
+            integers[index] = values[index] != 0;
+        }
+        return;
+    }
+    bool is_signed = mpsx_is_signed_integer(dtype);
+    int32_t value_bits = mpsx_bits(dtype) - is_signed;
+    int64_t highest = (int64_t)(UINT64_MAX >> (64 - value_bits));
+    int64_t lowest = is_signed ? -highest - 1 : 0;
+    float limit = ldexpf(1, value_bits);
+    for (int64_t index = 0; index < count; index++) {
+        float value = values[index];
+        if (value >= limit) {
+            integers[index] = highest;
+        } else if (value > (float)lowest) {
+            integers[index] = value < 0x1p63f ? (int64_t)value : (int64_t)(uint64_t)value;
+        } else {
+            integers[index] = isnan(value) ? 0 : lowest;
+        }
+    }
+}
+
+static void convert_chunk(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count) {
+    float buffer[MPSX_CPU_CHUNK];
+    if (mpsx_is_float(out->dtype)) {
+        float *destination = mpsx_cpu_floats_or(out, buffer);
+        mpsx_cpu_write_floats(out, mpsx_cpu_read_floats(source, count, destination), count);
+        return;
+    }
+    int64_t integers[MPSX_CPU_CHUNK];
+    if (mpsx_is_float(source->dtype)) {
+        truncate_floats(integers, mpsx_cpu_read_floats(source, count, buffer), out->dtype, count);
+    } else {
+        mpsx_cpu_load_integers(integers, source, count);
+    }
+    mpsx_cpu_store_integers(out, integers, count);
+}
+
+void mpsx_cpu_copy_line(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count) {
+    int64_t done = 0;
+    if (out->dtype == source->dtype && !mpsx_is_4bit(out->dtype)) {
+        move(mpsx_cpu_line_address(out), out->stride, mpsx_cpu_line_address(source), source->stride,
+             mpsx_item_size(out->dtype), count);
+        return;
+    }
+    if (out->dtype == source->dtype && source->stride == 1 && source->first % 2 == 0) {
+        memcpy(out->address + out->first / 2, source->address + source->first / 2,
+               (size_t)count / 2);
+        done = count - count % 2;
+    }
+    for (; done < count; done += MPSX_CPU_CHUNK) {
+        mpsx_cpu_line to = mpsx_cpu_line_from(*out, done), from = mpsx_cpu_line_from(*source, done);
+        convert_chunk(&to, &from, mpsx_min(MPSX_CPU_CHUNK, count - done));
+    }
+}
+
+void mpsx_cpu_clear_line(const mpsx_cpu_line *out, int64_t count) {
+    static const union {
+        uint8_t byte;
+        uint16_t half;
+        uint32_t word;
+        uint64_t whole;
+    } zero = {.whole = 0};
+    move(mpsx_cpu_line_address(out), out->stride, &zero, 0, mpsx_item_size(out->dtype), count);
+}

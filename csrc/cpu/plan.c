@@ -1,0 +1,134 @@
+#include "cpu/plan.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/system.h"
+
+#define COMMAND_COST 20.0
+#define ELEMENT_COST 1.0
+
+static const struct {
+    mpsx_cpu_run *run;
+    const char *name;
+} implementations[MPSX_OP_COUNT] = {
+    [MPSX_OP_COPY] = {mpsx_cpu_run_copy, "copy"},
+    [MPSX_OP_SLICE] = {mpsx_cpu_run_slice, "copy"},
+    [MPSX_OP_SLICE_GRADIENT] = {mpsx_cpu_run_slice_gradient, "copy"},
+};
+
+static void prepare(const mpsx_command *command, mpsx_cpu_step *step) {
+    step->command = command;
+    if (command->op == MPSX_OP_MATMUL) {
+        mpsx_cpu_prepare_matmul(step);
+    } else {
+        step->run = implementations[command->op].run;
+        step->name = implementations[command->op].name;
+    }
+}
+
+static double size_of(const mpsx_view *view) {
+    return (double)mpsx_view_size(view);
+}
+
+static double matmul_cost(const mpsx_matmul_command *matmul) {
+    /* With few rows or columns, the time goes on reading the other operand. */
+    double each = MPSX_CPU_MULTIPLY_ADD_COST;
+    each += 4 * MPSX_CPU_BYTE_COST / (double)mpsx_min(matmul->m, matmul->n);
+    return size_of(&matmul->out) * (ELEMENT_COST + (double)matmul->k * each);
+}
+
+static double attention_cost(const mpsx_attention_command *attention) {
+    double widths = size_of(&attention->q) + size_of(&attention->out);
+    return widths * (double)attention->k.shape[2] * 2 * MPSX_CPU_MULTIPLY_ADD_COST;
+}
+
+static double command_cost(const mpsx_command *command) {
+    switch (command->op) {
+    case MPSX_OP_MATMUL:
+        return matmul_cost(&command->matmul);
+    case MPSX_OP_ATTENTION:
+        return attention_cost(&command->attention);
+    case MPSX_OP_GATHER:
+        return ELEMENT_COST * size_of(&command->index.out);
+    case MPSX_OP_SCATTER:
+        return ELEMENT_COST * size_of(&command->index.source);
+    case MPSX_OP_EMBEDDING:
+        return ELEMENT_COST * size_of(&command->embedding.out);
+    default: {
+        const mpsx_view *views[MPSX_MAX_COMMAND_VIEWS];
+        int64_t largest = 0;
+        for (int32_t left = mpsx_command_views(command, views); left > 0; left--) {
+            largest = mpsx_max(largest, mpsx_view_size(views[left - 1]));
+        }
+        return ELEMENT_COST * (double)largest;
+    }
+    }
+}
+
+double mpsx_cpu_list_cost(const mpsx_command_list *list) {
+    double cost = 0;
+    for (int64_t index = 0; index < list->count; index++) {
+        cost += COMMAND_COST + command_cost(&list->commands[index]);
+    }
+    return cost;
+}
+
+mpsx_status mpsx_cpu_compile(mpsx_stream *stream, const mpsx_command_list *list, void **plan) {
+    (void)stream;
+    mpsx_cpu_plan *made = malloc(sizeof *made + (size_t)list->count * sizeof made->steps[0]);
+    if (!made) {
+        return mpsx_fail_host_memory();
+    }
+    made->cost = mpsx_cpu_list_cost(list);
+    made->count = list->count;
+    for (int64_t index = 0; index < list->count; index++) {
+        prepare(&list->commands[index], &made->steps[index]);
+    }
+    *plan = made;
+    return MPSX_OK;
+}
+
+void mpsx_cpu_free_plan(mpsx_stream *stream, void *plan) {
+    (void)stream;
+    free(plan);
+}
+
+/* After a command that got no memory, later ones would read what it never wrote. */
+static bool may_go_on(const mpsx_cpu_context *context) {
+    return context->outcome->status != MPSX_ERROR_MEMORY;
+}
+
+void mpsx_cpu_run_list(const mpsx_command_list *list, mpsx_cpu_context *context) {
+    double start = mpsx_now();
+    for (int64_t index = 0; index < list->count && may_go_on(context); index++) {
+        mpsx_cpu_step step;
+        prepare(&list->commands[index], &step);
+        context->command_index = index;
+        step.run(&step, context);
+    }
+    context->outcome->seconds = mpsx_now() - start;
+}
+
+static void run_timed(const mpsx_cpu_step *step, mpsx_cpu_context *context, mpsx_timing *timing) {
+    snprintf(timing->implementation, sizeof timing->implementation, "%s_%s", step->name,
+             mpsx_cpu_isa.name);
+    double start = mpsx_now();
+    step->run(step, context);
+    timing->seconds = mpsx_now() - start;
+}
+
+void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context, mpsx_timing *timings) {
+    double start = mpsx_now();
+    for (int64_t index = 0; index < plan->count && may_go_on(context); index++) {
+        const mpsx_cpu_step *step = &plan->steps[index];
+        context->command_index = index;
+        if (timings) {
+            run_timed(step, context, &timings[index]);
+        } else {
+            step->run(step, context);
+        }
+    }
+    context->outcome->seconds = mpsx_now() - start;
+}

@@ -1,0 +1,23 @@
+/* Turns command lists into steps, and runs them on the calling thread and the pool. */
+#ifndef MPSX_CPU_PLAN_H
+#define MPSX_CPU_PLAN_H
+
+#include "cpu/step.h"
+
+typedef struct {
+    double cost;
+    int64_t count;
+    mpsx_cpu_step steps[];
+} mpsx_cpu_plan;
+
+mpsx_status mpsx_cpu_compile(mpsx_stream *stream, const mpsx_command_list *list, void **plan);
+void mpsx_cpu_free_plan(mpsx_stream *stream, void *plan);
+
+/* Rough nanoseconds on one core. */
+double mpsx_cpu_list_cost(const mpsx_command_list *list);
+
+/* Each fills the context's outcome. `timings` may be NULL. */
+void mpsx_cpu_run_list(const mpsx_command_list *list, mpsx_cpu_context *context);
+void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context, mpsx_timing *timings);
+
+#endif

@@ -1,0 +1,105 @@
+/* Steps through the positions of some views together, in C order. */
+#ifndef MPSX_CPU_WALK_H
+#define MPSX_CPU_WALK_H
+
+#include "core/dtype.h"
+#include "core/system.h"
+#include "cpu/context.h"
+
+/* Lowering may add axes, as when a vector becomes a matrix. */
+#define MPSX_CPU_MAX_RANK (MPSX_MAX_RANK + 4)
+#define MPSX_CPU_WALK_VIEWS 4
+
+/* Elements at equal steps. */
+typedef struct {
+    char *address;
+    int64_t first, stride; /* in elements, since the first may be a nibble */
+    mpsx_dtype dtype;
+} mpsx_cpu_line;
+
+/* For a dtype of 8 bits or more. */
+static inline char *mpsx_cpu_line_address(const mpsx_cpu_line *line) {
+    return line->address + line->first * mpsx_item_size(line->dtype);
+}
+
+static inline mpsx_cpu_line mpsx_cpu_line_from(mpsx_cpu_line line, int64_t index) {
+    line.first += index * line.stride;
+    return line;
+}
+
+/* Runs along `axis` from the element at `offset`. */
+static inline mpsx_cpu_line mpsx_cpu_view_line(const mpsx_view *view, int64_t offset,
+                                               int32_t axis) {
+    int64_t stride = view->shape[axis] == 1 ? 1 : view->strides[axis];
+    return (mpsx_cpu_line){mpsx_view_address(view), offset, stride, view->dtype};
+}
+
+static inline mpsx_cpu_line mpsx_cpu_view_row(const mpsx_view *view, int64_t offset) {
+    return mpsx_cpu_view_line(view, offset, view->rank - 1);
+}
+
+static inline int64_t mpsx_cpu_row_length(const mpsx_view *view) {
+    return view->shape[view->rank - 1];
+}
+
+static inline int64_t mpsx_cpu_product_of(const int64_t *lengths, int32_t count) {
+    int64_t product = 1;
+    for (int32_t axis = 0; axis < count; axis++) {
+        product *= lengths[axis];
+    }
+    return product;
+}
+
+typedef struct {
+    int32_t rank, count;
+    const int64_t *shape;
+    const int64_t *strides[MPSX_CPU_WALK_VIEWS];
+    int64_t offsets[MPSX_CPU_WALK_VIEWS]; /* in elements */
+    int64_t position[MPSX_CPU_MAX_RANK];
+} mpsx_cpu_walk;
+
+/* Starts at the position numbered `index`, with `count` sets of strides. */
+static inline void mpsx_cpu_walk_start(mpsx_cpu_walk *walk, int32_t rank, const int64_t *shape,
+                                       int32_t count, const int64_t *const *strides,
+                                       int64_t index) {
+    walk->rank = rank;
+    walk->count = count;
+    walk->shape = shape;
+    for (int32_t view = 0; view < count; view++) {
+        walk->strides[view] = strides[view];
+        walk->offsets[view] = 0;
+    }
+    for (int32_t axis = rank - 1; axis >= 0; axis--) {
+        bool is_within = index < shape[axis];
+        walk->position[axis] = is_within ? index : index % shape[axis];
+        index = is_within ? 0 : index / shape[axis];
+        for (int32_t view = 0; view < count; view++) {
+            walk->offsets[view] += walk->position[axis] * strides[view][axis];
+        }
+    }
+}
+
+static inline void mpsx_cpu_walk_next(mpsx_cpu_walk *walk) {
+    for (int32_t axis = walk->rank - 1; axis >= 0; axis--) {
+        bool wraps = walk->position[axis] + 1 == walk->shape[axis];
+        int64_t change = wraps ? -walk->position[axis] : 1;
+        walk->position[axis] += change;
+        for (int32_t view = 0; view < walk->count; view++) {
+            walk->offsets[view] += change * walk->strides[view][axis];
+        }
+        if (!wraps) {
+            return;
+        }
+    }
+}
+
+/* Does `count` elements of the walk's row, from `start`, which is even. */
+typedef void mpsx_cpu_row_task(const void *argument, const mpsx_cpu_walk *row, int64_t start,
+                               int64_t count);
+
+/* Covers views of the first one's shape with pieces of their last axis, in parallel. */
+void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *views,
+                       int32_t view_count, double element_cost, mpsx_cpu_row_task *task,
+                       const void *argument);
+
+#endif
