@@ -1,0 +1,71 @@
+/* A plan is a command list made ready to encode: a chain of steps that hold prepared objects. A
+ * one-shot submit makes one too, and drops it when its work is done. */
+#ifndef MPSX_METAL_PLAN_H
+#define MPSX_METAL_PLAN_H
+
+#include "metal/shim.h"
+
+/* Slot 0 is the portable kernels' workspace, and the rest are for one command's staged operands. */
+#define MPSX_METAL_SCRATCH_SLOTS 10
+
+/* One command buffer, as it is being filled. Its caller holds what is unretained here. */
+typedef struct {
+    __unsafe_unretained id<MTLCommandBuffer> buffer;
+    __unsafe_unretained id<MTLFence> fence;
+    __unsafe_unretained id<MTLBuffer> fault;
+    id<MTLComputeCommandEncoder> encoder; /* nil between encoders */
+    const void *pipeline;                 /* the encoder's, where that is known */
+} mpsx_metal_encoding;
+
+/* The first member of each kind of step. */
+typedef struct mpsx_metal_step mpsx_metal_step;
+typedef struct {
+    void (*encode)(const mpsx_metal_step *step, mpsx_metal_encoding *encoding);
+    void (*clear)(mpsx_metal_step *step); /* lets go of its objects; optional */
+    /* MPS opens its own encoders for it, which no fence orders, so it may touch only scratch. */
+    bool needs_own_encoder;
+} mpsx_metal_step_kind;
+
+struct mpsx_metal_step {
+    mpsx_metal_step *next;
+    const mpsx_metal_step_kind *kind;
+    const char *name; /* for profiles */
+    int64_t command;
+};
+
+typedef struct {
+    mpsx_device *owner;
+    mpsx_metal_device *device;
+    mpsx_metal_step *steps;
+    int64_t command_count;
+    bool uses_mps, may_fault;
+    struct mpsx_metal_scratch *scratch; /* the newest first */
+
+    /* While it is being made. */
+    mpsx_metal_step **last_link;
+    int64_t command;
+    mpsx_memory *slots[MPSX_METAL_SCRATCH_SLOTS];
+    int32_t slots_taken;
+} mpsx_metal_plan;
+
+/* Held around every use of an MPS object. A kernel takes one thread at a time, and even separate
+ * ones are reported to crash when they encode at once. */
+extern pthread_mutex_t mpsx_metal_mps_lock;
+
+/* Appends a zeroed step of `size` bytes, or returns NULL if the host is out of memory. */
+void *mpsx_metal_add_step(mpsx_metal_plan *plan, const mpsx_metal_step_kind *kind, size_t size);
+
+/* Memory with any contents, for the command being planned. Later commands use it again. */
+mpsx_status mpsx_metal_take_scratch(mpsx_metal_plan *plan, int64_t bytes, mpsx_memory **memory);
+mpsx_status mpsx_metal_reserve_workspace(mpsx_metal_plan *plan, int64_t bytes);
+
+/* Encodes the steps from `first` up to `end`, and leaves no encoder open. */
+mpsx_status mpsx_metal_encode(const mpsx_metal_plan *plan, const mpsx_metal_step *first,
+                              const mpsx_metal_step *end, mpsx_metal_encoding *encoding);
+
+/* dispatch.m: steps that run the portable kernels and users' own. */
+mpsx_gpu_target mpsx_metal_target(mpsx_metal_plan *plan);
+mpsx_status mpsx_metal_plan_portable(mpsx_metal_plan *plan, const mpsx_command *command);
+mpsx_status mpsx_metal_plan_custom(mpsx_metal_plan *plan, const mpsx_custom_command *custom);
+
+#endif

@@ -1,0 +1,311 @@
+/* Queues, and the work on them: one MTLCommandBuffer each, made and committed in one call.
+ *
+ * So a queue never holds an uncommitted buffer of ours, and asking for another can wait only for
+ * work that will end. MPS gets the plain buffer, never an MPSCommandBuffer that it might commit.
+ */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "metal/plan.h"
+
+#define LONGEST_WAIT_SECONDS 3600.0
+
+typedef struct work {
+    struct work *next_spare;
+    id<MTLBuffer> fault_buffer; /* made for the first plan that may fault, and then kept */
+    mpsx_gpu_fault *fault;
+    mpsx_metal_plan *own_plan; /* of a one-shot submit */
+    bool ended;
+    mpsx_outcome outcome;
+} work;
+
+typedef struct {
+    id<MTLCommandQueue> queue;
+    id<MTLFence> fence;
+    pthread_mutex_t lock; /* over the spares, and over whether and how each work ended */
+    pthread_cond_t some_work_ended;
+    work *spares;
+    int32_t spare_count;
+} stream_state;
+
+static mpsx_status adopt_queue(id native, id<MTLDevice> gpu, id<MTLCommandQueue> __strong *queue) {
+    if (![native respondsToSelector:@selector(commandBuffer)]) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "the native queue is not an MTLCommandQueue");
+    }
+    *queue = native;
+    if ((*queue).device != gpu) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "the MTLCommandQueue belongs to another MTLDevice");
+    }
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_metal_open_stream(mpsx_stream *stream, bool wrap) {
+    const mpsx_metal_device *device = mpsx_device_state(stream->device);
+    @autoreleasepool {
+        id<MTLCommandQueue> queue;
+        if (wrap) {
+            MPSX_TRY(adopt_queue((__bridge id)stream->native, device->gpu, &queue));
+        } else {
+            queue = [device->gpu newCommandQueue];
+        }
+        id<MTLFence> fence = [device->gpu newFence];
+        if (queue == nil || fence == nil) {
+            return mpsx_fail(MPSX_ERROR_DEVICE, "Metal could not make a command queue");
+        }
+        stream_state *state = calloc(1, sizeof *state);
+        if (state == NULL) {
+            return mpsx_fail_host_memory();
+        }
+        state->queue = queue;
+        state->fence = fence;
+        pthread_mutex_init(&state->lock, NULL);
+        pthread_cond_init(&state->some_work_ended, NULL);
+        stream->native = (__bridge void *)queue;
+        stream->state = state;
+        return MPSX_OK;
+    }
+}
+
+static void destroy_work(work *item) {
+    @autoreleasepool {
+        item->fault_buffer = nil;
+    }
+    free(item);
+}
+
+void mpsx_metal_close_stream(mpsx_stream *stream) {
+    stream_state *state = stream->state;
+    while (state->spares != NULL) {
+        work *spare = state->spares;
+        state->spares = spare->next_spare;
+        destroy_work(spare);
+    }
+    @autoreleasepool {
+        state->fence = nil;
+        state->queue = nil;
+    }
+    pthread_cond_destroy(&state->some_work_ended);
+    pthread_mutex_destroy(&state->lock);
+    free(state);
+}
+
+static work *new_work(stream_state *state) {
+    pthread_mutex_lock(&state->lock);
+    work *item = state->spares;
+    if (item != NULL) {
+        state->spares = item->next_spare;
+        state->spare_count--;
+        item->ended = false;
+    }
+    pthread_mutex_unlock(&state->lock);
+    return item != NULL ? item : calloc(1, sizeof *item);
+}
+
+void mpsx_metal_free_work(mpsx_stream *stream, void *opaque) {
+    stream_state *state = stream->state;
+    work *item = opaque;
+    if (item->own_plan != NULL) {
+        mpsx_metal_free_plan(stream, item->own_plan);
+        item->own_plan = NULL;
+    }
+    pthread_mutex_lock(&state->lock);
+    bool is_kept = state->spare_count < MPSX_MAX_IN_FLIGHT;
+    if (is_kept) {
+        item->next_spare = state->spares;
+        state->spares = item;
+        state->spare_count++;
+    }
+    pthread_mutex_unlock(&state->lock);
+    if (!is_kept) {
+        destroy_work(item);
+    }
+}
+
+static mpsx_status status_of(NSError *error) {
+    switch (error.code) {
+    case MTLCommandBufferErrorOutOfMemory:
+        return MPSX_ERROR_MEMORY;
+    case MTLCommandBufferErrorAccessRevoked:
+        return MPSX_ERROR_DEVICE_LOST;
+    default:
+        return MPSX_ERROR_DEVICE;
+    }
+}
+
+/* On one of Metal's threads. */
+static void finish(stream_state *state, work *item, id<MTLCommandBuffer> buffer) {
+    mpsx_outcome outcome = {0};
+    @autoreleasepool {
+        outcome.seconds = fmax(buffer.GPUEndTime - buffer.GPUStartTime, 0);
+        if (buffer.status != MTLCommandBufferStatusCompleted) {
+            NSError *error = buffer.error;
+            outcome.status = status_of(error);
+            snprintf(outcome.message, sizeof outcome.message, "the Metal command buffer failed: %s",
+                     mpsx_metal_error_text(error));
+        } else if (item->fault != NULL && item->fault->claimed) {
+            outcome.status = MPSX_ERROR_INDEX;
+            outcome.fault_command = item->fault->command;
+            outcome.fault_index = item->fault->index;
+        }
+    }
+    pthread_mutex_lock(&state->lock);
+    item->outcome = outcome;
+    item->ended = true;
+    pthread_cond_broadcast(&state->some_work_ended);
+    pthread_mutex_unlock(&state->lock);
+}
+
+static mpsx_status clear_fault(const mpsx_metal_plan *plan, work *item) {
+    if (plan->may_fault && item->fault == NULL) {
+        item->fault_buffer = [plan->device->gpu newBufferWithLength:sizeof *item->fault
+                                                            options:MTLResourceStorageModeShared];
+        if (item->fault_buffer == nil) {
+            return mpsx_fail(MPSX_ERROR_MEMORY, "Metal could not allocate a fault record");
+        }
+        item->fault = item->fault_buffer.contents;
+    }
+    if (item->fault != NULL) {
+        *item->fault = (mpsx_gpu_fault){0};
+    }
+    return MPSX_OK;
+}
+
+static mpsx_status commit(stream_state *state, const mpsx_metal_plan *plan,
+                          const mpsx_metal_step *first, const mpsx_metal_step *end, work *item) {
+    @autoreleasepool {
+        MPSX_TRY(clear_fault(plan, item));
+        id<MTLCommandBuffer> buffer = [state->queue commandBuffer];
+        if (buffer == nil) {
+            return mpsx_fail(MPSX_ERROR_DEVICE, "Metal could not make a command buffer");
+        }
+        mpsx_metal_encoding encoding = {
+            .buffer = buffer, .fence = state->fence, .fault = item->fault_buffer};
+        MPSX_TRY(mpsx_metal_encode(plan, first, end, &encoding));
+        [buffer addCompletedHandler:^(id<MTLCommandBuffer> completed) {
+            finish(state, item, completed);
+        }];
+        [buffer commit];
+        return MPSX_OK;
+    }
+}
+
+static mpsx_status start(mpsx_stream *stream, const mpsx_metal_plan *plan,
+                         const mpsx_metal_step *first, const mpsx_metal_step *end, void **result) {
+    work *item = new_work(stream->state);
+    if (item == NULL) {
+        return mpsx_fail_host_memory();
+    }
+    mpsx_status status = commit(stream->state, plan, first, end, item);
+    if (status != MPSX_OK) {
+        mpsx_metal_free_work(stream, item);
+        return status;
+    }
+    *result = item;
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_metal_launch(mpsx_stream *stream, void *opaque, void **result,
+                              mpsx_outcome *outcome) {
+    (void)outcome;
+    const mpsx_metal_plan *plan = opaque;
+    return start(stream, plan, plan->steps, NULL, result);
+}
+
+mpsx_status mpsx_metal_submit(mpsx_stream *stream, const mpsx_command_list *list, void **result,
+                              mpsx_outcome *outcome) {
+    void *plan;
+    MPSX_TRY(mpsx_metal_compile(stream, list, &plan));
+    mpsx_status status = mpsx_metal_launch(stream, plan, result, outcome);
+    if (status != MPSX_OK) {
+        mpsx_metal_free_plan(stream, plan);
+        return status;
+    }
+    ((work *)*result)->own_plan = plan;
+    return MPSX_OK;
+}
+
+static struct timespec deadline_after(double seconds) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t nanoseconds = now.tv_nsec + (int64_t)(fmin(seconds, LONGEST_WAIT_SECONDS) * 1e9);
+    return (struct timespec){.tv_sec = now.tv_sec + nanoseconds / 1000000000,
+                             .tv_nsec = nanoseconds % 1000000000};
+}
+
+bool mpsx_metal_wait(mpsx_stream *stream, void *opaque, double timeout, mpsx_outcome *outcome) {
+    stream_state *state = stream->state;
+    const work *item = opaque;
+    pthread_mutex_lock(&state->lock);
+    if (!item->ended && timeout > 0) {
+        struct timespec deadline = deadline_after(timeout);
+        while (!item->ended &&
+               pthread_cond_timedwait(&state->some_work_ended, &state->lock, &deadline) == 0) {
+        }
+    }
+    bool ended = item->ended;
+    if (ended) {
+        *outcome = item->outcome;
+    }
+    pthread_mutex_unlock(&state->lock);
+    return ended;
+}
+
+/* Adds a name unless it is there already, or would be cut. */
+static void add_name(mpsx_timing *timing, const char *name) {
+    char *names = timing->implementation;
+    size_t used = strlen(names), length = strlen(name);
+    for (const char *at = strstr(names, name); at != NULL; at = strstr(at + 1, name)) {
+        if (at[length] == '\0' || at[length] == ' ') {
+            return;
+        }
+    }
+    const char *separator = used > 0 ? " + " : "";
+    if (used + strlen(separator) + length < sizeof timing->implementation) {
+        snprintf(names + used, sizeof timing->implementation - used, "%s%s", separator, name);
+    }
+}
+
+/* Apple's kernel comes first, so that the copies around it cannot crowd it out. */
+static void name_steps(const mpsx_metal_step *first, const mpsx_metal_step *end,
+                       mpsx_timing *timing) {
+    timing->implementation[0] = '\0';
+    for (const mpsx_metal_step *step = first; step != end; step = step->next) {
+        if (strncmp(step->name, "MPS", 3) == 0) {
+            add_name(timing, step->name);
+        }
+    }
+    for (const mpsx_metal_step *step = first; step != end; step = step->next) {
+        add_name(timing, step->name);
+    }
+}
+
+/* Timestamps are for whole command buffers, so each command gets its own. */
+mpsx_status mpsx_metal_profile(mpsx_stream *stream, void *opaque, mpsx_timing *timings,
+                               mpsx_outcome *outcome) {
+    const mpsx_metal_plan *plan = opaque;
+    const mpsx_metal_step *end = plan->steps;
+    double seconds = 0;
+    for (int64_t command = 0; command < plan->command_count; command++) {
+        const mpsx_metal_step *first = end;
+        while (end != NULL && end->command == command) {
+            end = end->next;
+        }
+        void *item;
+        MPSX_TRY(start(stream, plan, first, end, &item));
+        mpsx_outcome part;
+        while (!mpsx_metal_wait(stream, item, LONGEST_WAIT_SECONDS, &part)) {
+        }
+        mpsx_metal_free_work(stream, item);
+        name_steps(first, end, &timings[command]);
+        timings[command].seconds = part.seconds;
+        seconds += part.seconds;
+        if (outcome->status == MPSX_OK) {
+            *outcome = part;
+        }
+    }
+    outcome->seconds = seconds;
+    return MPSX_OK;
+}
