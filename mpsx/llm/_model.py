@@ -89,6 +89,8 @@ class Llama:
             raise mpsx.InvalidValueError(f"max_tokens must be 0 or more, not {max_tokens!r}")
         if not isinstance(temperature, Real) or not 0 <= temperature < math.inf:
             raise mpsx.InvalidValueError(f"temperature must be 0 or more, not {temperature!r}")
+        if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+            raise mpsx.InvalidValueError(f"seed must be 0 or more, not {seed!r}")
         prompt = self._checked(ids, max_tokens)
         stops = self.config.stop_tokens if stop_tokens is None else stop_tokens
         return self._generate(prompt, max_tokens, temperature, np.random.default_rng(seed), stops)
@@ -139,11 +141,13 @@ class Llama:
         return mpsx.asarray(np.array(values, np.int32), device=self.device)
 
     def _checked(self, ids: ArrayLike, new_tokens: int) -> NDArray[np.int32]:
-        tokens, size = np.asarray(ids), self.config.vocabulary_size
+        size, expected = self.config.vocabulary_size, "ids must be a list of one or more integers"
+        try:
+            tokens = np.asarray(ids)
+        except ValueError as error:
+            raise mpsx.InvalidValueError(f"{expected}: {error}") from None
         if tokens.ndim != 1 or not tokens.size or tokens.dtype.kind not in "iu":
-            raise mpsx.InvalidValueError(
-                f"ids must be one sequence of integers, not empty; got {tokens.dtype} {tokens.shape}"
-            )
+            raise mpsx.InvalidValueError(f"{expected}, not {tokens.dtype} {tokens.shape}")
         if len(tokens) + new_tokens > self.context:
             raise mpsx.InvalidValueError(
                 f"a prompt of {len(tokens)} tokens and {new_tokens} new ones is past the context "

@@ -1,0 +1,99 @@
+"""GGUF, against the gguf package's own writer and dequantizer."""
+
+import gguf
+import numpy as np
+import pytest
+
+import mpsx
+from mpsx import formats
+from tests.formats.packing import assert_same
+
+Type = gguf.GGMLQuantizationType
+WEIGHT = np.random.default_rng(0).standard_normal((6, 64), np.float32)
+
+
+@pytest.mark.parametrize(
+    "name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "Q4_K", "Q5_K", "Q6_K"]
+)
+def test_blocks(device, name):
+    _, nbytes = gguf.GGML_QUANT_SIZES[Type[name]]
+    blocks = np.random.default_rng(0).integers(256, size=(2, 5, 3, nbytes), dtype=np.uint8)
+    # Keeps the scales finite, wherever in the block they are.
+    blocks[..., [1, 3, -1]] = blocks[..., [1, 3, -1]] & 0x87 | 0x30
+    rows = blocks.reshape(2, 5, -1)
+    assert_same(
+        formats.from_gguf(rows, Type[name], device=device), gguf.dequantize(rows, Type[name])
+    )
+
+
+def write(path, tensors, **options):
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer.add_token_list(["a", "bc"])
+    for name, data in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=Type[name])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def quantized(*names):
+    return {name: gguf.quantize(WEIGHT, Type[name]) for name in names}
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_file(tmp_path, mapped):
+    tensors = quantized("F32", "F16", "BF16", "Q4_0", "Q8_0")
+    checkpoint = formats.Checkpoint(write(tmp_path / "no suffix", tensors), "cpu", mapped=mapped)
+    assert checkpoint.config["tokenizer.ggml.tokens"] == ["a", "bc"]
+    assert list(checkpoint) == list(tensors)
+    for name, weight in checkpoint.items():
+        values = weight.dequantize() if name.startswith("Q") else weight
+        np.testing.assert_array_equal(
+            values.numpy().astype(np.float32), gguf.dequantize(tensors[name], Type[name])
+        )
+
+
+def test_split_file(tmp_path):
+    write(tmp_path / "model.gguf", quantized("F32", "Q4_0", "Q8_0"), split_max_tensors=2)
+    first, second = sorted(tmp_path.iterdir())
+    assert list(formats.load(first)) == list(formats.load(second)) == ["F32", "Q4_0", "Q8_0"]
+    second.unlink()
+    with pytest.raises(mpsx.InvalidValueError, match="one of 2 parts"):
+        formats.load(first)
+
+
+def test_a_type_that_we_lack_spoils_only_its_tensor(tmp_path):
+    tensors = quantized("Q4_0") | {"Q2_K": np.zeros((2, 84), np.uint8)}
+    checkpoint = formats.Checkpoint(write(tmp_path / "model.gguf", tensors))
+    assert checkpoint["Q4_0"].shape == WEIGHT.shape
+    with pytest.raises(mpsx.InvalidTypeError, match=r"model\.gguf.*type Q2_K is not supported"):
+        checkpoint["Q2_K"]
+
+
+def test_big_endian_is_refused(tmp_path):
+    path = write(tmp_path / "model.gguf", quantized("F32"), endianess=gguf.GGUFEndian.BIG)
+    with pytest.raises(mpsx.InvalidValueError, match="big-endian"):
+        formats.load(path)
+
+
+def test_cut_off_anywhere(tmp_path):
+    path = write(tmp_path / "model.gguf", quantized("Q4_0", "F32"))
+    data = path.read_bytes()
+    for length in [*range(0, 260, 3), len(data) - 1]:
+        path.write_bytes(data[:length])
+        with pytest.raises(mpsx.InvalidValueError, match="cut off"):
+            formats.load(path)
+
+
+def test_damage_to_any_byte_of_the_header_is_an_error_or_harmless(tmp_path):
+    path = write(tmp_path / "model.gguf", quantized("Q4_0"))
+    data, refused = path.read_bytes(), 0
+    for place in range(gguf.GGUFReader(path).data_offset):
+        path.write_bytes(data[:place] + b"\xff" + data[place + 1 :])
+        try:
+            formats.load(path, "cpu")
+        except mpsx.Error:
+            refused += 1
+    assert refused > 100

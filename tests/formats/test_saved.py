@@ -1,0 +1,92 @@
+"""mpsx's own files."""
+
+import json
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import mpsx
+from mpsx import formats
+from tests.formats import packing
+
+WEIGHT = np.random.default_rng(0).standard_normal((5, 71), np.float32)
+
+
+def assert_identical(loaded, weight):
+    assert type(loaded) is type(weight)
+    assert loaded.nbytes == weight.nbytes
+    np.testing.assert_array_equal(loaded.dequantize().numpy(), weight.dequantize().numpy())
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int4-symmetric", "int8", "nf4"])
+def test_one_weight(tmp_path, device, scheme):
+    weight = mpsx.quantize(WEIGHT, scheme, device=device)
+    weight.save(tmp_path / "a weight")
+    loaded = mpsx.QuantizedArray.load(tmp_path / "a weight", device)
+    assert loaded.device == device
+    assert_identical(loaded, weight)
+
+
+def test_a_mapping(tmp_path, device):
+    codes = mpsx.pack(np.arange(-8, 7).reshape(3, 5), mpsx.int4, device=device)
+    table = mpsx.asarray(WEIGHT[:2, :16].T, device=device)
+    weights = {
+        "zero points": formats.from_awq(**packing.awq(columns=96)[0], device=device),
+        "act-order": formats.from_gptq(**packing.gptq(act_order=True)[0], device=device),
+        "signed view": mpsx.QuantizedArray(
+            mpsx.AffineQuantizationDescriptor(mpsx.int4),
+            codes.T,
+            mpsx.asarray(WEIGHT[:1, :3], device=device),
+        ),
+        "vectors": mpsx.QuantizedArray(
+            mpsx.LUTQuantizationDescriptor(mpsx.uint4, vector_axis=1), codes.view(mpsx.uint4), table
+        ),
+    }
+    formats.save(tmp_path / "model.safetensors", weights | {"plain.scales": WEIGHT.T})
+    loaded = formats.load(tmp_path, device)
+    np.testing.assert_array_equal(loaded.pop("plain.scales").numpy(), WEIGHT.T)
+    assert loaded.keys() == weights.keys()
+    for name, weight in weights.items():
+        assert_identical(loaded[name], weight)
+
+
+def test_saving_over_the_file_that_was_loaded(tmp_path):
+    path, weight = tmp_path / "weight.safetensors", mpsx.quantize(WEIGHT)
+    formats.save(path, weight)
+    formats.save(path, formats.load(path))
+    assert_identical(formats.load(path), weight)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda manifest, entry: manifest.update(version=2), "format version 2"),
+        (lambda manifest, entry: manifest.pop("quantized"), "'quantized' is missing"),
+        (lambda manifest, entry: entry.update(scheme="other"), "'other'"),
+        (lambda manifest, entry: entry.update(block_shape=[1, 7]), "block"),
+        (lambda manifest, entry: entry["sources"].pop(), "weight"),
+        (lambda manifest, entry: entry["sources"][0].update(shape=[5, 70]), "metadata says"),
+        (lambda manifest, entry: entry["sources"][1].update(dtype="float32"), "metadata says"),
+    ],
+)
+def test_damaged_metadata(tmp_path, edit, message):
+    path = tmp_path / "file.safetensors"
+    formats.save(path, mpsx.quantize(WEIGHT))
+    manifest = json.loads(safe_open(path, "numpy").metadata()["mpsx"])
+    edit(manifest, manifest["quantized"]["weight"])
+    save_file(load_file(path), path, {"mpsx": json.dumps(manifest)})
+    with pytest.raises(mpsx.Error, match=message):
+        formats.load(path)
+
+
+def test_what_cannot_be_saved(tmp_path):
+    weight = mpsx.quantize(WEIGHT)
+    with pytest.raises(mpsx.InvalidValueError, match=r"needs the name 'w\.0'"):
+        formats.save(tmp_path / "file", {"w": weight, "w.0": WEIGHT})
+    with pytest.raises(mpsx.InvalidValueError, match="cannot name a tensor"):
+        formats.save(tmp_path / "file", {1: weight})
+    with pytest.raises(mpsx.InvalidValueError, match="could not be written"):
+        formats.save(tmp_path / "absent" / "file", weight)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,9 @@
+import pytest
+
+from mpsx.formats import Checkpoint
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a real model, from the Hugging Face cache."""
+    return Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu").path

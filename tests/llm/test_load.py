@@ -1,0 +1,140 @@
+"""Loading from each format, and what is refused."""
+
+import gguf
+import numpy as np
+import pytest
+
+import mpsx
+from bench import gguf_export
+from mpsx import formats, llm
+from tests.formats import packing
+from tests.formats.packing import named, write_folder
+from tests.llm import small
+from tests.llm.small import CONFIG_JSON, IDS, error
+
+
+def assert_runs_as(path, weights):
+    expected = small.model(weights=weights).logits(IDS[:20])
+    assert error(llm.load(path, device="cpu").logits(IDS[:20]), expected) < 1e-4
+
+
+def test_shards(tmp_path):
+    assert_runs_as(write_folder(tmp_path, small.tensors(), CONFIG_JSON, shards=3), small.tensors())
+
+
+def test_progress(tmp_path):
+    calls, count = [], len(small.tensors())
+    write_folder(tmp_path, small.tensors(), CONFIG_JSON)
+    llm.load(tmp_path, progress=lambda *call: calls.append(call))
+    assert calls == [(done + 1, count) for done in range(count)]
+
+
+@pytest.mark.parametrize("kind", ["F16", "Q4_0", "Q8_0"])
+def test_gguf(tmp_path, kind):
+    weights, block_type = small.tensors(), gguf.GGMLQuantizationType[kind]
+    checkpoint = formats.Checkpoint(write_folder(tmp_path, weights, CONFIG_JSON), "cpu")
+    gguf_export.export(checkpoint, tmp_path / "model.gguf", kind)
+    for name, values in weights.items():
+        if values.ndim == 2:
+            weights[name] = gguf.dequantize(gguf.quantize(values, block_type), block_type)
+    assert_runs_as(tmp_path / "model.gguf", weights)
+
+
+@pytest.mark.parametrize(
+    ("make", "settings"),
+    [
+        (lambda *shape, seed: packing.gptq(*shape, seed=seed), {"bits": 4}),
+        (lambda *shape, seed: packing.gptq(*shape, act_order=True), {"bits": 4}),
+        (lambda *shape, seed: packing.gptq(*shape, act_order=True, seed=seed), {"bits": 4}),
+        (lambda *shape, seed: packing.gptq(*shape, zero=seed % 2 + 7, seed=seed), {"bits": 4}),
+        (packing.awq, {"quant_method": "awq"}),
+        (packing.mlx, {"bits": 4}),
+    ],
+    ids=["gptq", "one order", "an order each", "mixed layouts", "awq", "mlx"],
+)
+def test_quantized_folders(tmp_path, make, settings):
+    weights, stored = small.tensors(), small.tensors()
+    for seed, name in enumerate(name for name in weights if "_proj" in name):
+        parts, weights[name] = make(*stored.pop(name).shape, seed=seed)
+        stored |= named(name.removesuffix(".weight"), parts)
+    write_folder(tmp_path, stored, CONFIG_JSON | {"quantization_config": settings})
+    assert_runs_as(tmp_path, weights)
+
+
+def test_a_model_saved_by_mpsx(tmp_path):
+    weights = small.tensors()
+    write_folder(tmp_path, weights, CONFIG_JSON)
+    saved = {name: mpsx.quantize(w, "nf4") if w.ndim == 2 else w for name, w in weights.items()}
+    formats.save(tmp_path / "model.safetensors", saved)
+    expected = small.model(quantize="nf4").logits(IDS[:20])
+    np.testing.assert_array_equal(llm.load(tmp_path, device="cpu").logits(IDS[:20]), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "gpt2"}, "model_type is 'gpt2'"),
+        ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
+        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_type is 'yarn'"),
+        ({"rope_parameters": {"rope_type": "dynamic"}}, "rope_type is 'dynamic'"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"rope_traditional": True}, "rope_traditional"),
+        ({"num_key_value_heads": 4}, "k_proj.weight' has shape"),
+        ({"num_hidden_layers": 1}, "would not use, such as 'model.layers.1"),
+        ({"num_hidden_layers": 10**9}, "lacks the tensor 'model.layers.2"),
+        ({"hidden_size": "128"}, "invalid"),
+        ({"vocab_size": 0}, "vocabulary_size must be positive"),
+        ({"rms_norm_eps": None}, "norm_eps must be positive"),
+    ],
+)
+def test_what_would_run_wrongly_is_refused_by_name(tmp_path, change, message):
+    with pytest.raises(mpsx.InvalidValueError, match=message):
+        llm.load(write_folder(tmp_path, small.tensors(), CONFIG_JSON | change))
+
+
+def test_no_config(tmp_path):
+    with pytest.raises(mpsx.InvalidValueError, match=r"has no config\.json"):
+        llm.load(write_folder(tmp_path, small.tensors()))
+
+
+def test_a_sliding_window_bounds_the_context(tmp_path):
+    config = CONFIG_JSON | {"model_type": "mistral", "sliding_window": 16}
+    model = llm.load(write_folder(tmp_path, small.tensors(), config))
+    with pytest.raises(mpsx.InvalidValueError, match="past the context of 16"):
+        model.logits(IDS[:17])
+
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tie_word_embeddings": True, "head_dim": 16, "num_key_value_heads": 1},
+        {"attention_bias": True, "mlp_bias": True},
+        {"rope_parameters": LLAMA3_ROPE},
+        {"rope_parameters": {"rope_type": "linear", "rope_theta": 100.0, "factor": 3.0}},
+        {"model_type": "mistral"},
+        {"model_type": "qwen2"},
+        {"model_type": "qwen3"},
+    ],
+    ids=lambda change: str(next(iter(change.items())))[:50],
+)
+def test_models_as_transformers_saves_and_runs_them(tmp_path, change):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(**CONFIG_JSON | change)
+    peer = transformers.AutoModelForCausalLM.from_config(config)
+    with torch.no_grad():
+        for parameter in peer.parameters():
+            parameter += torch.randn_like(parameter) / 10
+        expected = peer(torch.tensor([IDS])).logits[0].numpy()
+    peer.save_pretrained(tmp_path, max_shard_size="400KB")
+    assert error(llm.load(tmp_path, device="cpu").logits(IDS), expected) < 1e-4
