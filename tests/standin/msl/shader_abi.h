@@ -1,0 +1,53 @@
+// What a compiled shader and the stand-in know of each other.
+#pragma once
+
+#define STANDIN_LANES 32u
+#define STANDIN_BUFFER_SLOTS 31
+
+struct standin_triple {
+    unsigned x, y, z;
+};
+
+struct standin_launch {
+    standin_triple groups, threads, group;
+    void *buffers[STANDIN_BUFFER_SLOTS];
+};
+
+struct standin_parameter {
+    const char *name; // null after the last
+    int index;
+    unsigned long size, alignment;
+    bool writable;
+};
+
+// A threadgroup variable.
+struct standin_shared {
+    void *bytes;
+    unsigned long size;
+};
+
+struct standin_kernel {
+    const char *name;
+    void (*run)(const standin_launch *launch, unsigned index_in_group);
+    const standin_parameter *parameters;
+    const char *unbound; // a parameter that the stand-in has no way to bind, or null
+    unsigned max_threads;
+    const standin_shared *shared_begin, *shared_end;
+    const char *image_begin, *image_end;
+};
+
+typedef unsigned long standin_word;
+
+struct standin_simd_values {
+    standin_word lanes[STANDIN_LANES];
+    unsigned active;
+};
+
+extern "C" {
+void standin_barrier(int line);
+unsigned standin_lane(void);
+// Waits for the other active lanes. The result lasts until this lane's next call.
+const standin_simd_values *standin_exchange(standin_word value, int line);
+// Called before every load and store.
+void standin_touch(const void *address, unsigned long size, bool writes);
+}

@@ -1,0 +1,199 @@
+"""Compiles Metal source as C++, for the stand-in's MTLLibrary.
+
+`shader_compiler.py CLANG [FLAG...] TARGET` makes one of two targets, or fails with the log on
+standard error. DIRECTORY/functions lists the functions of the source on standard input, once that
+has been checked with its address spaces as types. DIRECTORY/NAME.so then runs one kernel.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+MSL = Path(__file__).resolve().parent / "msl"
+LANGUAGE = ["-x", "c++", "-std=c++14", "-nostdinc", "-w", "-fno-exceptions", "-fno-rtti"]
+LANGUAGE += ["-Xclang", "-cl-single-precision-constant", "-Wno-reserved-user-defined-literal"]
+CODE = ["-O1", "-gline-tables-only", "-mf16c", "-fno-strict-aliasing", "-fno-math-errno"]
+CODE += ["-fPIC", "-shared", "-nostdlib++", "-fuse-ld=lld", "-fvisibility=hidden"]
+CODE += ["-fsanitize-coverage=func,trace-loads,trace-stores", "-fno-sanitize-link-runtime"]
+
+FUNCTION_TYPES = {"vertex": 1, "fragment": 2, "kernel": 3}
+COMMON_KEYWORDS = "#define thread\n" + "".join(
+    f"#define {keyword} inline\n" for keyword in FUNCTION_TYPES
+)
+CHECKED_KEYWORDS = """
+#define device __attribute__((address_space(1)))
+#define constant const __attribute__((address_space(2)))
+#define threadgroup __attribute__((address_space(3)))
+#define STANDIN_SHARED(name)
+"""
+# ASan ignores other address spaces, so the code that runs has none.
+PLAIN_KEYWORDS = """
+#define device
+#define constant const
+#define threadgroup
+#define STANDIN_SHARED(name) __attribute__((used, section("standin_shared"))) \
+    static const standin_shared name##_shared = {(void *)&name, sizeof name}
+"""
+
+ATTRIBUTE = re.compile(r"\[\[\s*(\w+)\s*(?:\((.*?)\))?\s*\]\]", re.S)
+FUNCTION = re.compile(
+    r"((?:\[\[[^\]]*\]\]\s*)*)\b(kernel|vertex|fragment)\b([^(;{]*(?:\[\[.*?\]\][^(;{]*)?)\b(\w+)\s*\("
+)
+LINE_MARKER = re.compile(r"^#.*$", re.M)
+SCALARS = "char|uchar|short|ushort|int|uint|long|ulong|half|bfloat|float"
+VECTOR_CALL = re.compile(rf"\b((?:packed_)?(?:{SCALARS})[234]|(?:metal::)?vec<[^<>]*>)\s*\(")
+THREADGROUP_VARIABLES = re.compile(r"\bthreadgroup\b((?:[^;(){}=*&\[]|\[[^\]]*\])*);")
+# C++ gives a struct's copy functions no address space, where Metal gives them every one.
+STRUCT_COPY = re.compile(r"implicit copy (constructor|assignment operator)\) not viable.*space")
+
+
+class CompileError(Exception):
+    pass
+
+
+def run(command, text):
+    return subprocess.run([*command, "-"], input=text, capture_output=True, encoding="utf-8")
+
+
+def output_of(command, text):
+    result = run(command, text)
+    if result.returncode:
+        raise CompileError(result.stderr)
+    return result.stdout
+
+
+def split_list(text):
+    """The comma-separated items of `text`, up to the first bracket that closes nothing."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if depth < 0:
+            break
+        in_template = items[-1].count("<") > items[-1].count(">")
+        if character == "," and depth == 0 and not in_template:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items if item.strip()]
+
+
+def declared_name(declaration):
+    return re.findall(r"\w+", re.sub(r"\[.*\]", "", declaration, flags=re.S))[-1]
+
+
+def as_cpp(text):
+    """Rewrites what C++ has no syntax for, keeping every line where it is."""
+
+    def make_static(match):
+        names = map(declared_name, split_list(LINE_MARKER.sub("", match[1])))
+        return f"static {match[0]}" + "".join(f" STANDIN_SHARED({name});" for name in names)
+
+    text = re.sub(r"\[\[\s*(kernel|vertex|fragment)\s*\]\]", r"\1", text)
+    text = re.sub(r"(\[\[\s*function_constant\b.*?\]\])\s*;", r"\1 = {};", text)
+    text = re.sub(r"\[\[\s*threadgroup\b", "[[threadgroup_argument", text)
+    text = re.sub(r"\b(kernel\s+)(\[\[.*?\]\])", r"\2 \1", text)
+    text = VECTOR_CALL.sub(r"standin::construct<\1>(", text)
+    return THREADGROUP_VARIABLES.sub(make_static, text)
+
+
+def check_address_spaces(clang, text):
+    command = [*clang, *LANGUAGE, "-fsyntax-only", "-ferror-limit=0"]
+    result = run(command, COMMON_KEYWORDS + CHECKED_KEYWORDS + text)
+    reports = re.split(r"^(?=\S.*: (?:fatal )?error: )", result.stderr, flags=re.M)
+    errors = [each for each in reports if "error: " in each and not STRUCT_COPY.search(each)]
+    if re.search(r"\blong\s+long\b", text):
+        errors.append("program_source: error: 'long long' is not supported in Metal\n")
+    if errors:
+        raise CompileError("".join(errors))
+
+
+def functions_of(text):
+    """Each entry point's name, with its type, attributes and parameters."""
+    text = LINE_MARKER.sub("", text)
+    return {
+        match[4]: (match[2], dict(ATTRIBUTE.findall(match[1])), split_list(text[match.end() :]))
+        for match in FUNCTION.finditer(text)
+    }
+
+
+def entry_point(name, attributes, parameters):
+    """The C++ that describes a kernel to the stand-in and calls it for one thread."""
+    annotations = [dict(ATTRIBUTE.findall(parameter)) for parameter in parameters]
+    arguments, buffers, unbound, index = [], [], "nullptr", "-1"
+    for place, (parameter, annotation) in enumerate(zip(parameters, annotations, strict=True)):
+        label = f'"{declared_name(parameter)}"'
+        kind = f"standin::ParameterOf<{place}, decltype({name})>::Type"
+        bound = f"standin::BufferArgument<{kind}>"
+        if "threadgroup_argument" in annotation:
+            unbound = label
+            arguments.append(f"{bound}::from(nullptr)")
+        elif "buffer" in annotation or not annotation:
+            index = annotation.get("buffer", f"{index} + 1")
+            buffers.append((index, f"standin::describe<{bound}::Pointee>({label}, {index}), "))
+            arguments.append(f"{bound}::from(launch->buffers[{index}])")
+        else:
+            arguments.append(f"standin::position<{kind}>(place.{next(iter(annotation))})")
+    # A switch refuses an index that is used twice.
+    cases = "".join(f"case {index}: static_assert({index} < 31);" for index, _ in buffers)
+    return f"""
+#line 1 "the parameters of {name}"
+static void standin_check_indices() {{ switch (0) {{ {cases} }} }}
+static void standin_run(const standin_launch *launch, unsigned index) {{
+    standin::Place place(*launch, index);
+    {name}({", ".join(arguments)});
+}}
+static const standin_parameter standin_parameters[] = {{ {"".join(b for _, b in buffers)} {{}} }};
+extern "C" __attribute__((visibility("default"))) const standin_kernel standin_entry = {{
+    "{name}", standin_run, standin_parameters, {unbound},
+    {attributes.get("max_total_threads_per_threadgroup", 1024)},
+    __start_standin_shared, __stop_standin_shared, __ehdr_start, _end}};
+"""
+
+
+def private_name(path):
+    """Where to write a file that other processes must see whole or not at all."""
+    return path.with_name(f"{path.name}.{os.getpid()}")
+
+
+def publish(path, text):
+    private_name(path).write_text(text, encoding="utf-8")
+    private_name(path).replace(path)
+
+
+def make_functions(clang, target):
+    source = '#line 1 "program_source"\n' + sys.stdin.read()
+    preprocess = [*clang, *LANGUAGE, "-E", f"-I{MSL}", "-include", "builtins.h"]
+    text = as_cpp(output_of(preprocess, source))
+    check_address_spaces(clang, text)
+    constants = len(re.findall(r"\[\[\s*function_constant\b", text))
+    listing = "".join(
+        f"{name} {FUNCTION_TYPES[kind]} {constants}\n"
+        for name, (kind, _, _) in functions_of(text).items()
+    )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    publish(target.with_name("source"), text)
+    publish(target, listing)
+
+
+def make_kernel(clang, target):
+    text = target.with_name("source").read_text(encoding="utf-8")
+    _, attributes, parameters = functions_of(text)[target.stem]
+    entry = f'#include "{MSL / "entry.h"}"\n' + entry_point(target.stem, attributes, parameters)
+    command = [*clang, *LANGUAGE, *CODE, "-o", private_name(target), "-lm"]
+    output_of(command, COMMON_KEYWORDS + PLAIN_KEYWORDS + text + entry)
+    private_name(target).replace(target)
+
+
+def main():
+    *clang, target = sys.argv[1:]
+    make = make_kernel if target.endswith(".so") else make_functions
+    try:
+        make(clang, Path(target))
+    except CompileError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

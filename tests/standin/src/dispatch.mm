@@ -1,0 +1,197 @@
+// Runs a compiled shader: a fiber for each thread of a threadgroup, and one threadgroup at a time.
+#include "fiber.h"
+#include "metal.h"
+
+#include <sys/mman.h>
+
+// The shader's own accesses are what is checked, and this is its inner loop.
+#define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
+
+namespace {
+
+constexpr unsigned max_threads = 1024;
+constexpr size_t stack_size = 256 << 10, guard_size = 4096;
+
+enum class Waiting { to_run, at_simd_function, at_barrier, ended };
+
+struct Thread {
+    Fiber fiber;
+    Waiting waiting;
+    int line;
+};
+
+struct Region {
+    uintptr_t start, size;
+    bool writable, traced;
+};
+
+// Only the GPU thread comes here.
+struct Runner {
+    char *stacks;
+    Thread threads[max_threads], *current;
+    standin_simd_values offered, exchanged;
+    standin_launch launch;
+    const standin_kernel *kernel;
+    Region regions[STANDIN_BUFFER_SLOTS + 3];
+    unsigned region_count;
+    Pass *pass;
+} runner;
+
+UNCHECKED void wait_at(Waiting reason, int line) {
+    runner.current->waiting = reason;
+    runner.current->line = line;
+    runner.current->fiber.yield();
+}
+
+[[noreturn]] UNCHECKED void run_threads_forever() {
+    runner.current->fiber.entered();
+    for (;;) {
+        runner.kernel->run(&runner.launch, runner.current - runner.threads);
+        wait_at(Waiting::ended, 0);
+    }
+}
+
+void make_fibers() {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *stacks = mmap(nullptr, max_threads * stack_size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    REQUIRE(stacks != MAP_FAILED, "no memory for the stacks of a threadgroup");
+    runner.stacks = static_cast<char *>(stacks);
+    for (unsigned i = 0; i < max_threads; i++) {
+        char *stack = runner.stacks + i * stack_size;
+        mprotect(stack, guard_size, PROT_NONE);
+        size_t stagger = i % 64 * 192; // keeps the tops out of one another's cache sets
+        runner.threads[i].fiber.prepare(stack, stack_size - stagger, run_threads_forever);
+    }
+}
+
+// Runs the lanes of one SIMD group until each has ended or is at a threadgroup barrier.
+UNCHECKED void run_simd_group(Thread *lanes, unsigned lane_count, bool backwards) {
+    for (;;) {
+        runner.offered.active = 0;
+        int line = 0;
+        for (unsigned i = 0; i < lane_count; i++) {
+            unsigned index = backwards ? lane_count - 1 - i : i;
+            Thread &lane = lanes[index];
+            if (lane.waiting > Waiting::at_simd_function) {
+                continue;
+            }
+            runner.current = &lane;
+            lane.fiber.resume();
+            if (lane.waiting == Waiting::at_simd_function) {
+                REQUIRE(!line || line == lane.line,
+                        "%s: lanes diverge between the SIMD functions at lines %d and %d",
+                        runner.kernel->name, line, lane.line);
+                line = lane.line;
+                runner.offered.active |= 1u << index;
+            }
+        }
+        if (!runner.offered.active) {
+            return;
+        }
+        runner.exchanged = runner.offered;
+    }
+}
+
+UNCHECKED void run_threadgroup(unsigned size, bool backwards) {
+    for (auto shared = runner.kernel->shared_begin; shared != runner.kernel->shared_end; shared++) {
+        memset(shared->bytes, 0xff, shared->size); // NaN, for whatever reads before writing
+    }
+    Thread *threads = runner.threads;
+    unsigned simd_groups = (size + STANDIN_LANES - 1) / STANDIN_LANES;
+    do {
+        for (unsigned i = 0; i < size; i++) {
+            threads[i].waiting = Waiting::to_run;
+        }
+        for (unsigned i = 0; i < simd_groups; i++) {
+            unsigned first = (backwards ? simd_groups - 1 - i : i) * STANDIN_LANES;
+            run_simd_group(threads + first, std::min(size - first, STANDIN_LANES), backwards);
+        }
+        for (unsigned i = 1; i < size; i++) {
+            REQUIRE(threads[i].line == threads[0].line,
+                    "%s: a divergent barrier: thread 0 is at line %d and thread %u at line %d "
+                    "(0 is the end)",
+                    runner.kernel->name, threads[0].line, i, threads[i].line);
+        }
+    } while (threads[0].waiting == Waiting::at_barrier);
+}
+
+void allow(const void *start, size_t size, bool writable, bool traced = false) {
+    runner.regions[runner.region_count++] = {uintptr_t(start), size, writable, traced};
+}
+
+void bind_memory(Dispatch &dispatch) {
+    const standin_kernel &kernel = *dispatch.kernel;
+    runner.region_count = 0;
+    allow(runner.stacks, max_threads * stack_size, true);
+    allow(kernel.image_begin, kernel.image_end - kernel.image_begin, true);
+    for (size_t i = 0; i < dispatch.bindings.size(); i++) {
+        Binding &binding = dispatch.bindings[i];
+        const standin_parameter &parameter = kernel.parameters[i];
+        if (binding.buffer.get()) {
+            auto &buffer = state_of<Buffer>(binding.buffer.get());
+            runner.launch.buffers[parameter.index] = buffer.bytes + binding.offset;
+            allow(buffer.bytes, buffer.length, parameter.writable, *buffer.aliased);
+        } else {
+            runner.launch.buffers[parameter.index] = binding.bytes.data();
+            allow(binding.bytes.data(), binding.bytes.size(), false);
+        }
+    }
+    allow(&runner, sizeof runner, false);
+}
+
+} // namespace
+
+void run_dispatch(Dispatch &dispatch, Pass &pass) {
+    if (!runner.stacks) {
+        make_fibers();
+    }
+    runner.kernel = dispatch.kernel;
+    runner.pass = &pass;
+    bind_memory(dispatch);
+
+    auto narrow = [](MTLSize size) {
+        return standin_triple{unsigned(size.width), unsigned(size.height), unsigned(size.depth)};
+    };
+    standin_triple groups = runner.launch.groups = narrow(dispatch.groups);
+    standin_triple threads = runner.launch.threads = narrow(dispatch.threads);
+    standin_triple &group = runner.launch.group;
+    // A missing barrier gives a wrong answer in one direction or the other.
+    static bool backwards;
+    for (group.z = 0; group.z < groups.z; group.z++) {
+        for (group.y = 0; group.y < groups.y; group.y++) {
+            for (group.x = 0; group.x < groups.x; group.x++) {
+                run_threadgroup(threads.x * threads.y * threads.z, backwards ^= true);
+            }
+        }
+    }
+}
+
+UNCHECKED void standin_barrier(int line) {
+    wait_at(Waiting::at_barrier, line);
+}
+
+UNCHECKED unsigned standin_lane(void) {
+    return (runner.current - runner.threads) % STANDIN_LANES;
+}
+
+UNCHECKED const standin_simd_values *standin_exchange(standin_word value, int line) {
+    runner.offered.lanes[standin_lane()] = value;
+    wait_at(Waiting::at_simd_function, line);
+    return &runner.exchanged;
+}
+
+UNCHECKED void standin_touch(const void *address, unsigned long size, bool writes) {
+    for (unsigned i = 0; i < runner.region_count; i++) {
+        const Region &region = runner.regions[i];
+        uintptr_t offset = uintptr_t(address) - region.start;
+        if (offset < region.size && size <= region.size - offset && writes <= region.writable) {
+            if (region.traced) {
+                (writes ? runner.pass->written : runner.pass->read).add(address, size);
+            }
+            return;
+        }
+    }
+    finding("%s: thread %ld of threadgroup (%u, %u, %u) %s %lu bytes outside its buffers",
+            runner.kernel->name, runner.current - runner.threads, runner.launch.group.x,
+            runner.launch.group.y, runner.launch.group.z, writes ? "wrote" : "read", size);
+}
