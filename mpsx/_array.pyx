@@ -1,0 +1,474 @@
+# cython: freethreading_compatible=True, binding=False, annotation_typing=False
+# cython: embedsignature=True, embedsignature.format=clinic
+"""NDArray, and the ways in which one is allocated, wrapped and copied."""
+
+cimport cython
+cimport cpython.buffer as buffers
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport uintptr_t
+
+from mpsx cimport _abi as abi
+from mpsx._device cimport Device, as_device, device_at
+from mpsx._dlpack cimport export_capsule
+from mpsx._library cimport check, refuse_uninitialized, release_owner
+
+import numpy as np
+
+from mpsx import _arguments, _dlpack, _host, _indexing
+from mpsx._dtypes import BY_CODE, as_dtype, bfloat16, float32, uint16
+from mpsx._errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, SharingError
+
+# The struct module's code for each dtype that has one.
+cdef dict BUFFER_FORMATS = {
+    code: dtype.dtype.char.encode()
+    for code, dtype in BY_CODE.items()
+    if dtype.bits > 4 and dtype is not bfloat16
+}
+
+
+cdef inline mpsx_array *own_pointer(NDArray array) except NULL:
+    if array.pointer == NULL:
+        refuse_uninitialized(array)
+    return array.pointer
+
+
+cdef mpsx_array *array_pointer(object array, str name) except NULL:
+    if not isinstance(array, NDArray):
+        raise _arguments.wrong_type(array, name, "an NDArray (see mpsx.asarray)")
+    return own_pointer(array)
+
+
+cdef int32_t store_lengths(int64_t *lengths, object values) except -1:
+    cdef int32_t count = len(values)
+    if count > abi.MPSX_MAX_RANK:
+        raise InvalidValueError(f"rank {count} is past the limit of {abi.MPSX_MAX_RANK}")
+    for axis in range(count):
+        lengths[axis] = values[axis]
+    return count
+
+
+cdef tuple load_lengths(const int64_t *lengths, int32_t count):
+    return tuple([lengths[axis] for axis in range(count)])
+
+
+cdef int describe(mpsx_descriptor *descriptor, shape, dtype) except -1:
+    descriptor.dtype = as_dtype(dtype)._code
+    descriptor.rank = store_lengths(descriptor.shape, _arguments.shape(shape))
+    return 0
+
+
+cdef NDArray allocate(mpsx_device *device, const mpsx_descriptor *descriptor):
+    cdef NDArray array = NDArray.__new__(NDArray)
+    with nogil:
+        status = abi.mpsx_array_empty(device, descriptor, &array.pointer)
+    check(status)
+    return array
+
+
+def empty(shape, dtype=float32, *, device=None):
+    """A new array in C order, with whatever values its memory had."""
+    cdef mpsx_descriptor descriptor
+    describe(&descriptor, shape, dtype)
+    return allocate(as_device(device).pointer, &descriptor)
+
+
+def zeros(shape, dtype=float32, *, device=None):
+    """A new array of zeros in C order."""
+    cdef mpsx_descriptor descriptor
+    describe(&descriptor, shape, dtype)
+    cdef Device target = as_device(device)
+    cdef NDArray array = NDArray.__new__(NDArray)
+    with nogil:
+        status = abi.mpsx_array_zeros(target.pointer, &descriptor, &array.pointer)
+    check(status)
+    return array
+
+
+def wrap(device, dtype, shape, strides, uintptr_t address, bint read_only, owner):
+    """An array over the memory at `address`, which lasts while `owner` is alive."""
+    cdef mpsx_descriptor descriptor
+    cdef int64_t steps[abi.MPSX_MAX_RANK]
+    describe(&descriptor, shape, dtype)
+    cdef abi.mpsx_loan loan = abi.mpsx_loan(
+        <void *>address, NULL, read_only, release_owner, <void *>owner)
+    if strides is not None:
+        if store_lengths(steps, _arguments.lengths(strides, "strides")) != descriptor.rank:
+            raise InvalidValueError(f"strides {strides} do not match shape {shape}")
+        loan.strides = steps
+    cdef Device target = as_device(device)
+    cdef NDArray array = NDArray.__new__(NDArray)
+    with nogil:
+        status = abi.mpsx_array_wrap(target.pointer, &descriptor, &loan, &array.pointer)
+    check(status)
+    Py_INCREF(owner)
+    return array
+
+
+def convert(source, dtype):
+    """A copy in C order with that dtype, made by the array's own device."""
+    pointer = array_pointer(source, "source")
+    device = abi.mpsx_array_device(pointer)
+    cdef NDArray result = empty(source.shape, dtype, device=source.device)
+    cdef abi.mpsx_kernel *identity = NULL
+    cdef abi.mpsx_command_buffer *buffer = NULL
+    synchronize(pointer)
+    check(abi.mpsx_array_check_written(pointer))
+    try:
+        check(abi.mpsx_kernel_identity(&identity))
+        check(abi.mpsx_command_buffer_create(abi.mpsx_device_queue(device), &buffer))
+        check(abi.mpsx_encode(buffer, identity, &pointer, 1, result.pointer))
+        with nogil:
+            status = abi.mpsx_command_buffer_commit(buffer) or abi.mpsx_command_buffer_wait(buffer)
+        check(status)
+    finally:
+        abi.mpsx_command_buffer_release(buffer)
+        abi.mpsx_kernel_release(identity)
+    return result
+
+
+cdef int synchronize(mpsx_array *array) except -1:
+    with nogil:
+        status = abi.mpsx_array_synchronize(array)
+    return check(status)
+
+
+cdef int order_stream(mpsx_array *array, uintptr_t stream) except -1:
+    with nogil:
+        status = abi.mpsx_array_export(array, <void *>stream)
+    return check(status)
+
+
+cdef bint overlaps(mpsx_array *array, const char *start, Py_ssize_t size) noexcept:
+    """Whether those host bytes may lie among the array's."""
+    cdef int64_t itemsize = (abi.mpsx_dtype_bits(abi.mpsx_array_dtype(array)) + 7) // 8
+    cdef int64_t low = 0, high = itemsize, reach
+    for axis in range(abi.mpsx_array_rank(array)):
+        reach = (abi.mpsx_array_shape(array)[axis] - 1) * abi.mpsx_array_strides(array)[axis]
+        low += min(reach, 0) * itemsize
+        high += max(reach, 0) * itemsize
+    cdef int64_t offset = <uintptr_t>start - <uintptr_t>abi.mpsx_array_data(array)
+    return offset < high and offset + size > low
+
+
+cdef int transfer(mpsx_array *array, values, bint to_host) except -1:
+    """Copies between the array and a NumPy array in C order."""
+    cdef Py_buffer view
+    # Asking for no format lets NumPy export bfloat16 too.
+    buffers.PyObject_GetBuffer(values, &view, buffers.PyBUF_SIMPLE)
+    try:
+        if not to_host and view.len and overlaps(array, <const char *>view.buf, view.len):
+            return transfer(array, values.copy(), to_host)
+        with nogil:
+            if to_host:
+                status = abi.mpsx_array_read(array, view.buf, view.len)
+            else:
+                status = abi.mpsx_array_write(array, view.buf, view.len)
+        return check(status)
+    finally:
+        buffers.PyBuffer_Release(&view)
+
+
+cdef bint host_can_view(NDArray array) except -1:
+    return array.device.shares_host_memory and array.dtype.bits > 4
+
+
+cdef object unwrap_arguments(tuple arguments):
+    """Lets `f(2, 3)` mean `f((2, 3))`."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+@cython.no_gc
+cdef class NDArray:
+    """A strided array on one device, from `asarray`, `empty`, `zeros`, `pack` or a kernel.
+
+    Basic indexing, `reshape`, `transpose` and `view` give views of the same memory.
+    """
+
+    def __init__(self, *arguments, **keywords):
+        raise InvalidTypeError("get an NDArray from mpsx.asarray, mpsx.empty or mpsx.zeros")
+
+    def __dealloc__(self):
+        abi.mpsx_array_release(self.pointer)
+
+    @property
+    def device(self):
+        """The device whose kernels can use it."""
+        return device_at(abi.mpsx_array_device(own_pointer(self)))
+
+    @property
+    def dtype(self):
+        """The type of its elements."""
+        return BY_CODE[abi.mpsx_array_dtype(own_pointer(self))]
+
+    @property
+    def ndim(self):
+        """The number of axes."""
+        return abi.mpsx_array_rank(own_pointer(self))
+
+    @property
+    def shape(self):
+        """The length of each axis, in NumPy's order."""
+        return load_lengths(abi.mpsx_array_shape(self.pointer), self.ndim)
+
+    @property
+    def strides(self):
+        """The step along each axis, in elements."""
+        return load_lengths(abi.mpsx_array_strides(self.pointer), self.ndim)
+
+    @property
+    def size(self):
+        """The number of elements."""
+        return abi.mpsx_array_size(own_pointer(self))
+
+    @property
+    def nbytes(self):
+        """The bytes that its elements take. Each row of a 4-bit array takes whole bytes."""
+        size, bits = self.size, self.dtype.bits
+        if bits > 4 or size == 0:
+            return size * bits // 8
+        row = 1
+        for length, stride in zip(self.shape, self.strides):
+            if stride == 1:
+                row = max(row, length)
+        return size // row * ((row + 1) // 2)
+
+    @property
+    def T(self):
+        """A view with the axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self):
+        """A view with the last two axes swapped."""
+        rank = self.ndim
+        if rank < 2:
+            raise InvalidValueError(f"mT needs two axes, but the shape is {self.shape}")
+        return self.transpose(*range(rank - 2), rank - 1, rank - 2)
+
+    def transpose(self, *axes):
+        """A view with the axes in that order, or reversed if none are given."""
+        cdef int32_t order[abi.MPSX_MAX_RANK]
+        cdef int32_t *chosen = NULL
+        cdef NDArray view = NDArray.__new__(NDArray)
+        given = unwrap_arguments(axes)
+        if axes and given is not None:
+            given = _arguments.shape(given, "axes")
+            if len(given) != self.ndim:
+                raise InvalidValueError(f"axes {given} do not match shape {self.shape}")
+            for place, axis in enumerate(given):
+                order[place] = _arguments.int32(axis, "an axis")
+            chosen = order
+        check(abi.mpsx_array_transpose(own_pointer(self), chosen, &view.pointer))
+        return view
+
+    def reshape(self, *shape):
+        """A view with that shape, of which one length may be -1.
+
+        It raises where only a copy would do; `Identity.reshape` makes that copy.
+        """
+        cdef int64_t lengths[abi.MPSX_MAX_RANK]
+        cdef NDArray view = NDArray.__new__(NDArray)
+        rank = store_lengths(lengths, _arguments.shape(unwrap_arguments(shape)))
+        check(abi.mpsx_array_reshape(own_pointer(self), rank, lengths, &view.pointer))
+        return view
+
+    def view(self, dtype):
+        """The same bytes as another dtype. If the widths differ, the last axis changes length."""
+        cdef NDArray view = NDArray.__new__(NDArray)
+        check(abi.mpsx_array_reinterpret(own_pointer(self), as_dtype(dtype)._code, &view.pointer))
+        return view
+
+    def __getitem__(self, key):
+        cdef int64_t lengths[abi.MPSX_MAX_RANK]
+        cdef int64_t steps[abi.MPSX_MAX_RANK]
+        cdef NDArray view = NDArray.__new__(NDArray)
+        shape, strides, offset = _indexing.locate(key, self.shape, self.strides)
+        rank = store_lengths(lengths, shape)
+        store_lengths(steps, strides)
+        check(abi.mpsx_array_view(self.pointer, rank, lengths, steps, offset, &view.pointer))
+        return view
+
+    def __len__(self):
+        if self.ndim == 0:
+            raise InvalidTypeError("an array of rank 0 has no length")
+        return abi.mpsx_array_shape(self.pointer)[0]
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self):
+        if self.size != 1:
+            raise InvalidValueError(f"an array of shape {self.shape} is neither true nor false")
+        return bool(self.numpy().item())
+
+    def numpy(self, copy=True):
+        """The values as a NumPy array, once committed work on them is done.
+
+        It is a snapshot; with `copy=False` it shares the memory or raises. 4-bit elements come
+        back as int8 or uint8. It raises if an uncommitted command buffer is to write the array.
+        """
+        pointer = own_pointer(self)
+        if _arguments.flag(copy, "copy"):
+            try:
+                values = np.empty(self.shape, self.dtype._unpacked)
+            except MemoryError as error:
+                raise OutOfMemoryError(str(error)) from None
+            transfer(pointer, values, True)
+            return values
+        check(abi.mpsx_array_check_written(pointer))
+        if self.dtype is bfloat16:
+            return np.asarray(memoryview(self.view(uint16))).view(bfloat16.dtype)
+        return np.asarray(memoryview(self))
+
+    def write(self, values):
+        """Overwrites the elements, once committed work on them is done.
+
+        `values` are broadcast and converted as by NumPy's `a[...] = values`.
+        """
+        if isinstance(values, NDArray):
+            values = values.numpy()
+        transfer(own_pointer(self), _host.stage(values, self.dtype, self.shape), False)
+
+    def __array__(self, dtype=None, copy=None):
+        with cython.critical_section(self):
+            error, self.hidden_error = self.hidden_error, None
+        if error is not None:
+            raise error
+        is_snapshot = bool(copy) or (copy is None and not host_can_view(self))
+        values = self.numpy(is_snapshot)
+        if dtype is not None and values.dtype != dtype:
+            if copy is False:
+                raise SharingError(f"{self.dtype} cannot become {dtype} without a copy")
+            return values.astype(dtype)
+        if is_snapshot and not copy:
+            values.flags.writeable = False  # a write would never reach the array
+        return values
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        pointer = own_pointer(self)
+        if not self.device.shares_host_memory:
+            raise SharingError(f"the host cannot see memory on {self.device}; use numpy()")
+        cdef bytes format = BUFFER_FORMATS.get(abi.mpsx_array_dtype(pointer))
+        if format is None:
+            raise SharingError(f"the buffer protocol has no format for {self.dtype}; use numpy()")
+        if flags & buffers.PyBUF_WRITABLE and abi.mpsx_array_is_read_only(pointer):
+            raise SharingError("the array is read-only")
+        # NumPy drops an error from here and tries __array__, which must still report it.
+        error = None
+        try:
+            synchronize(pointer)
+        except BaseException as caught:
+            error = caught
+        with cython.critical_section(self):
+            self.hidden_error = None if error is None else type(error)(*error.args)
+        if error is not None:
+            raise error
+        fill_buffer(view, pointer, format, flags)
+        view.obj = self
+
+    def __releasebuffer__(self, Py_buffer *view):
+        PyMem_Free(view.internal)
+
+    def __dlpack_device__(self):
+        """DLPack's type and number for the memory. Metal's counts as the host's."""
+        device = self.device
+        return (_dlpack.CPU, 0) if device.shares_host_memory else (_dlpack.CUDA, device.index)
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """A DLPack capsule. The host, or on CUDA `stream`, first waits for committed work."""
+        cdef NDArray array = self
+        place = self.__dlpack_device__()
+        copy = _arguments.optional(_arguments.flag)(copy, "copy")
+        if dl_device is not None and _arguments.lengths(dl_device, "dl_device") != place:
+            if copy is False or tuple(dl_device) != (_dlpack.CPU, 0):
+                raise SharingError(f"cannot export from {self.device} to device {dl_device}")
+            array = empty(self.shape, self.dtype, device="cpu")
+            array.write(self)
+            place = array.__dlpack_device__()
+        elif copy:
+            array = convert(self, self.dtype)
+        stream = _host.LEGACY_STREAM if stream is None else _arguments.int64(stream, "stream")
+        if stream < -1:
+            raise InvalidValueError(f"{stream} is not a stream")
+        if place[0] == _dlpack.CPU:
+            synchronize(array.pointer)
+        elif stream != -1:
+            order_stream(array.pointer, stream)
+        version = () if max_version is None else _arguments.lengths(max_version, "max_version")
+        return export_capsule(array.pointer, place, version >= (1,), array is not self)
+
+    @property
+    def __cuda_array_interface__(self):
+        """Version 3 of the CUDA array interface, for arrays on CUDA."""
+        dtype = self.dtype
+        if self.device.kind != "cuda" or dtype.bits == 4:
+            raise AttributeError(f"no __cuda_array_interface__ for {dtype} on {self.device}")
+        order_stream(self.pointer, _host.LEGACY_STREAM)
+        address = <uintptr_t>abi.mpsx_array_data(self.pointer) if self.size else 0
+        return {
+            "version": 3,
+            "data": (address, abi.mpsx_array_is_read_only(self.pointer)),
+            "typestr": dtype.dtype.str,
+            "shape": self.shape,
+            "strides": tuple([stride * dtype.bits // 8 for stride in self.strides]),
+            "stream": _host.LEGACY_STREAM,
+        }
+
+    def __copy__(self):
+        return convert(self, self.dtype)
+
+    def __deepcopy__(self, memo):
+        return convert(self, self.dtype)
+
+    def __repr__(self):
+        if self.pointer == NULL:
+            return object.__repr__(self)
+        return f"<mpsx.NDArray {self.shape} {self.dtype} on {self.device}>"
+
+    def __reduce_ex__(self, protocol, /):
+        # Restoring an array takes asarray, which is built on this module.
+        from mpsx._pickling import reduce_array
+
+        return reduce_array(self, protocol)
+
+
+cdef int fill_buffer(Py_buffer *view, mpsx_array *array, const char *format, int flags) except -1:
+    cdef int rank = abi.mpsx_array_rank(array)
+    layout = <Py_ssize_t *>PyMem_Malloc(2 * rank * sizeof(Py_ssize_t))
+    if layout == NULL:
+        raise OutOfMemoryError("no memory to export a buffer")
+    view.itemsize = abi.mpsx_dtype_bits(abi.mpsx_array_dtype(array)) // 8
+    for axis in range(rank):
+        layout[axis] = abi.mpsx_array_shape(array)[axis]
+        layout[rank + axis] = abi.mpsx_array_strides(array)[axis] * view.itemsize
+    view.len = abi.mpsx_array_size(array) * view.itemsize
+    view.buf = abi.mpsx_array_data(array) if view.len else <void *>layout
+    view.readonly = abi.mpsx_array_is_read_only(array)
+    view.format = <char *>format if flags & buffers.PyBUF_FORMAT else NULL
+    view.ndim = rank
+    view.shape = layout
+    view.strides = layout + rank
+    view.suboffsets = NULL
+    view.internal = layout
+
+    cdef char order = 0
+    if not asks(flags, buffers.PyBUF_STRIDES) or asks(flags, buffers.PyBUF_C_CONTIGUOUS):
+        order = b"C"
+    elif asks(flags, buffers.PyBUF_F_CONTIGUOUS):
+        order = b"F"
+    elif asks(flags, buffers.PyBUF_ANY_CONTIGUOUS):
+        order = b"A"
+    if order and not buffers.PyBuffer_IsContiguous(view, order):
+        PyMem_Free(layout)
+        raise SharingError("a contiguous buffer is needed, and this array is a strided view")
+    if not asks(flags, buffers.PyBUF_STRIDES):
+        view.strides = NULL
+    if not asks(flags, buffers.PyBUF_ND):
+        view.ndim = 1
+        view.shape = NULL
+    return 0
+
+
+cdef inline bint asks(int flags, int request) noexcept:
+    return flags & request == request

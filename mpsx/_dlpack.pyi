@@ -1,0 +1,24 @@
+from typing import Self
+
+from typing_extensions import disjoint_base
+
+CPU: int
+CUDA: int
+CUDA_HOST: int
+CUDA_MANAGED: int
+
+@disjoint_base
+class Tensor:
+    def __new__(cls, capsule: object) -> Self: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...] | None: ...
+    @property
+    def type_name(self) -> str: ...
+    @property
+    def device(self) -> tuple[int, int]: ...
+    @property
+    def read_only(self) -> bool: ...

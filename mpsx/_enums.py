@@ -1,0 +1,32 @@
+"""The enumerations. Those that Apple also has carry Apple's values."""
+
+from enum import IntEnum, IntFlag, StrEnum
+
+
+class Status(StrEnum):
+    """How far a command buffer has come."""
+
+    ENCODING = "encoding"
+    COMMITTED = "committed"
+    COMPLETED = "completed"
+    ERROR = "error"
+    COMPILED = "compiled"
+    DISCARDED = "discarded"
+
+
+class EdgeMode(IntEnum):
+    """What lies beyond the edge of an array."""
+
+    ZERO = 0
+    CLAMP = 1
+    MIRROR = 2
+    MIRROR_WITH_EDGE = 3
+    CONSTANT = 4
+
+
+class QuantizationScheme(IntFlag):
+    """How codes become floats."""
+
+    NONE = 0
+    AFFINE = 1
+    LUT = 2

@@ -1,0 +1,175 @@
+"""Brings whatever the host can read into NumPy, and into the form that the library copies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mpsx import _dlpack
+from mpsx._dtypes import DType, find_dtype, int4
+from mpsx._errors import Error, InvalidTypeError, InvalidValueError, OutOfMemoryError, SharingError
+
+HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+
+DLPACK_ON_CUDA = (_dlpack.CUDA, _dlpack.CUDA_MANAGED)
+DLPACK_ON_HOST = (_dlpack.CPU, _dlpack.CUDA_HOST)
+# The handle of CUDA's legacy default stream. Every stream that mpsx makes orders after it.
+LEGACY_STREAM = 1
+
+
+@contextmanager
+def own_errors(action: str) -> Iterator[None]:
+    """Turns what NumPy or another library raises into the matching mpsx error."""
+    try:
+        yield
+    except Error:
+        raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{action}: {error}") from error
+    except TypeError as error:
+        raise InvalidTypeError(f"{action}: {error}") from error
+    except (ValueError, OverflowError) as error:
+        raise InvalidValueError(f"{action}: {error}") from error
+    except (BufferError, RuntimeError) as error:
+        raise SharingError(f"{action}: {error}") from error
+
+
+def is_on_cuda(producer: Any) -> bool:
+    """Whether another library's array is in a GPU's memory."""
+    with own_errors(f"cannot import a {type(producer).__name__}"):
+        if hasattr(producer, "__dlpack_device__"):
+            return producer.__dlpack_device__()[0] in DLPACK_ON_CUDA
+        return hasattr(producer, "__cuda_array_interface__")
+
+
+def take_tensor(producer: Any) -> _dlpack.Tensor:
+    """The tensor of a DLPack producer or capsule."""
+    if not hasattr(producer, "__dlpack__"):
+        return _dlpack.Tensor(producer)
+    with own_errors(f"cannot import a {type(producer).__name__} through DLPack"):
+        options = {"stream": LEGACY_STREAM} if is_on_cuda(producer) else {}
+        try:
+            capsule = producer.__dlpack__(max_version=(1, 0), **options)
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = producer.__dlpack__(**options)
+    return _dlpack.Tensor(capsule)
+
+
+def tensor_dtype(tensor: _dlpack.Tensor) -> np.dtype[Any]:
+    known = find_dtype(tensor.type_name)
+    with own_errors("cannot import through DLPack"):
+        return known.dtype if known else np.dtype(tensor.type_name)
+
+
+class _TensorMemory:
+    """Shows a host tensor's bytes to NumPy, which keeps this alive."""
+
+    def __init__(self, tensor: _dlpack.Tensor, itemsize: int) -> None:
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.address, tensor.read_only),
+            "typestr": f"|V{itemsize}",
+            "shape": tensor.shape,
+            "strides": tensor.strides and tuple(stride * itemsize for stride in tensor.strides),
+        }
+
+
+def view_tensor(tensor: _dlpack.Tensor) -> HostArray:
+    if tensor.device[0] not in DLPACK_ON_HOST:
+        raise SharingError(
+            f"the host cannot read memory on DLPack device {tensor.device}; move it to the CPU"
+        )
+    dtype = tensor_dtype(tensor)
+    with own_errors("cannot import through DLPack"):
+        if 0 in tensor.shape:
+            return np.empty(tensor.shape, dtype)
+        return np.asarray(_TensorMemory(tensor, dtype.itemsize)).view(dtype)
+
+
+def view_memory(source: Any) -> HostArray | None:
+    """A NumPy array over the memory of `source`, or None if it has none, as a list does."""
+    if isinstance(source, np.ndarray):
+        return np.asarray(source)
+    if isinstance(source, list | tuple | int | float):
+        return None
+    if isinstance(source, np.generic):
+        return np.asarray(source)
+    try:
+        # The memoryview holds the export, which stops a bytearray from being resized.
+        exported = memoryview(source)
+    except (TypeError, ValueError, BufferError):
+        exported = None
+    if exported is None and hasattr(source, "__dlpack__"):
+        return view_tensor(take_tensor(source))
+    with own_errors(f"cannot read a {type(source).__name__}"):
+        if exported is not None:
+            return np.asarray(exported)
+        if hasattr(source, "__array__") or hasattr(source, "__array_interface__"):
+            return np.asarray(source)
+    return None
+
+
+def from_python(source: Any, dtype: DType | None) -> HostArray:
+    """Numbers in nested sequences, as a new array. Without a dtype, floats become float32."""
+    with own_errors(f"cannot make an array from this {type(source).__name__}"):
+        values = np.array(source)
+        # Integers that are too big for NumPy to choose a type are left as objects.
+        if values.dtype != object or not all(isinstance(x, int | float) for x in values.flat):
+            require_real(values)
+        if dtype is not None and dtype.bits > 4 and dtype.dtype.kind in "iu":
+            return np.array(source, dtype.dtype)  # this refuses integers that do not fit
+        if values.dtype == object:
+            if dtype is None:
+                raise InvalidValueError("an integer does not fit in 64 bits")
+            values = values.astype(np.float64)
+        return values.astype(np.float32) if dtype is None and values.dtype == float else values
+
+
+def require_real(values: HostArray) -> None:
+    if values.dtype.kind not in "biuf" and not np.can_cast(values.dtype, np.float32):
+        raise InvalidTypeError(f"an array holds real numbers, not values of dtype {values.dtype}")
+
+
+def stage(source: Any, dtype: DType, shape: tuple[int, ...]) -> HostArray:
+    """`source` broadcast and converted: in C order, with a byte for each 4-bit element."""
+    values = view_memory(source)
+    if values is None:
+        values = from_python(source, dtype)
+    require_real(values)
+    if dtype.bits == 4:
+        values = _four_bit_values(values, dtype)
+    flags = values.flags
+    is_ready = values.shape == shape and flags.c_contiguous and flags.aligned
+    if is_ready and values.dtype == dtype._unpacked:
+        return values
+    with own_errors(f"cannot write values of shape {values.shape} to an array of shape {shape}"):
+        staged = np.empty(shape, dtype._unpacked)
+        staged[...] = values
+    return staged
+
+
+def _four_bit_values(values: HostArray, dtype: DType) -> HostArray:
+    if values.size == 0:
+        return values
+    if not np.can_cast(values.dtype, np.int64, "same_kind"):
+        raise InvalidTypeError(f"{dtype} is made from integers, not {values.dtype}")
+    if values.dtype.kind not in "iu":
+        values = values.astype(np.int8)
+    lowest, highest = (-8, 7) if dtype is int4 else (0, 15)
+    least, most = int(values.min()), int(values.max())
+    if least < lowest or most > highest:
+        stray = least if least < lowest else most
+        raise InvalidValueError(f"{dtype} holds {lowest} to {highest}, not {stray}")
+    return values
+
+
+def pack_nibbles(codes: HostArray) -> HostArray:
+    """Bytes that each hold two codes of the last axis, the even one in the low nibble."""
+    codes = codes.view(np.uint8)
+    packed: HostArray = np.bitwise_and(codes[..., ::2], 15, order="C")
+    packed[..., : codes.shape[-1] // 2] |= codes[..., 1::2] << 4
+    return packed

@@ -1,0 +1,125 @@
+"""Kernels that copy, gather and slice, and their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from mpsx import _arguments, _constructors
+from mpsx._arguments import MAX_RANK, int32, integer, optional, tuple_of
+from mpsx._array import NDArray
+from mpsx._commands import CommandBuffer
+from mpsx._creation import DeviceLike
+from mpsx._kernel import GatherGradientState, Handle
+from mpsx._kernel_base import Parameter, Parameters
+from mpsx._kernel_tree import (
+    BinaryKernel,
+    BinaryPrimaryGradientKernel,
+    UnaryGradientKernel,
+    UnaryKernel,
+)
+
+_LARGEST_BOUND = 2**63 - 1
+
+
+class Identity(UnaryKernel):
+    """A copy of `x`, converted to the dtype of `out`.
+
+    Floats round to nearest even. They become integers by truncation, saturating, with NaN as 0.
+    Integers wrap, and whatever is not zero is true.
+    """
+
+    def reshape(
+        self, cb: CommandBuffer, x: NDArray, shape: int | Sequence[int], out: NDArray | None = None
+    ) -> NDArray:
+        """Encodes a copy of `x`, read in C order into `shape`, of which one length may be -1."""
+        reshape = Reshape.__new__(Reshape)
+        reshape._setup(self.device, shape=shape, label=self.label)
+        return reshape.encode(cb, x, out=out)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return _constructors.identity()
+
+
+class Reshape(UnaryKernel):
+    """What `Identity.reshape` encodes."""
+
+    shape = Parameter(_arguments.shape, "The shape of the result.")
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return _constructors.reshape(parameters["shape"])
+
+
+class Gather(BinaryKernel):
+    """`numpy.take(data, indices, axis)`, from the sources `data, indices`.
+
+    The indices are integers of any rank, and negative ones count from the end. One that is out of
+    range raises OutOfRangeError when the work is waited for.
+    """
+
+    _state_class = GatherGradientState
+    axis = Parameter(int32, "The axis of `data` that is indexed.")
+
+    def __init__(
+        self, axis: int = 0, *, device: DeviceLike = None, label: str | None = None
+    ) -> None:
+        self._setup(device, axis=axis, label=label)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return _constructors.gather(parameters["axis"])
+
+
+class GatherGradient(BinaryPrimaryGradientKernel):
+    """The gradient of a Gather for `data`. Repeated indices add up."""
+
+    _gradient = "gather"
+
+
+def _bound(value: Any, name: str) -> int:
+    """As in a Python slice, a number that is too large acts as the largest."""
+    return max(-_LARGEST_BOUND, min(integer(value, name), _LARGEST_BOUND))
+
+
+_bounds = optional(tuple_of(optional(_bound)))
+
+
+def _steps(value: Any, name: str) -> tuple[int | None, ...]:
+    steps = _bounds(value, name)
+    return (1,) * MAX_RANK if steps is None else steps
+
+
+class StridedSlice(UnaryKernel):
+    """A copy of `x[start:stop:stride, ...]` over the leading axes.
+
+    Entries may be None or negative, as in a Python slice, and missing ones are None.
+    """
+
+    strides = Parameter(_steps, "The step on each leading axis; by default 16 ones.")
+    starts = Parameter(_bounds, "Where each leading axis starts, or None.")
+    stops = Parameter(_bounds, "Where each leading axis stops, or None.")
+
+    def __init__(
+        self,
+        strides: Sequence[int | None] | None = None,
+        starts: Sequence[int | None] | None = None,
+        stops: Sequence[int | None] | None = None,
+        *,
+        device: DeviceLike = None,
+        label: str | None = None,
+    ) -> None:
+        self._setup(device, strides=strides, starts=starts, stops=stops, label=label)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        steps = list(parameters["strides"])
+        if len(steps) == MAX_RANK:  # Apple's form, in which the unused entries are 1
+            while steps and steps[-1] == 1:
+                steps.pop()
+        slices = zip_longest(parameters["starts"] or (), parameters["stops"] or (), steps)
+        return _constructors.strided_slice(list(slices))
+
+
+class StridedSliceGradient(UnaryGradientKernel):
+    """The gradient of a StridedSlice: zeros, with `gradient` where the slice was."""
+
+    _gradient = "strided_slice"

@@ -1,0 +1,62 @@
+"""The pickled form of arrays, and the format version of everything that mpsx pickles."""
+
+from __future__ import annotations
+
+import math
+from pickle import PickleBuffer
+from typing import Any
+
+import numpy as np
+
+from mpsx import _arguments, _host
+from mpsx._array import NDArray
+from mpsx._creation import asarray, from_nibbles
+from mpsx._device import device as as_device
+from mpsx._dtypes import as_dtype
+from mpsx._errors import InvalidValueError
+
+FORMAT_VERSION = 1
+
+
+def check_version(version: object, subject: str) -> None:
+    number = _arguments.int64(version, f"the format version of this pickled {subject}")
+    if number > FORMAT_VERSION:
+        raise InvalidValueError(
+            f"this {subject} was pickled in format version {number}, and this mpsx reads up to "
+            f"version {FORMAT_VERSION}; upgrade mpsx"
+        )
+    if number < 1:
+        raise InvalidValueError(f"this pickled {subject} has no valid format version: {number}")
+
+
+def reduce_array(array: NDArray, protocol: int) -> tuple[Any, ...]:
+    """From protocol 5, contiguous memory that the host can see is offered without a copy."""
+    memory = _stored_bytes(array)
+    data = PickleBuffer(memory.data) if protocol >= 5 else bytearray(memory.data)
+    return restore_array, (FORMAT_VERSION, array.dtype.name, array.shape, data, str(array.device))
+
+
+def _stored_bytes(array: NDArray) -> _host.HostArray:
+    if array.dtype.bits > 4:
+        values = array.numpy(copy=not array.device.shares_host_memory)
+    elif array.size and array.ndim and array.shape[-1] % 2 == 0 and array.strides[-1] == 1:
+        return _stored_bytes(array.view("uint8"))
+    else:
+        values = _host.pack_nibbles(np.atleast_1d(array.numpy()))
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+# Pickles name this function, so its module, name and parameters must never change.
+def restore_array(version: int, name: str, shape: Any, data: Any, device: str) -> NDArray:
+    check_version(version, "NDArray")
+    dtype, shape = as_dtype(name), _arguments.shape(shape)
+    rows, length = shape[:-1], shape[-1] if shape else 1
+    row_bytes = (length * dtype.bits + 7) // 8
+    with _host.own_errors("this pickled NDArray is damaged"):
+        memory = np.frombuffer(memoryview(data), np.uint8)
+        if min(shape, default=0) < 0 or memory.size != math.prod(rows) * row_bytes:
+            raise ValueError(f"{memory.size} bytes are not {dtype} of shape {shape}")
+        if dtype.bits > 4:
+            return asarray(memory.view(dtype.dtype).reshape(shape), device=device)
+        array = from_nibbles(memory.reshape(*rows, row_bytes), dtype, length, as_device(device))
+    return array if shape else array[0]
