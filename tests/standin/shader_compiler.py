@@ -47,6 +47,14 @@ VECTOR_CALL = re.compile(rf"\b((?:packed_)?(?:{SCALARS})[234]|(?:metal::)?vec<[^
 THREADGROUP_VARIABLES = re.compile(r"\bthreadgroup\b((?:[^;(){}=*&\[]|\[[^\]]*\])*);")
 # C++ gives a struct's copy functions no address space, where Metal gives them every one.
 STRUCT_COPY = re.compile(r"implicit copy (constructor|assignment operator)\) not viable.*space")
+SPACES = {"device", "constant", "threadgroup", "thread"}
+REFUSED_IN_THE_TREE = {
+    r"CastExpr .*(?= <AddressSpaceConversion>)": "a cast changes an address space",
+    r"^.-VarDecl (?!.*\bconstant\b|.*address_space\(2\)).*": "a program scope variable must be constant",
+    r"-VarDecl (?!.*\b(constant|threadgroup|address_space)\b).*' static.*": "a static variable must be constant",
+    r"LambdaExpr .*": "Metal 3.1 has no lambdas",
+    r"GotoStmt .*": "Metal has no goto",
+}
 
 
 class CompileError(Exception):
@@ -98,13 +106,44 @@ def as_cpp(text):
     return THREADGROUP_VARIABLES.sub(make_static, text)
 
 
-def check_address_spaces(clang, text):
-    command = [*clang, *LANGUAGE, "-fsyntax-only", "-ferror-limit=0"]
+def source_lines(text):
+    """The numbered lines of preprocessed text that come from the program and not its headers."""
+    number, file = 0, ""
+    for line in text.splitlines():
+        if marker := re.match(r'# (\d+) "(.*)"', line):
+            number, file = int(marker[1]), marker[2]
+            continue
+        if not file.startswith(str(MSL)):
+            yield number, line
+        number += 1
+
+
+def spelling_errors(text):
+    """What Metal refuses and clang's tree does not show."""
+    lines = list(source_lines(text))
+    own = re.findall(r"\b(?:struct|class|typename)\s+(\w+)", " ".join(line for _, line in lines))
+    types = "|".join([rf"(?:{SCALARS})[234]?", r"u?int\d+_t", "bool", "void", "unsigned", *own])
+    pointer = re.compile(rf"((?:\w+\s+)*)\b(?:{types})\b(?:<[^<>]*>)?((?:\s+\w+)*?)\s*[*&]")
+    for number, line in lines:
+        for match in pointer.finditer(line):
+            after = set(match[2].split())
+            is_type = after <= SPACES | {"const", "volatile"}
+            if is_type and not SPACES & (after | set(match[1].split())):
+                yield f":{number}", "a pointer or reference must have an explicit address space"
+        if re.search(r"\blong\s+long\b", line):
+            yield f":{number}", "'long long' is not supported in Metal"
+
+
+def check_language(clang, text):
+    command = [*clang, *LANGUAGE, "-fsyntax-only", "-ferror-limit=0", "-Xclang", "-ast-dump"]
     result = run(command, COMMON_KEYWORDS + CHECKED_KEYWORDS + text)
     reports = re.split(r"^(?=\S.*: (?:fatal )?error: )", result.stderr, flags=re.M)
     errors = [each for each in reports if "error: " in each and not STRUCT_COPY.search(each)]
-    if re.search(r"\blong\s+long\b", text):
-        errors.append("program_source: error: 'long long' is not supported in Metal\n")
+    found = list(spelling_errors(text))
+    for pattern, problem in REFUSED_IN_THE_TREE.items():
+        if node := re.search(pattern, result.stdout, re.M):
+            found.append(("", f"{problem}: {node[0].rpartition('> ')[2]}"))
+    errors += [f"program_source{where}: error: {problem}\n" for where, problem in found]
     if errors:
         raise CompileError("".join(errors))
 
@@ -166,7 +205,7 @@ def make_functions(clang, target):
     source = '#line 1 "program_source"\n' + sys.stdin.read()
     preprocess = [*clang, *LANGUAGE, "-E", f"-I{MSL}", "-include", "builtins.h"]
     text = as_cpp(output_of(preprocess, source))
-    check_address_spaces(clang, text)
+    check_language(clang, text)
     constants = len(re.findall(r"\[\[\s*function_constant\b", text))
     listing = "".join(
         f"{name} {FUNCTION_TYPES[kind]} {constants}\n"

@@ -7,6 +7,7 @@ from tests.standin.frameworks import aborts, contents, passes
 
 SUM = """
 struct Sizes { uint length; };
+constant constexpr uint width = 1024;
 kernel void k(constant Sizes &given [[buffer(0)]], device const half *x [[buffer(1)]],
               device float *out [[buffer(3)]], uint row [[threadgroup_position_in_grid]],
               uint3 t [[thread_position_in_threadgroup]],
@@ -14,7 +15,7 @@ kernel void k(constant Sizes &given [[buffer(0)]], device const half *x [[buffer
     threadgroup float partial[32];
     Sizes sizes = given;
     float4 sum = float4(0.0, float2(0.0h), 0);
-    for (uint i = t.x; i < sizes.length; i += 1024) sum.w += x[row * sizes.length + i];
+    for (uint i = t.x; i < sizes.length; i += width) sum.w += x[row * sizes.length + i];
     float total = simd_sum(sum.w);
     if (lane == 0) partial[t.x / 32] = total;
     BARRIER;
@@ -112,6 +113,11 @@ def test_divergence_is_a_finding(body, finding):
         ("x[t] = nonsense;", "program_source:4:8: error: use of undeclared identifier 'nonsense'"),
         ("thread float *p = x;", "cannot initialize a variable of type"),
         ("threadgroup float s[4]; device float *p = s;", "cannot initialize a variable of type"),
+        ("float a; float *p = &a;", "program_source:4: error: a pointer or reference must have"),
+        ("float a; x = (device float *)&a;", "a cast changes an address space"),
+        ("} constexpr int n = 3; void f() {", "a program scope variable must be constant"),
+        ("static int n;", "a static variable must be constant"),
+        ("[] {}();", "no lambdas"),
         ("double d = 0;", "poisoned"),
         ("long long n = 0;", "'long long' is not supported"),
         ("x[t] = simd_sum(long(t));", "no 64-bit integers"),

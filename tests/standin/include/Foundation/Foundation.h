@@ -21,7 +21,7 @@ typedef bool BOOL;
 #define FOUNDATION_EXPORT extern
 #endif
 
-typedef struct {
+typedef struct _NSRange {
     NSUInteger location, length;
 } NSRange;
 

@@ -50,7 +50,7 @@ typedef enum MTLCommandBufferError : NSUInteger {
     MTLCommandBufferErrorOutOfMemory = 8,
 } MTLCommandBufferError;
 
-typedef struct {
+typedef struct MTLSize {
     NSUInteger width, height, depth;
 } MTLSize;
 

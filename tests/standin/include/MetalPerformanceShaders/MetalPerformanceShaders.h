@@ -31,19 +31,19 @@ typedef enum MPSImageFeatureChannelFormat : NSUInteger {
     MPSImageFeatureChannelFormatFloat32 = 4,
 } MPSImageFeatureChannelFormat;
 
-typedef struct {
+typedef struct MPSDimensionSlice {
     NSUInteger start, length;
 } MPSDimensionSlice;
 
-typedef struct {
+typedef struct MPSNDArrayOffsets {
     NSInteger dimensions[16];
 } MPSNDArrayOffsets;
 
-typedef struct {
+typedef struct MPSImageCoordinate {
     NSUInteger x, y, channel;
 } MPSImageCoordinate;
 
-typedef struct {
+typedef struct MPSOffset {
     NSInteger x, y, z;
 } MPSOffset;
 
