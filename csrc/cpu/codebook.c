@@ -88,14 +88,6 @@ static void spread_entries(float *values, const mpsx_blocked_view *extra, float 
     }
 }
 
-static inline float float_at(const mpsx_cpu_line *line, int64_t offset) {
-    if (line->dtype == MPSX_FLOAT32) {
-        return ((const float *)line->address)[offset];
-    }
-    uint16_t half = ((const uint16_t *)line->address)[offset];
-    return line->dtype == MPSX_FLOAT16 ? mpsx_float16_to_float(half) : mpsx_bfloat16_to_float(half);
-}
-
 /* Writes `components` values for each code, starting with `first_component` of its entry. */
 static void look_up(float *values, const cursor *at, int64_t first_component, int64_t components,
                     int64_t count) {
@@ -112,7 +104,7 @@ static void look_up(float *values, const cursor *at, int64_t first_component, in
         }
         int64_t entry = table.first + codes[index] * codebook->entry_stride;
         for (int64_t component = 0; component < components; component++) {
-            *values++ = float_at(&table, entry + component * codebook->component_stride);
+            *values++ = mpsx_cpu_float_at(&table, entry + component * codebook->component_stride);
         }
     }
     if (codebook->scale.view.memory) {
@@ -227,5 +219,19 @@ void mpsx_cpu_decode(float *values, const mpsx_view *codes, const mpsx_codebook 
             decode_affine(values + done, &at, length);
         }
         advance(&at, length);
+    }
+}
+
+void mpsx_cpu_decode_line(const mpsx_cpu_line *out, const mpsx_view *codes,
+                          const mpsx_codebook *codebook, int64_t *position, int32_t axis,
+                          int64_t count) {
+    float buffer[4 * MPSX_CPU_CHUNK];
+    int64_t chunk = mpsx_cpu_floats_or(out, NULL) ? count : (int64_t)MPSX_COUNT_OF(buffer);
+    for (int64_t done = 0; done < count; done += chunk, position[axis] += chunk) {
+        int64_t length = mpsx_min(chunk, count - done);
+        mpsx_cpu_line part = mpsx_cpu_line_from(*out, done);
+        float *values = mpsx_cpu_floats_or(&part, buffer);
+        mpsx_cpu_decode(values, codes, codebook, position, axis, length);
+        mpsx_cpu_write_floats(&part, values, length);
     }
 }

@@ -15,16 +15,22 @@
 
 void mpsx_cpu_parallel(const mpsx_cpu_context *context, int64_t count, double item_cost,
                        mpsx_cpu_task *task, const void *argument) {
+    mpsx_cpu_parallel_within(context, MOST_PARTS_PER_THREAD, count, item_cost, task, argument);
+}
+
+void mpsx_cpu_parallel_within(const mpsx_cpu_context *context, int64_t most_parts_per_thread,
+                              int64_t count, double item_cost, mpsx_cpu_task *task,
+                              const void *argument) {
     double cost = (double)count * item_cost;
     int64_t width = mpsx_cpu_width(context);
     if (cost < 2 * SMALLEST_PART_COST || count == 1 || width == 1) {
         task(argument, 0, count, context->scratch);
         return;
     }
-    int64_t parts = width * MOST_PARTS_PER_THREAD;
+    int64_t parts = width * most_parts_per_thread;
     if (cost < (double)parts * PREFERRED_PART_COST) {
         int64_t rounds = (int64_t)(cost / PREFERRED_PART_COST) / width;
-        parts = width * mpsx_max(rounds, FEWEST_PARTS_PER_THREAD);
+        parts = mpsx_min(parts, width * mpsx_max(rounds, FEWEST_PARTS_PER_THREAD));
         parts = mpsx_min(parts, (int64_t)(cost / SMALLEST_PART_COST));
         parts -= parts > width ? parts % width : 0;
     }

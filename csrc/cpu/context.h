@@ -40,6 +40,11 @@ static inline int32_t mpsx_cpu_width(const mpsx_cpu_context *context) {
 void mpsx_cpu_parallel(const mpsx_cpu_context *context, int64_t count, double item_cost,
                        mpsx_cpu_task *task, const void *argument);
 
+/* The same, with a limit on how finely they are split. */
+void mpsx_cpu_parallel_within(const mpsx_cpu_context *context, int64_t most_parts_per_thread,
+                              int64_t count, double item_cost, mpsx_cpu_task *task,
+                              const void *argument);
+
 /* Makes `shared` at least this large, losing what it held, or fails the run and returns false. */
 bool mpsx_cpu_reserve(mpsx_cpu_context *context, int64_t size);
 void mpsx_cpu_release_shared(mpsx_cpu_context *context);

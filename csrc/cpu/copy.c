@@ -1,12 +1,10 @@
 /* Copies, casts and slices. */
-#include <stdlib.h>
 
 #include "cpu/line.h"
 #include "cpu/step.h"
 
 /* A transposing copy goes tile by tile, so that it uses all of each cache line that it reads. */
 #define TILE 64
-#define SHORTEST_TILED_AXIS 8
 
 static void copy_row(const void *argument, const mpsx_cpu_walk *row, int64_t start, int64_t count) {
     const mpsx_copy_command *copy = argument;
@@ -74,23 +72,10 @@ static void copy_in_tiles(const mpsx_copy_command *copy, int32_t tiled_axis, dou
     mpsx_cpu_parallel(context, tiles, cost / (double)tiles, copy_tiles, &job);
 }
 
-/* The long axis on which the source's elements lie closest, preferring the last. */
-static int32_t densest_axis(const mpsx_view *source) {
-    int32_t densest = source->rank - 1;
-    for (int32_t axis = 0; axis < source->rank - 1; axis++) {
-        int64_t stride = llabs(source->strides[axis]);
-        if (source->shape[axis] >= SHORTEST_TILED_AXIS && stride != 0 &&
-            stride < llabs(source->strides[densest])) {
-            densest = axis;
-        }
-    }
-    return densest;
-}
-
 static void run_copy(const mpsx_copy_command *copy, const mpsx_cpu_context *context) {
     int32_t bytes = mpsx_item_size(copy->source.dtype) + mpsx_item_size(copy->out.dtype);
     double cost = MPSX_CPU_BYTE_COST * bytes / 4;
-    int32_t axis = densest_axis(&copy->source);
+    int32_t axis = mpsx_cpu_densest_axis(&copy->source);
     if (axis != copy->out.rank - 1) {
         copy_in_tiles(copy, axis, 4 * cost, context);
     } else {

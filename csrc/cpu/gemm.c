@@ -80,6 +80,7 @@ const mpsx_cpu_method *mpsx_cpu_gemm_method(const mpsx_cpu_product *product) {
         .column_step = 32,
         .depth_step = DEPTH,
         .most_columns = BLOCK_COLUMNS,
+        .most_parts_per_thread = 8,
         .weight_cost = 0.3,
         .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST,
         .prepared_size = prepared_size,

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const void *a, *b;
     int64_t a_stride, b_stride;
+    mpsx_dtype b_dtype;
     float *sums;
     int64_t sums_stride;
     int64_t rows, columns, depth;
@@ -58,9 +59,31 @@ typedef struct {
     void (*small_product)(const mpsx_cpu_small_product *product);
     /* `a` is rows of MPSX_CPU_GEMM_DEPTH floats, and `b` whole panels. */
     void (*gemm)(const mpsx_cpu_block *block);
+    /* `a` is float32 rows, and `b` floats in contiguous columns for one and rows for the other. */
+    void (*dot_columns)(const mpsx_cpu_block *block);
+    void (*combine_rows)(const mpsx_cpu_block *block);
     /* out = alpha * x + beta * y, where `y` may be NULL and `out` may be either. */
     void (*scale_add)(float *out, float alpha, const float *x, float beta, const float *y,
                       int64_t count);
+
+    /* In all of these, `out` may be a source. */
+    void (*elementwise)(mpsx_elementwise function, float *out, const float *a, const float *b,
+                        int64_t count);
+    float (*sum)(const float *values, int64_t count);
+    /* Of the differences from `mean`. */
+    float (*sum_squares)(const float *values, float mean, int64_t count);
+    /* out = (values - mean) * scale * weight + bias, of which the last two may be NULL. */
+    void (*normalize)(float *out, const float *values, float mean, float scale, const float *weight,
+                      const float *bias, int64_t count);
+    /* NaN if any value is. */
+    float (*greatest)(const float *values, int64_t count);
+    /* out = exp(values - shift), where no value exceeds `shift`. Returns their sum. */
+    float (*exponentiate)(float *out, const float *values, float shift, int64_t count);
+    /* Of the float32 products of the position and the frequencies. */
+    void (*find_angles)(float *cosines, float *sines, float position, const float *frequencies,
+                        int64_t count);
+    void (*rotate)(float *const out[2], const float *const pairs[2], const float *cosines,
+                   const float *sines, int64_t count);
 } mpsx_cpu_kernels;
 
 /* The set in use, once the device is open. */

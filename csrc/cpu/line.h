@@ -44,6 +44,15 @@ static inline void mpsx_cpu_write_floats(const mpsx_cpu_line *line, const float 
     }
 }
 
+/* The float that lies `offset` elements from the line's address. */
+static inline float mpsx_cpu_float_at(const mpsx_cpu_line *line, int64_t offset) {
+    if (line->dtype == MPSX_FLOAT32) {
+        return ((const float *)line->address)[offset];
+    }
+    uint16_t half = ((const uint16_t *)line->address)[offset];
+    return line->dtype == MPSX_FLOAT16 ? mpsx_float16_to_float(half) : mpsx_bfloat16_to_float(half);
+}
+
 /* One element, of a dtype other than floats. */
 static inline int64_t mpsx_cpu_integer_at(const mpsx_cpu_line *line, int64_t index) {
     int64_t value;

@@ -124,8 +124,8 @@ static void run_slab(slab_job *job, const mpsx_cpu_context *context) {
     job->band_rows = mpsx_divide_up(row_steps, bands) * method->row_step;
     bands = mpsx_divide_up(rows, job->band_rows);
     double cost = method->weight_cost + method->multiply_add_cost * (double)rows / (double)bands;
-    mpsx_cpu_parallel(context, bands * job->steps_per_band,
-                      cost * depth * (double)method->column_step, multiply_columns, job);
+    mpsx_cpu_parallel_within(context, method->most_parts_per_thread, bands * job->steps_per_band,
+                             cost * depth * (double)method->column_step, multiply_columns, job);
 }
 
 static void run_product(const mpsx_cpu_product *product, const mpsx_cpu_method *method,
@@ -152,13 +152,6 @@ static void run_product(const mpsx_cpu_product *product, const mpsx_cpu_method *
     }
 }
 
-static mpsx_cpu_matrix transposed(mpsx_cpu_matrix matrix) {
-    int64_t row_stride = matrix.row_stride;
-    matrix.row_stride = matrix.column_stride;
-    matrix.column_stride = row_stride;
-    return matrix;
-}
-
 /* The first product of the batch, or its transpose, which is that of the transposes in turn. */
 static mpsx_cpu_product product_of(const mpsx_matmul_command *matmul, bool transpose) {
     mpsx_cpu_matrix a = mpsx_cpu_matrix_of(&matmul->a, matmul->a_codebook);
@@ -166,10 +159,10 @@ static mpsx_cpu_product product_of(const mpsx_matmul_command *matmul, bool trans
     mpsx_cpu_matrix c = mpsx_cpu_matrix_of(&matmul->c, NULL);
     mpsx_cpu_matrix out = mpsx_cpu_matrix_of(&matmul->out, NULL);
     return (mpsx_cpu_product){
-        .a = transpose ? transposed(b) : a,
-        .b = transpose ? transposed(a) : b,
-        .c = transpose ? transposed(c) : c,
-        .out = transpose ? transposed(out) : out,
+        .a = transpose ? mpsx_cpu_transposed(b) : a,
+        .b = transpose ? mpsx_cpu_transposed(a) : b,
+        .c = transpose ? mpsx_cpu_transposed(c) : c,
+        .out = transpose ? mpsx_cpu_transposed(out) : out,
         .m = transpose ? matmul->n : matmul->m,
         .n = transpose ? matmul->m : matmul->n,
         .k = matmul->k,
@@ -246,7 +239,7 @@ void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step) {
     const mpsx_matmul_command *matmul = &step->command->matmul;
     step->product.transposed = is_better_transposed(matmul);
     mpsx_cpu_product product = product_of(matmul, step->product.transposed);
-    const mpsx_cpu_method *method = NULL;
+    const mpsx_cpu_method *method = mpsx_cpu_gemv_method(&product);
     step->product.method = method ? method : mpsx_cpu_gemm_method(&product);
     step->name = step->product.method->name;
     step->run = run_matmul;

@@ -16,6 +16,21 @@ static const struct {
     [MPSX_OP_COPY] = {mpsx_cpu_run_copy, "copy"},
     [MPSX_OP_SLICE] = {mpsx_cpu_run_slice, "copy"},
     [MPSX_OP_SLICE_GRADIENT] = {mpsx_cpu_run_slice_gradient, "copy"},
+    [MPSX_OP_DEQUANTIZE] = {mpsx_cpu_run_dequantize, "dequantize"},
+    [MPSX_OP_GATHER] = {mpsx_cpu_run_gather, "gather"},
+    [MPSX_OP_GATHER_GRADIENT] = {mpsx_cpu_run_gather_gradient, "gather_gradient"},
+    [MPSX_OP_SCATTER] = {mpsx_cpu_run_scatter, "scatter"},
+    [MPSX_OP_PAD] = {mpsx_cpu_run_pad, "pad"},
+    [MPSX_OP_ELEMENTWISE] = {mpsx_cpu_run_elementwise, "elementwise"},
+    [MPSX_OP_SUM] = {mpsx_cpu_run_sum, "sum"},
+    [MPSX_OP_RMS_NORM] = {mpsx_cpu_run_rows, "rms_norm"},
+    [MPSX_OP_LAYER_NORM] = {mpsx_cpu_run_rows, "layer_norm"},
+    [MPSX_OP_SOFTMAX] = {mpsx_cpu_run_rows, "softmax"},
+    [MPSX_OP_ARGMAX] = {mpsx_cpu_run_rows, "argmax"},
+    [MPSX_OP_ROPE] = {mpsx_cpu_run_rope, "rope"},
+    [MPSX_OP_EMBEDDING] = {mpsx_cpu_run_embedding, "embedding"},
+    [MPSX_OP_ATTENTION] = {mpsx_cpu_run_attention, "attention"},
+    [MPSX_OP_CUSTOM] = {mpsx_cpu_run_custom, "custom"},
 };
 
 static void prepare(const mpsx_command *command, mpsx_cpu_step *step) {

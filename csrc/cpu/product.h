@@ -44,6 +44,8 @@ typedef struct mpsx_cpu_method {
     int64_t row_step, column_step, depth_step;
     /* The most that one call of `multiply` takes. */
     int64_t most_columns;
+    /* Fewer parts balance worse, but are wider. */
+    int64_t most_parts_per_thread;
     double weight_cost; /* of getting at one element of the right operand */
     double multiply_add_cost;
     int64_t (*prepared_size)(const mpsx_cpu_product *product, int64_t rows, int64_t depth);
@@ -55,6 +57,7 @@ typedef struct mpsx_cpu_method {
 } mpsx_cpu_method;
 
 /* Each gives its method, or NULL for a product that it does not suit. The last suits any. */
+const mpsx_cpu_method *mpsx_cpu_gemv_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_gemm_method(const mpsx_cpu_product *product);
 
 /* Prepares the step and returns true if the product is small enough to need no method. */
@@ -81,7 +84,15 @@ static inline char *mpsx_cpu_matrix_address(const mpsx_cpu_matrix *matrix, int64
     return mpsx_cpu_line_address(&line);
 }
 
-/* The last two axes of a view, which may be absent, at `first`. */
+/* Of a matrix without a codebook. */
+static inline mpsx_cpu_matrix mpsx_cpu_transposed(mpsx_cpu_matrix matrix) {
+    int64_t row_stride = matrix.row_stride;
+    matrix.row_stride = matrix.column_stride;
+    matrix.column_stride = row_stride;
+    return matrix;
+}
+
+/* The first matrix of a view, which may be absent. */
 mpsx_cpu_matrix mpsx_cpu_matrix_of(const mpsx_view *view, const mpsx_codebook *codebook);
 
 /* Whether its elements lie closer together along rows than along columns. */

@@ -26,7 +26,7 @@ void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step);
 mpsx_cpu_run mpsx_cpu_run_copy, mpsx_cpu_run_slice, mpsx_cpu_run_slice_gradient,
     mpsx_cpu_run_dequantize, mpsx_cpu_run_gather, mpsx_cpu_run_gather_gradient,
     mpsx_cpu_run_scatter, mpsx_cpu_run_pad, mpsx_cpu_run_elementwise, mpsx_cpu_run_sum,
-    mpsx_cpu_run_rows, mpsx_cpu_run_argmax, mpsx_cpu_run_rope, mpsx_cpu_run_embedding,
-    mpsx_cpu_run_attention, mpsx_cpu_run_custom;
+    mpsx_cpu_run_rows, mpsx_cpu_run_rope, mpsx_cpu_run_embedding, mpsx_cpu_run_attention,
+    mpsx_cpu_run_custom;
 
 #endif

@@ -1,8 +1,11 @@
 #include "cpu/walk.h"
 
+#include <stdlib.h>
+
 /* Long rows are shared between threads in pieces of this many elements. */
 #define PIECE_LENGTH 2048
-#define ROW_COST 5.0
+#define ROW_COST 15.0
+#define SHORTEST_LONG_AXIS 8
 
 typedef struct {
     const mpsx_view *first_view;
@@ -46,4 +49,52 @@ void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *
     int64_t rows = mpsx_cpu_product_of(views[0]->shape, views[0]->rank - 1);
     double piece_cost = ROW_COST + element_cost * (double)length / (double)job.pieces_per_row;
     mpsx_cpu_parallel(context, rows * job.pieces_per_row, piece_cost, run_pieces, &job);
+}
+
+int32_t mpsx_cpu_densest_axis(const mpsx_view *view) {
+    int32_t densest = view->rank - 1;
+    for (int32_t axis = 0; axis < view->rank - 1; axis++) {
+        int64_t stride = llabs(view->strides[axis]);
+        if (view->shape[axis] >= SHORTEST_LONG_AXIS && stride != 0 &&
+            stride < llabs(view->strides[densest])) {
+            densest = axis;
+        }
+    }
+    return densest;
+}
+
+static bool continues_into(const mpsx_cpu_layout *layout, int32_t merged,
+                           const mpsx_view *const *views, int32_t view_count, int32_t axis) {
+    for (int32_t view = 0; view < view_count; view++) {
+        int64_t length = views[view]->shape[axis];
+        if (length != 1 && layout->shapes[view][merged] != 1 &&
+            layout->strides[view][merged] != views[view]->strides[axis] * length) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void mpsx_cpu_merge_axes(mpsx_cpu_layout *layout, const mpsx_view *const *views, int32_t view_count,
+                         uint32_t kept_apart) {
+    int32_t last = -1;
+    for (int32_t axis = 0; axis < views[0]->rank; axis++) {
+        bool joins = axis > 0 && !(kept_apart >> axis & 1) &&
+                     continues_into(layout, last, views, view_count, axis);
+        last += !joins;
+        layout->merged_axis[axis] = last;
+        for (int32_t view = 0; view < view_count; view++) {
+            int64_t length = views[view]->shape[axis];
+            layout->shapes[view][last] = joins ? layout->shapes[view][last] * length : length;
+            if (!joins || length != 1) {
+                layout->strides[view][last] = views[view]->strides[axis];
+            }
+        }
+    }
+    for (int32_t view = 0; view < view_count; view++) {
+        layout->views[view] = *views[view];
+        layout->views[view].rank = last + 1;
+        layout->views[view].shape = layout->shapes[view];
+        layout->views[view].strides = layout->strides[view];
+    }
 }

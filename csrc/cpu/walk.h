@@ -93,6 +93,20 @@ static inline void mpsx_cpu_walk_next(mpsx_cpu_walk *walk) {
     }
 }
 
+/* The long axis on which the elements lie closest together, preferring the last. */
+int32_t mpsx_cpu_densest_axis(const mpsx_view *view);
+
+typedef struct {
+    mpsx_view views[3];
+    int64_t shapes[3][MPSX_CPU_MAX_RANK], strides[3][MPSX_CPU_MAX_RANK];
+    int32_t merged_axis[MPSX_CPU_MAX_RANK]; /* where each of the original axes went */
+} mpsx_cpu_layout;
+
+/* Merges each axis into the one before it where every view's strides allow, unless its bit is set
+ * in `kept_apart`. The views must agree on the lengths of the axes whose bits are clear. */
+void mpsx_cpu_merge_axes(mpsx_cpu_layout *layout, const mpsx_view *const *views, int32_t view_count,
+                         uint32_t kept_apart);
+
 /* Does `count` elements of the walk's row, from `start`, which is even. */
 typedef void mpsx_cpu_row_task(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                                int64_t count);

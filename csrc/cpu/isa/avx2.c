@@ -28,6 +28,13 @@ INLINE float sum_lanes(floats values) {
     return sums[0] + sums[1];
 }
 
+INLINE four_floats sum_each(floats a, floats b, floats c, floats d) {
+    floats ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+    floats cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
+    floats sums = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xee);
+    return _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1);
+}
+
 INLINE floats maximum(floats a, floats b) {
     return _mm256_max_ps(a, b);
 }
@@ -51,7 +58,7 @@ INLINE void transpose(floats rows[LANES]) {
 }
 
 INLINE words load_bytes(const void *address, int64_t count) {
-    ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+    ints lanes = lane_numbers();
     int32_t whole = (int32_t)(count >> 2);
     words values = (words)_mm256_maskload_epi32(address, (__m256i)(lanes < whole));
     if (count & 3) {

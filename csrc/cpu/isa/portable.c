@@ -23,6 +23,12 @@ INLINE float sum_lanes(floats values) {
     return (values[0] + values[2]) + (values[1] + values[3]);
 }
 
+INLINE four_floats sum_each(floats a, floats b, floats c, floats d) {
+    floats rows[] = {a, b, c, d};
+    transpose(rows);
+    return (rows[0] + rows[2]) + (rows[1] + rows[3]);
+}
+
 INLINE floats maximum(floats a, floats b) {
     return select_floats(a > b, a, b);
 }

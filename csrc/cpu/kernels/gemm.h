@@ -98,8 +98,6 @@ static void gemm(const mpsx_cpu_block *block) {
     }
 }
 
-typedef float four_floats __attribute__((vector_size(16)));
-
 /* Defines a function that does `rows` rows of as many columns as a Vector has. */
 #define DEFINE_SMALL_TILE(name, Vector)                                                            \
     INLINE void name(int rows, const mpsx_cpu_small_product *product, int64_t top, int64_t left) { \

@@ -2,7 +2,10 @@
 
 #include "cpu/kernels/convert.h"
 #include "cpu/kernels/dequantize.h"
+#include "cpu/kernels/functions.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/gemv.h"
+#include "cpu/kernels/rows.h"
 
 const mpsx_cpu_kernels TABLE = {
     .name = ISA_NAME,
@@ -16,5 +19,16 @@ const mpsx_cpu_kernels TABLE = {
     .apply_affine = apply_affine,
     .small_product = small_product,
     .gemm = gemm,
+    .dot_columns = dot_columns,
+    .combine_rows = combine_rows,
     .scale_add = scale_add,
+    .elementwise = elementwise,
+    .sum = sum,
+    .sum_squares = sum_squares,
+    .normalize = normalize,
+    .greatest = greatest,
+    .exponentiate = exponentiate,
+    .find_angles = find_angles,
+    .rotate = rotate,
+
 };

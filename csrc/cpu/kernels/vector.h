@@ -5,9 +5,12 @@ typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
+typedef float four_floats __attribute__((vector_size(16)));
+
 INLINE floats splat(float value);
 INLINE floats multiply_add(floats a, floats b, floats c);
 INLINE float sum_lanes(floats values);
+INLINE four_floats sum_each(floats a, floats b, floats c, floats d);
 /* `b` where either is NaN. */
 INLINE floats maximum(floats a, floats b);
 INLINE void transpose(floats rows[LANES]);
@@ -41,6 +44,11 @@ static __attribute__((noinline, unused)) words load_bytes_by_copy(const void *ad
     words values = {0};
     memcpy(&values, address, (size_t)count);
     return values;
+}
+
+INLINE ints lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (ints)load(numbers);
 }
 
 INLINE floats to_floats(words values) {

@@ -1,0 +1,110 @@
+/* A few float32 rows against a dense matrix of any float type, with no packing. */
+
+#define GEMV_ROWS 3
+#define GEMV_WIDTH 4
+
+/* Writes or adds the sums of four vectors, of which `count` are wanted. */
+INLINE void put_dots(float *sums, const floats vectors[4], int64_t count, bool accumulates) {
+    four_floats dots = sum_each(vectors[0], vectors[1], vectors[2], vectors[3]);
+    if (count >= 4) {
+        four_floats_unaligned *address = (four_floats_unaligned *)sums;
+        *address = accumulates ? *address + dots : dots;
+        return;
+    }
+    UNROLL for (int column = 0; column < 3; column++) {
+        if (column < count) {
+            sums[column] = accumulates ? sums[column] + dots[column] : dots[column];
+        }
+    }
+}
+
+INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, int64_t top,
+                     int64_t left) {
+    const float *a = (const float *)block->a + top * block->a_stride;
+    const char *columns[GEMV_WIDTH];
+    floats tile[GEMV_ROWS][GEMV_WIDTH];
+    UNROLL for (int column = 0; column < GEMV_WIDTH; column++) {
+        /* Past the edge, the last column is done again. */
+        columns[column] = (const char *)block->b + mpsx_min(left + column, block->columns - 1) *
+                                                       block->b_stride * float_size(dtype);
+        UNROLL for (int row = 0; row < rows; row++) {
+            tile[row][column] = splat(0);
+        }
+    }
+    FOR_VECTORS(k, some, block->depth, {
+        floats x[GEMV_ROWS];
+        UNROLL for (int row = 0; row < rows; row++) {
+            x[row] = load_some(a + row * block->a_stride + k, some);
+        }
+        UNROLL for (int column = 0; column < GEMV_WIDTH; column++) {
+            floats weights = load_as_floats(columns[column], k, dtype, some);
+            UNROLL for (int row = 0; row < rows; row++) {
+                tile[row][column] = multiply_add(x[row], weights, tile[row][column]);
+            }
+        }
+    });
+    UNROLL for (int row = 0; row < rows; row++) {
+        put_dots(block->sums + (top + row) * block->sums_stride + left, tile[row],
+                 block->columns - left, block->accumulates);
+    }
+}
+
+/* Calls an inline function for each tile of up to GEMV_ROWS rows, with their number a constant. */
+#define FOR_ROW_TILES(function, dtype, block, ...)                                                 \
+    for (int64_t top = 0; top < (block)->rows; top += GEMV_ROWS) {                                 \
+        if ((block)->rows - top >= 3) {                                                            \
+            function(dtype, 3, block, top, __VA_ARGS__);                                           \
+        } else if ((block)->rows - top == 2) {                                                     \
+            function(dtype, 2, block, top, __VA_ARGS__);                                           \
+        } else {                                                                                   \
+            function(dtype, 1, block, top, __VA_ARGS__);                                           \
+        }                                                                                          \
+    }
+
+INLINE void dot_columns_of(mpsx_dtype dtype, const mpsx_cpu_block *restrict block) {
+    for (int64_t left = 0; left < block->columns; left += GEMV_WIDTH) {
+        FOR_ROW_TILES(dot_tile, dtype, block, left)
+    }
+}
+
+static void dot_columns(const mpsx_cpu_block *block) {
+    WITH_FLOAT_DTYPE(block->b_dtype, dot_columns_of, block);
+}
+
+/* `vectors` whole vectors of columns, or one that has `some`. */
+INLINE void combine_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, int64_t top,
+                         int64_t left, int vectors, int64_t some) {
+    const float *a = (const float *)block->a + top * block->a_stride;
+    floats tile[GEMV_ROWS][GEMV_WIDTH] = {0};
+    for (int64_t k = 0; k < block->depth; k++) {
+        floats x[GEMV_ROWS];
+        UNROLL for (int row = 0; row < rows; row++) {
+            x[row] = splat(a[row * block->a_stride + k]);
+        }
+        UNROLL for (int vector = 0; vector < vectors; vector++) {
+            floats weights =
+                load_as_floats(block->b, k * block->b_stride + left + vector * LANES, dtype, some);
+            UNROLL for (int row = 0; row < rows; row++) {
+                tile[row][vector] = multiply_add(x[row], weights, tile[row][vector]);
+            }
+        }
+    }
+    UNROLL for (int row = 0; row < rows; row++) {
+        put_sums(block->sums + (top + row) * block->sums_stride + left, tile[row], vectors,
+                 vectors * some, block->accumulates);
+    }
+}
+
+INLINE void combine_rows_of(mpsx_dtype dtype, const mpsx_cpu_block *restrict block) {
+    int64_t left = 0;
+    for (; left + GEMV_WIDTH * LANES <= block->columns; left += GEMV_WIDTH * LANES) {
+        FOR_ROW_TILES(combine_tile, dtype, block, left, GEMV_WIDTH, LANES)
+    }
+    for (; left < block->columns; left += LANES) {
+        FOR_ROW_TILES(combine_tile, dtype, block, left, 1, mpsx_min(LANES, block->columns - left))
+    }
+}
+
+static void combine_rows(const mpsx_cpu_block *block) {
+    WITH_FLOAT_DTYPE(block->b_dtype, combine_rows_of, block);
+}

@@ -1,0 +1,131 @@
+/* Elementwise functions, and the passes of norms, softmax and rotary embedding. */
+
+INLINE floats apply(mpsx_elementwise function, floats a, const float *b, int64_t index,
+                    int64_t some) {
+    switch (function) {
+    case MPSX_ADD:
+        return a + load_some(b + index, some);
+    case MPSX_MULTIPLY:
+        return a * load_some(b + index, some);
+    case MPSX_SILU:
+        return a * sigmoid(a);
+    case MPSX_GELU:
+        return a * normal_cdf(a);
+    case MPSX_GELU_TANH:
+        /* (1 + tanh(u)) / 2 is sigmoid(2 * u). */
+        return a * sigmoid(a * (float)(M_2_SQRTPI * M_SQRT2) * (1 + 0.044715f * a * a));
+    default:
+        return a * sigmoid(a) * load_some(b + index, some);
+    }
+}
+
+static void elementwise(mpsx_elementwise function, float *out, const float *a, const float *b,
+                        int64_t count) {
+    switch (function) {
+#define CASE(constant)                                                                             \
+    case constant:                                                                                 \
+        FOR_VECTORS(index, some, count,                                                            \
+                    store_some(out + index,                                                        \
+                               apply(constant, load_some(a + index, some), b, index, some),        \
+                               some));                                                             \
+        break
+        CASE(MPSX_ADD);
+        CASE(MPSX_MULTIPLY);
+        CASE(MPSX_SILU);
+        CASE(MPSX_GELU);
+        CASE(MPSX_GELU_TANH);
+        CASE(MPSX_SWIGLU);
+#undef CASE
+    }
+}
+
+/* Up to a whole vector, with `padding` in the other lanes. */
+INLINE floats load_padded(const float *address, int64_t count, float padding) {
+    floats values = load_some(address, count);
+    return count >= LANES ? values
+                          : select_floats(lane_numbers() < (int32_t)count, values, splat(padding));
+}
+
+/* Two chains of additions, so that one need not wait for the other. */
+INLINE float sum_of(bool squares, const float *values, float mean, int64_t count) {
+    floats sums = splat(0), other = splat(0);
+    FOR_VECTORS(index, some, count, {
+        floats x = load_padded(values + index, some, mean) - mean;
+        floats next = squares ? multiply_add(x, x, other) : x + other;
+        other = sums;
+        sums = next;
+    });
+    return sum_lanes(sums + other);
+}
+
+static float sum(const float *values, int64_t count) {
+    return sum_of(false, values, 0, count);
+}
+
+static float sum_squares(const float *values, float mean, int64_t count) {
+    return sum_of(true, values, mean, count);
+}
+
+static void normalize(float *out, const float *values, float mean, float scale, const float *weight,
+                      const float *bias, int64_t count) {
+    FOR_VECTORS(index, some, count, {
+        floats x = (load_some(values + index, some) - mean) * scale;
+        x = weight ? x * load_some(weight + index, some) : x;
+        store_some(out + index, bias ? x + load_some(bias + index, some) : x, some);
+    });
+}
+
+static float greatest(const float *values, int64_t count) {
+    floats best = splat(-INFINITY);
+    ints is_nan = {0};
+    FOR_VECTORS(index, some, count, {
+        floats x = load_padded(values + index, some, -INFINITY);
+        best = maximum(x, best);
+        is_nan |= x != x;
+    });
+    if (sum_lanes(to_floats((words)is_nan)) != 0) {
+        return NAN;
+    }
+    float result = best[0];
+    UNROLL for (int lane = 1; lane < LANES; lane++) {
+        result = best[lane] > result ? best[lane] : result;
+    }
+    return result;
+}
+
+static float exponentiate(float *out, const float *values, float shift, int64_t count) {
+    floats sums = splat(0);
+    FOR_VECTORS(index, some, count, {
+        floats x = decay(load_padded(values + index, some, -INFINITY) - shift);
+        store_some(out + index, x, some);
+        sums += x;
+    });
+    return sum_lanes(sums);
+}
+
+static void find_angles(float *cosines, float *sines, float position, const float *frequencies,
+                        int64_t count) {
+    floats outliers = splat(0);
+    FOR_VECTORS(index, some, count, {
+        floats angles = load_some(frequencies + index, some) * position, sine, cosine;
+        ints is_reducible = magnitude_of(angles) <= LARGEST_REDUCED_ANGLE;
+        outliers += select_floats(is_reducible, splat(0), splat(1));
+        sine_and_cosine(select_floats(is_reducible, angles, splat(0)), &sine, &cosine);
+        store_some(cosines + index, cosine, some);
+        store_some(sines + index, sine, some);
+    });
+    for (int64_t index = sum_lanes(outliers) == 0 ? count : 0; index < count; index++) {
+        cosines[index] = cosf(frequencies[index] * position);
+        sines[index] = sinf(frequencies[index] * position);
+    }
+}
+
+static void rotate(float *const out[2], const float *const pairs[2], const float *cosines,
+                   const float *sines, int64_t count) {
+    FOR_VECTORS(index, some, count, {
+        floats x = load_some(pairs[0] + index, some), y = load_some(pairs[1] + index, some);
+        floats cosine = load_some(cosines + index, some), sine = load_some(sines + index, some);
+        store_some(out[0] + index, multiply_add(x, cosine, -(y * sine)), some);
+        store_some(out[1] + index, multiply_add(y, cosine, x * sine), some);
+    });
+}
