@@ -31,7 +31,7 @@ C_FLAGS = [
     f"-I{CSRC}",
 ]
 OBJC_FLAGS = ["-fobjc-arc", "-fobjc-arc-exceptions"]
-FRAMEWORKS = ["Foundation", "Metal", "MetalPerformanceShaders"]
+FRAMEWORKS = ["Foundation", "Metal", "MetalPerformanceShaders", "Accelerate"]
 
 
 def native_gpu() -> str:
@@ -87,7 +87,7 @@ def compile_objects(
 
 def build(library: Path, build_directory: Path) -> None:
     """Builds this platform's library, heeding CC, CFLAGS, LDFLAGS and ARCHFLAGS."""
-    gpu = native_gpu() if (CSRC / native_gpu() / "backend.c").exists() else None
+    gpu = native_gpu() if any((CSRC / native_gpu()).glob("backend.*")) else None
     compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
     compiler += _environment_flags("ARCHFLAGS")
     files = [*sources(gpu), embed_kernels(gpu, build_directory)]

@@ -37,7 +37,7 @@ typedef struct {
 } mpsx_outcome;
 
 typedef struct {
-    char implementation[64];
+    char implementation[sizeof(((mpsx_profile_entry *)0)->implementation)];
     double seconds;
 } mpsx_timing;
 

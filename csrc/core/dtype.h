@@ -95,8 +95,15 @@ static inline uint16_t mpsx_float_to_float16(float value) {
     return (uint16_t)(sign | (rounded - ((127u - 15) << 23)) >> 13);
 }
 
-/* Writes a scalar as one element of `dtype`, which has 8 bits or more. Fails if that is an integer
- * type which cannot hold it. */
+/* The dtype itself, or the byte that holds one 4-bit element. */
+static inline mpsx_dtype mpsx_unpacked_dtype(mpsx_dtype dtype) {
+    return dtype == MPSX_INT4 ? MPSX_INT8 : dtype == MPSX_UINT4 ? MPSX_UINT8 : dtype;
+}
+
+mpsx_status mpsx_check_dtype(mpsx_dtype dtype);
+
+/* Writes a scalar as one element of `dtype`, unpacked. Fails if that is an integer type which
+ * cannot hold it. */
 mpsx_status mpsx_scalar_store(const mpsx_scalar *scalar, mpsx_dtype dtype, void *element);
 
 #endif

@@ -25,10 +25,18 @@ typedef struct mpsx_memory {
 
 mpsx_status mpsx_memory_allocate(mpsx_device *device, int64_t size, bool zeroed,
                                  mpsx_memory **memory);
+/* Gives bytes to memory that was allocated with a size of 0, before anything else can see it. */
+mpsx_status mpsx_memory_provide(mpsx_memory *memory, int64_t size, bool zeroed);
 mpsx_status mpsx_memory_wrap(mpsx_device *device, char *address, int64_t size,
                              const mpsx_loan *loan, mpsx_memory **memory);
 void mpsx_memory_retain(mpsx_memory *memory);
 void mpsx_memory_release(mpsx_memory *memory);
+
+/* Whether any byte is in both, as it is when the caller lends the same memory twice. */
+static inline bool mpsx_memories_meet(const mpsx_memory *a, const mpsx_memory *b) {
+    uintptr_t a_start = (uintptr_t)a->address, b_start = (uintptr_t)b->address;
+    return a_start < b_start + (uintptr_t)b->size && b_start < a_start + (uintptr_t)a->size;
+}
 
 /* Copy between the host and memory that no work is using. */
 mpsx_status mpsx_memory_read(mpsx_memory *memory, int64_t offset, void *bytes, int64_t size);

@@ -28,6 +28,9 @@ static inline int64_t mpsx_round_up(int64_t value, int64_t step) {
 /* Seconds on a monotonic clock. */
 double mpsx_now(void);
 
+/* Whether the wait hook asks for the calling thread's wait to end. */
+bool mpsx_wait_is_interrupted(void);
+
 /* The directories given to mpsx_add_library_directory, in order; NULL after the last. */
 const char *mpsx_library_directory(int32_t index);
 

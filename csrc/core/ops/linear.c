@@ -1,0 +1,86 @@
+/* Linear: a product with a weight that the kernel holds. */
+#include <inttypes.h>
+
+#include "core/call.h"
+#include "core/device.h"
+#include "core/product.h"
+#include "core/quantization.h"
+
+typedef struct {
+    mpsx_operand weight; /* transposed, so (K, N) */
+    int64_t inputs, outputs;
+    const mpsx_array *bias;
+    mpsx_precision precision;
+} parameters;
+
+static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    const mpsx_view *x = mpsx_source(call, 0);
+    MPSX_TRY(mpsx_check_floats(x, "x"));
+    if (x->rank == 0 || x->shape[x->rank - 1] != self->inputs) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "x has shape %s, but a weight of shape (%" PRId64 ", %" PRId64
+                         ") needs a last length of %" PRId64,
+                         mpsx_view_shape_text(x).text, self->outputs, self->inputs, self->inputs);
+    }
+    mpsx_describe_like(x, result);
+    result->shape[x->rank - 1] = self->outputs;
+    if (call->source_count == 2) {
+        const mpsx_view *residual = mpsx_source(call, 1);
+        MPSX_TRY(mpsx_check_floats(residual, "the residual"));
+        MPSX_TRY(mpsx_check_broadcasts(residual, "the residual", result->rank, result->shape));
+    }
+    return MPSX_OK;
+}
+
+/* A product has one addend, so a bias and a residual are summed first. */
+static bool find_addend(mpsx_lowering *lowering, const mpsx_call *call, const mpsx_layout *out,
+                        mpsx_layout *addend) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    const mpsx_array *residual = call->source_count == 2 ? call->sources[1] : NULL;
+    if (self->bias != NULL && residual != NULL) {
+        mpsx_layout first = mpsx_layout_of(self->bias), second = mpsx_layout_of(residual);
+        *addend = mpsx_scratch(lowering, MPSX_FLOAT32, out->rank, out->shape);
+        mpsx_emit_elementwise(lowering, MPSX_ADD, &first, &second, addend);
+    } else if (self->bias != NULL || residual != NULL) {
+        mpsx_layout_load(addend, residual != NULL ? &residual->view : &self->bias->view);
+    }
+    return self->bias != NULL || residual != NULL;
+}
+
+static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    mpsx_operand x, weight = self->weight;
+    mpsx_operand_load_floats(&x, mpsx_source(call, 0));
+    mpsx_layout addend;
+    mpsx_layout *c = find_addend(lowering, call, out, &addend) ? &addend : NULL;
+    mpsx_lower_product(lowering, &(mpsx_product){&x, &weight, c, out, 1, 1, self->precision});
+}
+
+static const mpsx_kernel_type type = {"Linear", 1, 2, describe, lower, .in_place_sources = 1 << 1};
+
+static mpsx_status check_bias(const mpsx_array *bias, const mpsx_array *weight, int64_t outputs) {
+    if (bias->device != weight->device) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "the weight is on device %s, but the bias is on %s",
+                         weight->device->id, bias->device->id);
+    }
+    MPSX_TRY(mpsx_check_floats(&bias->view, "the bias"));
+    return mpsx_check_exact_shape(&bias->view, "the bias", 1, &outputs);
+}
+
+mpsx_status mpsx_kernel_linear(const mpsx_weight *weight, mpsx_array *bias,
+                               mpsx_precision precision, mpsx_kernel **kernel) {
+    parameters self = {.bias = bias, .precision = precision};
+    MPSX_TRY_FOR(&type, mpsx_check_precision(precision));
+    MPSX_TRY_FOR(&type, mpsx_operand_load_matrix(&self.weight, weight));
+    mpsx_operand_transpose(&self.weight);
+    self.inputs = mpsx_operand_length(&self.weight, 0);
+    self.outputs = mpsx_operand_length(&self.weight, 1);
+    if (bias != NULL) {
+        MPSX_TRY_FOR(&type, check_bias(bias, weight->arrays[0], self.outputs));
+    }
+    MPSX_TRY(mpsx_kernel_create(&type, &self, sizeof self, kernel));
+    mpsx_kernel_bind(*kernel, weight->arrays, weight->array_count);
+    mpsx_kernel_bind(*kernel, &bias, bias != NULL);
+    return MPSX_OK;
+}

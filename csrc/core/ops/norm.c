@@ -1,0 +1,91 @@
+/* RMSNorm and LayerNorm. */
+#include <math.h>
+
+#include "core/call.h"
+#include "core/lowering.h"
+
+typedef struct {
+    mpsx_op op;
+    mpsx_descriptor normalized; /* a rank of 0 is the last axis, of any length */
+    float epsilon;
+} parameters;
+
+static int32_t normalized_rank(const parameters *self) {
+    return self->normalized.rank > 0 ? self->normalized.rank : 1;
+}
+
+static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    const mpsx_view *x = mpsx_source(call, 0);
+    int32_t rank = normalized_rank(self);
+    MPSX_TRY(mpsx_check_floats(x, "x"));
+    MPSX_TRY(mpsx_check_min_rank(x, "x", rank));
+    const int64_t *row = x->shape + (x->rank - rank);
+    if (self->normalized.rank > 0 && !mpsx_same_shape(rank, row, rank, self->normalized.shape)) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "x has shape %s, but must end in %s",
+                         mpsx_view_shape_text(x).text,
+                         mpsx_result_shape_text(&self->normalized).text);
+    }
+    for (int32_t i = 1; i < call->source_count; i++) {
+        const char *name = i == 1 ? "the weight" : "the bias";
+        MPSX_TRY(mpsx_check_floats(mpsx_source(call, i), name));
+        MPSX_TRY(mpsx_check_exact_shape(mpsx_source(call, i), name, rank, row));
+    }
+    mpsx_describe_like(x, result);
+    return MPSX_OK;
+}
+
+static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    int32_t leading = out->rank - normalized_rank(self);
+    int64_t length = mpsx_shape_size(out->rank - leading, out->shape + leading);
+    mpsx_descriptor rows = {.rank = 0};
+    mpsx_append_axes(&rows, leading, out->shape);
+    mpsx_append_axes(&rows, 1, &length);
+
+    mpsx_layout x = mpsx_layout_of(call->sources[0]), affine[2] = {0};
+    mpsx_reshape_source(lowering, &x, rows.rank, rows.shape);
+    mpsx_reshape_out(lowering, out, rows.rank, rows.shape);
+    mpsx_merge_leading_axes((mpsx_layout *[]){&x, out}, 2, leading);
+    for (int32_t i = 1; i < call->source_count; i++) {
+        affine[i - 1] = mpsx_layout_of(call->sources[i]);
+        mpsx_reshape_source(lowering, &affine[i - 1], 1, &length);
+    }
+    mpsx_emit(lowering, self->op)->row = (mpsx_row_command){
+        .source = mpsx_keep(lowering, &x),
+        .weight = mpsx_keep(lowering, &affine[0]),
+        .bias = mpsx_keep(lowering, &affine[1]),
+        .out = mpsx_keep(lowering, out),
+        .epsilon = self->epsilon,
+    };
+}
+
+static const mpsx_kernel_type rms_type = {"RMSNorm", 1, 2, describe, lower, .in_place_sources = 1};
+static const mpsx_kernel_type layer_type = {
+    "LayerNorm", 1, 3, describe, lower, .in_place_sources = 1,
+};
+
+static mpsx_status create(const mpsx_kernel_type *type, mpsx_op op, int32_t rank,
+                          const int64_t *shape, double epsilon, mpsx_kernel **kernel) {
+    if (rank > 0) {
+        MPSX_REQUIRE(shape);
+    }
+    MPSX_TRY_FOR(type, mpsx_check_shape(rank, shape));
+    if (epsilon < 0 || !isfinite((float)epsilon)) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "%s: eps must be finite and not negative, but is %g",
+                         type->name, epsilon);
+    }
+    parameters self = {.op = op, .epsilon = (float)epsilon};
+    mpsx_append_axes(&self.normalized, rank, shape);
+    return mpsx_kernel_create(type, &self, sizeof self, kernel);
+}
+
+mpsx_status mpsx_kernel_rms_norm(int32_t rank, const int64_t *shape, double epsilon,
+                                 mpsx_kernel **kernel) {
+    return create(&rms_type, MPSX_OP_RMS_NORM, rank, shape, epsilon, kernel);
+}
+
+mpsx_status mpsx_kernel_layer_norm(int32_t rank, const int64_t *shape, double epsilon,
+                                   mpsx_kernel **kernel) {
+    return create(&layer_type, MPSX_OP_LAYER_NORM, rank, shape, epsilon, kernel);
+}

@@ -1,0 +1,175 @@
+/* Pad. */
+#include <inttypes.h>
+
+#include "core/call.h"
+#include "core/lowering.h"
+
+typedef struct {
+    mpsx_padding padding; /* the mode is never ZERO; without fill values, their count is -1 */
+    mpsx_scalar fill_values[];
+} parameters;
+
+static int64_t size_for(const mpsx_padding *padding, const int64_t *sizes, int32_t axis,
+                        int32_t rank) {
+    int32_t unpadded = rank - padding->rank;
+    return axis >= unpadded ? sizes[axis - unpadded] : 0;
+}
+
+static const mpsx_scalar *list_fills(const parameters *self, int64_t *count) {
+    bool has_values = self->padding.fill_value_count >= 0;
+    *count = has_values ? self->padding.fill_value_count : 1;
+    return has_values ? self->fill_values : &self->padding.fill_value;
+}
+
+static mpsx_status check_fills(const parameters *self, const mpsx_descriptor *result) {
+    int64_t count;
+    const mpsx_scalar *fills = list_fills(self, &count);
+    if (fills == self->fill_values &&
+        (result->rank == 0 || count != result->shape[result->rank - 1])) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "fill_values has %" PRId64 " values, but needs one for each index of the "
+                         "last axis of the result, of shape %s",
+                         count, mpsx_result_shape_text(result).text);
+    }
+    for (int64_t i = 0; i < count && !mpsx_is_float(result->dtype); i++) {
+        uint64_t element;
+        MPSX_TRY(mpsx_scalar_store(&fills[i], result->dtype, &element));
+    }
+    return MPSX_OK;
+}
+
+static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    const mpsx_padding *padding = &self->padding;
+    const mpsx_view *x = mpsx_source(call, 0);
+    if (padding->rank > x->rank ||
+        (!padding->trailing && padding->rank != 0 && padding->rank != x->rank)) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "the padding is for %" PRId32 " axes, but x has shape %s", padding->rank,
+                         mpsx_view_shape_text(x).text);
+    }
+    mpsx_describe_like(x, result);
+    bool is_constant = padding->edge_mode == MPSX_EDGE_CONSTANT;
+    for (int32_t axis = 0; axis < x->rank; axis++) {
+        result->shape[axis] += size_for(padding, padding->before, axis, x->rank) +
+                               size_for(padding, padding->after, axis, x->rank);
+        if (!is_constant && x->shape[axis] == 0 && result->shape[axis] > 0) {
+            return mpsx_fail(MPSX_ERROR_VALUE,
+                             "axis %" PRId32 " of shape %s is empty, so it has no edge to repeat",
+                             axis, mpsx_view_shape_text(x).text);
+        }
+    }
+    return is_constant ? check_fills(self, result) : MPSX_OK;
+}
+
+static mpsx_layout make_fill(mpsx_lowering *lowering, const parameters *self,
+                             const mpsx_layout *out) {
+    int64_t count;
+    const mpsx_scalar *fills = list_fills(self, &count);
+    mpsx_layout fill;
+    char *elements = mpsx_constant(lowering, out->dtype, count, &fill);
+    for (int64_t i = 0; i < count && elements != NULL; i++) {
+        mpsx_scalar_store(&fills[i], out->dtype, elements + i * mpsx_item_size(out->dtype));
+    }
+    mpsx_broadcast(&fill, out->rank, out->shape);
+    return fill;
+}
+
+/* Lengthens the rows: an unpadded axis joins the one before it if that is unpadded too, or if its
+ * padding is all one value. */
+static void join_unpadded_axes(const parameters *self, mpsx_layout *x, mpsx_layout *out,
+                               int64_t *before) {
+    bool is_constant = self->padding.edge_mode == MPSX_EDGE_CONSTANT;
+    bool has_values = is_constant && self->padding.fill_value_count >= 0;
+    for (int32_t inner = x->rank - 1 - has_values; inner > 0; inner--) {
+        int32_t outer = inner - 1;
+        if (x->shape[inner] == out->shape[inner] &&
+            (is_constant || x->shape[outer] == out->shape[outer]) &&
+            mpsx_axes_join(x, outer, inner) && mpsx_axes_join(out, outer, inner)) {
+            before[outer] *= x->shape[inner];
+            memmove(before + inner, before + inner + 1, (x->rank - inner - 1) * sizeof *before);
+            mpsx_join_axes(x, outer, inner);
+            mpsx_join_axes(out, outer, inner);
+        }
+    }
+}
+
+static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    const mpsx_padding *padding = &self->padding;
+    mpsx_layout x = mpsx_layout_of(call->sources[0]), fill = {0};
+    if (x.rank == 0) {
+        mpsx_emit_copy(lowering, &x, out);
+        return;
+    }
+    mpsx_prepare_move(lowering, &x, out);
+    if (call->sources[0]->size == 0) {
+        fill = make_fill(lowering, self, out);
+        mpsx_emit_copy(lowering, &fill, out);
+        return;
+    }
+    int64_t before[MPSX_MAX_RANK];
+    for (int32_t axis = 0; axis < x.rank; axis++) {
+        before[axis] = size_for(padding, padding->before, axis, x.rank);
+    }
+    join_unpadded_axes(self, &x, out, before);
+    if (padding->edge_mode == MPSX_EDGE_CONSTANT) {
+        fill = make_fill(lowering, self, out);
+    }
+    mpsx_emit(lowering, MPSX_OP_PAD)->pad = (mpsx_pad_command){
+        .source = mpsx_keep(lowering, &x),
+        .fill = mpsx_keep(lowering, &fill),
+        .out = mpsx_keep(lowering, out),
+        .before = mpsx_keep_bytes(lowering, before, x.rank * sizeof *before),
+        .edge_mode = padding->edge_mode,
+    };
+}
+
+static const mpsx_kernel_type type = {"Pad", 1, 1, describe, .lower = lower};
+
+static bool is_size(int64_t size) {
+    return size >= 0 && size <= MPSX_MAX_ARRAY_SIZE;
+}
+
+static mpsx_status check_padding(const mpsx_padding *padding) {
+    MPSX_REQUIRE(padding);
+    MPSX_TRY(mpsx_check_rank(padding->rank));
+    for (int32_t axis = 0; axis < padding->rank; axis++) {
+        if (!is_size(padding->before[axis]) || !is_size(padding->after[axis])) {
+            return mpsx_fail(MPSX_ERROR_VALUE,
+                             "sizes %s and %s cannot be negative, or over the limit of 2^44",
+                             mpsx_shape_text(padding->rank, padding->before).text,
+                             mpsx_shape_text(padding->rank, padding->after).text);
+        }
+    }
+    if (padding->edge_mode < MPSX_EDGE_ZERO || padding->edge_mode > MPSX_EDGE_CONSTANT) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "%" PRId32 " is not an mpsx_edge_mode",
+                         padding->edge_mode);
+    }
+    if (padding->edge_mode != MPSX_EDGE_CONSTANT) {
+        return MPSX_OK;
+    }
+    if (padding->fill_values == NULL) {
+        return mpsx_check_dtype(padding->fill_value.dtype);
+    }
+    MPSX_TRY(mpsx_check_shape(1, &padding->fill_value_count));
+    for (int64_t i = 0; i < padding->fill_value_count; i++) {
+        MPSX_TRY(mpsx_check_dtype(padding->fill_values[i].dtype));
+    }
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_kernel_pad(const mpsx_padding *padding, mpsx_kernel **kernel) {
+    MPSX_TRY_FOR(&type, check_padding(padding));
+    mpsx_padding taken = *padding;
+    bool has_values = padding->edge_mode == MPSX_EDGE_CONSTANT && padding->fill_values != NULL;
+    taken.fill_values = NULL;
+    taken.fill_value_count = has_values ? padding->fill_value_count : -1;
+    if (padding->edge_mode == MPSX_EDGE_ZERO) {
+        taken.edge_mode = MPSX_EDGE_CONSTANT;
+        taken.fill_value = (mpsx_scalar){.dtype = MPSX_FLOAT32};
+    }
+    size_t values_size = has_values ? padding->fill_value_count * sizeof(mpsx_scalar) : 0;
+    return mpsx_kernel_create_with_tail(&type, &taken, sizeof taken, padding->fill_values,
+                                        values_size, kernel);
+}

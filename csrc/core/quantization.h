@@ -1,0 +1,26 @@
+/* Checks codes and extras against their mpsx_quantization, and makes an operand of them. */
+#ifndef MPSX_CORE_QUANTIZATION_H
+#define MPSX_CORE_QUANTIZATION_H
+
+#include "core/operand.h"
+
+/* NULL, like a scheme of NONE, stands for plain floats throughout. */
+
+/* Copies a caller's quantization once it is found to be valid. */
+mpsx_status mpsx_take_quantization(const mpsx_quantization *given, mpsx_quantization *taken);
+mpsx_status mpsx_check_precision(mpsx_precision precision);
+
+int32_t mpsx_count_extras(const mpsx_quantization *quantization);
+/* That `count` arrays are the values or codes, and their extras. */
+mpsx_status mpsx_check_array_count(const mpsx_quantization *quantization, int32_t count);
+
+/* `name` is what messages call the codes. A `block_shape` that fits only with its last two lengths
+ * swapped is taken that way, so that a weight's descriptor also serves its transpose. */
+mpsx_status mpsx_operand_load(mpsx_operand *operand, const mpsx_quantization *quantization,
+                              const mpsx_array *values, mpsx_array *const *extras,
+                              const char *name);
+/* The same for a caller's weight, of which nothing has been checked. */
+mpsx_status mpsx_operand_load_weight(mpsx_operand *operand, const mpsx_weight *weight);
+mpsx_status mpsx_operand_load_matrix(mpsx_operand *operand, const mpsx_weight *weight);
+
+#endif

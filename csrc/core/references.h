@@ -1,0 +1,17 @@
+/* Reference counts that threads share. */
+#ifndef MPSX_CORE_REFERENCES_H
+#define MPSX_CORE_REFERENCES_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+static inline void mpsx_add_reference(atomic_long *references) {
+    atomic_fetch_add_explicit(references, 1, memory_order_relaxed);
+}
+
+/* Whether that was the last one. */
+static inline bool mpsx_drop_reference(atomic_long *references) {
+    return atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
+}
+
+#endif

@@ -1,0 +1,368 @@
+#include "core/submission.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/failure.h"
+#include "core/lock.h"
+#include "core/recording.h"
+#include "core/references.h"
+#include "core/system.h"
+
+/* Later failures still reach their own waits; a synchronize has enough to report without them. */
+enum { MAX_UNREPORTED = 64 };
+static const double SECONDS_BETWEEN_HOOKS = 0.05;
+
+struct mpsx_submission {
+    atomic_long references; /* its owner's, each waiter's, and that of the list that it is in */
+    mpsx_device *device;
+    uint64_t recording_id, order;
+    atomic_bool has_ended;
+
+    /* Under the core's lock. The recording is held while it runs or is unreported. */
+    TAILQ_ENTRY(mpsx_submission) link;
+    mpsx_recording *recording;
+    void *work;
+    int32_t users; /* of the recording and the work: the list, and threads inside the back end */
+    bool has_committer;
+    pthread_t committer;
+
+    /* Fixed once it has ended. */
+    mpsx_status status;
+    double seconds;
+    mpsx_text message;
+};
+
+static uint64_t last_order;
+
+void mpsx_submission_release(mpsx_submission *submission) {
+    if (submission != NULL && mpsx_drop_reference(&submission->references)) {
+        free(submission);
+    }
+}
+
+mpsx_submission *mpsx_submission_share(mpsx_submission *const *latest) {
+    mpsx_lock();
+    mpsx_submission *submission = *latest;
+    if (submission != NULL) {
+        mpsx_add_reference(&submission->references);
+    }
+    mpsx_unlock();
+    return submission;
+}
+
+/* With the lock held. */
+static void start_using(mpsx_submission *submission) {
+    submission->users++;
+    mpsx_add_reference(&submission->references);
+}
+
+/* Gives up the lock, since the last user frees the work, and that may call into the caller's code.
+ */
+static void stop_using_and_unlock(mpsx_submission *submission) {
+    bool is_last = --submission->users == 0;
+    mpsx_unlock();
+    if (is_last) {
+        if (submission->work != NULL) {
+            mpsx_stream *stream = &submission->recording->queue->stream;
+            submission->device->backend->free_work(stream, submission->work);
+        }
+        mpsx_recording_release(submission->recording);
+    }
+    mpsx_submission_release(submission);
+}
+
+/* With the lock held, for a submission that is in no list. */
+static void record_end(mpsx_submission *submission, const mpsx_outcome *outcome) {
+    mpsx_device *device = submission->device;
+    submission->status = outcome->status;
+    submission->seconds = outcome->seconds;
+    if (outcome->status != MPSX_OK) {
+        submission->message = mpsx_failure_text(submission->recording, outcome);
+        if (device->unreported_count < MAX_UNREPORTED) {
+            device->unreported_count++;
+            start_using(submission);
+            TAILQ_INSERT_TAIL(&device->unreported, submission, link);
+        }
+    }
+    atomic_store_explicit(&submission->has_ended, true, memory_order_release);
+}
+
+/* With the lock held, by one who is using it or will never free it. */
+static void end_running(mpsx_submission *submission, const mpsx_outcome *outcome) {
+    TAILQ_REMOVE(&submission->device->running, submission, link);
+    submission->recording->queue->running_count--;
+    submission->users--;
+    mpsx_drop_reference(&submission->references);
+    record_end(submission, outcome);
+}
+
+static bool has_ended(const mpsx_submission *submission) {
+    return atomic_load_explicit(&submission->has_ended, memory_order_acquire);
+}
+
+static bool poll(mpsx_submission *submission, double timeout) {
+    if (has_ended(submission)) {
+        return true;
+    }
+    mpsx_lock();
+    if (has_ended(submission)) {
+        mpsx_unlock();
+        return true;
+    }
+    start_using(submission);
+    mpsx_unlock();
+
+    mpsx_outcome outcome = {0};
+    mpsx_stream *stream = &submission->recording->queue->stream;
+    bool ended = submission->device->backend->wait(stream, submission->work, timeout, &outcome);
+
+    mpsx_lock();
+    if (ended && !has_ended(submission)) {
+        end_running(submission, &outcome);
+    }
+    stop_using_and_unlock(submission);
+    return ended;
+}
+
+static mpsx_status wait_for_end(mpsx_submission *submission) {
+    while (!poll(submission, SECONDS_BETWEEN_HOOKS)) {
+        if (mpsx_wait_is_interrupted()) {
+            return mpsx_fail(MPSX_ERROR_INTERRUPTED, "the wait was interrupted; the work goes on");
+        }
+    }
+    return MPSX_OK;
+}
+
+/* Which running submissions are meant. Members that are 0 rule nothing out. */
+typedef struct {
+    uint64_t after, up_to;
+    const mpsx_queue *queue;
+    const mpsx_memory *memory;
+} selection;
+
+/* With the lock held. The first call of a series closes it to submissions that start later. */
+static mpsx_submission *next_running(mpsx_device *device, selection *wanted) {
+    if (wanted->up_to == 0) {
+        wanted->up_to = last_order;
+    }
+    mpsx_submission *submission;
+    TAILQ_FOREACH (submission, &device->running, link) {
+        if (submission->order > wanted->after && submission->order <= wanted->up_to &&
+            (wanted->queue == NULL || submission->recording->queue == wanted->queue) &&
+            (wanted->memory == NULL ||
+             mpsx_recording_uses(submission->recording, wanted->memory))) {
+            wanted->after = submission->order;
+            return submission;
+        }
+    }
+    return NULL;
+}
+
+static mpsx_submission *share_next_running(mpsx_device *device, selection *wanted) {
+    mpsx_lock();
+    mpsx_submission *submission = next_running(device, wanted);
+    if (submission != NULL) {
+        mpsx_add_reference(&submission->references);
+    }
+    mpsx_unlock();
+    return submission;
+}
+
+static mpsx_status wait_for_selection(mpsx_device *device, selection wanted) {
+    MPSX_TRY(mpsx_device_check(device));
+    for (mpsx_submission *next; (next = share_next_running(device, &wanted)) != NULL;) {
+        mpsx_status status = wait_for_end(next);
+        mpsx_submission_release(next);
+        MPSX_TRY(status);
+    }
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_wait_for_running(mpsx_device *device, const mpsx_memory *memory) {
+    return wait_for_selection(device, (selection){.memory = memory});
+}
+
+static void collect_finished(mpsx_device *device) {
+    selection wanted = {0};
+    bool ended = true;
+    for (mpsx_submission *next; ended && (next = share_next_running(device, &wanted)) != NULL;) {
+        ended = poll(next, 0);
+        mpsx_submission_release(next);
+    }
+}
+
+mpsx_status mpsx_order_after_running(const mpsx_memory *memory, void *native) {
+    mpsx_device *device = memory->device;
+    mpsx_status status = mpsx_device_check(device);
+    selection wanted = {.memory = memory};
+    while (status == MPSX_OK) {
+        mpsx_lock();
+        mpsx_submission *next = next_running(device, &wanted);
+        if (next == NULL) {
+            mpsx_unlock();
+            break;
+        }
+        start_using(next);
+        mpsx_unlock();
+        status = device->backend->order_after(&next->recording->queue->stream, next->work, native);
+        mpsx_lock();
+        stop_using_and_unlock(next);
+    }
+    return status;
+}
+
+mpsx_status mpsx_enter_when_below(mpsx_queue *queue, int32_t limit) {
+    for (;;) {
+        MPSX_TRY(mpsx_queue_enter(queue));
+        if (queue->running_count < limit) {
+            return MPSX_OK;
+        }
+        mpsx_queue_leave(queue);
+        mpsx_submission *oldest =
+            share_next_running(queue->stream.device, &(selection){.queue = queue});
+        mpsx_status status = oldest != NULL ? wait_for_end(oldest) : MPSX_OK;
+        mpsx_submission_release(oldest);
+        MPSX_TRY(status);
+    }
+}
+
+static mpsx_status start(mpsx_recording *recording, void **work, mpsx_outcome *outcome) {
+    mpsx_stream *stream = &recording->queue->stream;
+    const mpsx_backend *backend = stream->device->backend;
+    return recording->is_compiled
+               ? backend->launch(stream, recording->plan, work, outcome)
+               : backend->submit(stream, &recording->lowered.list, work, outcome);
+}
+
+mpsx_status mpsx_submit(mpsx_recording *recording, mpsx_submission **latest) {
+    mpsx_queue *queue = recording->queue;
+    mpsx_device *device = queue->stream.device;
+    collect_finished(device);
+    mpsx_submission *submission = malloc(sizeof *submission);
+    if (submission == NULL) {
+        return mpsx_fail_host_memory();
+    }
+    mpsx_outcome outcome = {0};
+    void *work = NULL;
+    mpsx_status status = mpsx_enter_when_below(queue, MPSX_MAX_IN_FLIGHT);
+    if (status == MPSX_OK && (status = start(recording, &work, &outcome)) != MPSX_OK) {
+        mpsx_queue_leave(queue);
+    }
+    if (status != MPSX_OK) {
+        free(submission);
+        return status;
+    }
+    atomic_init(&submission->references, 1);
+    atomic_init(&submission->has_ended, false);
+    submission->device = device;
+    submission->recording_id = recording->id;
+    submission->recording = recording;
+    submission->work = work;
+    submission->users = 0;
+    submission->has_committer = true;
+    submission->committer = pthread_self();
+
+    mpsx_lock();
+    submission->order = ++last_order;
+    if (work != NULL) {
+        start_using(submission);
+        TAILQ_INSERT_TAIL(&device->running, submission, link);
+        queue->running_count++;
+    } else {
+        record_end(submission, &outcome);
+    }
+    if (submission->users > 0) {
+        mpsx_add_reference(&recording->references);
+    }
+    mpsx_submission *replaced = *latest;
+    *latest = submission;
+    mpsx_unlock();
+    mpsx_queue_leave(queue);
+    mpsx_submission_release(replaced);
+    return MPSX_OK;
+}
+
+/* Which unreported failures a caller is to hear of: a recording's, a host access's, or all. */
+typedef struct {
+    uint64_t recording_id;
+    const mpsx_memory *memory;
+} audience;
+
+static bool concerns(const mpsx_submission *failed, audience listener) {
+    if (listener.recording_id != 0) {
+        return failed->recording_id == listener.recording_id;
+    }
+    return listener.memory == NULL ||
+           (failed->has_committer && pthread_equal(failed->committer, pthread_self())) ||
+           mpsx_recording_writes(failed->recording, listener.memory);
+}
+
+/* Reports the oldest, and counts the others as reported with it. */
+static mpsx_status report_failures(mpsx_device *device, audience listener) {
+    mpsx_status status = MPSX_OK;
+    mpsx_text message;
+    for (;;) {
+        mpsx_lock();
+        mpsx_submission *failed = TAILQ_FIRST(&device->unreported);
+        while (failed != NULL && !concerns(failed, listener)) {
+            failed = TAILQ_NEXT(failed, link);
+        }
+        if (failed == NULL) {
+            mpsx_unlock();
+            return status == MPSX_OK ? status : mpsx_fail(status, "%s", message.text);
+        }
+        if (status == MPSX_OK) {
+            status = failed->status;
+            message = failed->message;
+        }
+        TAILQ_REMOVE(&device->unreported, failed, link);
+        device->unreported_count--;
+        stop_using_and_unlock(failed);
+    }
+}
+
+mpsx_status mpsx_synchronize(mpsx_device *device, const mpsx_memory *memory) {
+    MPSX_TRY(mpsx_wait_for_running(device, memory));
+    return report_failures(device, (audience){.memory = memory});
+}
+
+mpsx_status mpsx_submission_wait(mpsx_submission *submission, const mpsx_queue *queue) {
+    mpsx_device *device = submission->device;
+    MPSX_TRY(wait_for_selection(device, (selection){.up_to = submission->order, .queue = queue}));
+    MPSX_TRY(report_failures(device, (audience){.recording_id = submission->recording_id}));
+    if (submission->status != MPSX_OK) {
+        return mpsx_fail(submission->status, "%s", submission->message.text);
+    }
+    return MPSX_OK;
+}
+
+mpsx_stage mpsx_submission_stage(mpsx_submission *submission) {
+    if (!poll(submission, 0)) {
+        return MPSX_STAGE_COMMITTED;
+    }
+    return submission->status == MPSX_OK ? MPSX_STAGE_COMPLETED : MPSX_STAGE_ERROR;
+}
+
+double mpsx_submission_seconds(mpsx_submission *submission) {
+    return poll(submission, 0) ? submission->seconds : NAN;
+}
+
+void mpsx_abandon_running(mpsx_device *device) {
+    static const mpsx_outcome abandoned = {
+        .status = MPSX_ERROR_DEVICE,
+        .message = "it was still running when this process was forked, and stayed in the parent",
+        .seconds = NAN,
+    };
+    for (mpsx_submission *running; (running = TAILQ_FIRST(&device->running)) != NULL;) {
+        /* A use that never stops, so that the back end is not asked to free the parent's work. */
+        start_using(running);
+        running->has_committer = false;
+        end_running(running, &abandoned);
+    }
+    mpsx_submission *failed;
+    TAILQ_FOREACH (failed, &device->unreported, link) {
+        failed->work = NULL;
+    }
+}

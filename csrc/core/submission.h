@@ -1,0 +1,41 @@
+/* One run of a recording, from its commit until its outcome has been reported.
+ *
+ * Runs end on whichever caller's thread next looks at them, so no owner of memory is ever released
+ * on a driver's. Every commit looks, which keeps memory flat when nobody waits.
+ */
+#ifndef MPSX_CORE_SUBMISSION_H
+#define MPSX_CORE_SUBMISSION_H
+
+#include "core/device.h"
+
+typedef struct mpsx_submission mpsx_submission;
+struct mpsx_recording;
+
+/* Starts a lowered recording, by its plan if it has one, and stores the submission in `latest`,
+ * under the core's lock, releasing the one that was there. */
+mpsx_status mpsx_submit(struct mpsx_recording *recording, mpsx_submission **latest);
+/* A new reference to what `latest` holds, or NULL. */
+mpsx_submission *mpsx_submission_share(mpsx_submission *const *latest);
+void mpsx_submission_release(mpsx_submission *submission);
+
+/* Waits for it and for the earlier work of its queue. Reports the first unreported failure among
+ * the runs of its recording, or else its own again. */
+mpsx_status mpsx_submission_wait(mpsx_submission *submission, const mpsx_queue *queue);
+mpsx_stage mpsx_submission_stage(mpsx_submission *submission);
+double mpsx_submission_seconds(mpsx_submission *submission);
+
+/* Waits for what is running now and uses `memory`, or for all of it if that is NULL. */
+mpsx_status mpsx_wait_for_running(mpsx_device *device, const mpsx_memory *memory);
+/* The same, and reports failures that no wait has. With `memory`, those are the ones that this
+ * thread committed or that were to write it: another thread's are for that thread to hear of. */
+mpsx_status mpsx_synchronize(mpsx_device *device, const mpsx_memory *memory);
+/* Makes another library's stream wait for what is running now and uses `memory`. */
+mpsx_status mpsx_order_after_running(const mpsx_memory *memory, void *native);
+
+/* Enters a queue once fewer than `limit` of its submissions are running. */
+mpsx_status mpsx_enter_when_below(mpsx_queue *queue, int32_t limit);
+
+/* For a forked child, which holds the core's lock: fails the work that stayed in the parent. */
+void mpsx_abandon_running(mpsx_device *device);
+
+#endif
