@@ -1,0 +1,67 @@
+# Each target sets up the virtual environment that it needs, under .venv/.
+
+PYTHON ?= python3
+RUN := .venv/run
+DEV := .venv/dev
+
+SOURCES := setup.py pyproject.toml tools/libmpsx.py $(shell find csrc -type f) \
+	$(wildcard mpsx/*.pyx mpsx/*.pxd)
+C_FILES := $(shell find csrc tests -name '*.[chm]' -o -name '*.mm' -o -name '*.cu')
+
+.PHONY: run test lint format peers bench check-names check-sdk check-faults clean
+
+# The demo, from an ordinary install with only the required dependencies.
+run: $(RUN)/installed
+	$(RUN)/bin/mpsx demo $(ARGS)
+
+test: $(DEV)/installed
+	$(DEV)/bin/python -m pytest $(ARGS)
+
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/cython-lint mpsx/*.pyx mpsx/*.pxd
+	$(DEV)/bin/mypy
+	@$(DEV)/bin/clang-format --dry-run --Werror $(C_FILES)
+
+format: $(DEV)/installed
+	$(DEV)/bin/ruff format .
+	@$(DEV)/bin/clang-format -i $(C_FILES)
+
+# Adds the libraries that tests compare with. Without them, those tests are skipped.
+peers: $(DEV)/peers
+
+bench: $(DEV)/installed $(DEV)/bench
+	$(DEV)/bin/python -m bench --json build/bench.json --plots build/plots $(ARGS)
+
+check-names: $(DEV)/installed
+	$(DEV)/bin/python -m tools.check_apple_names
+
+check-sdk:
+	$(PYTHON) -m tools.check_sdk
+
+check-faults: $(DEV)/installed
+	$(DEV)/bin/python -m tools.check_planted_faults
+
+clean:
+	rm -rf .venv build mpsx.egg-info mpsx/*.so mpsx/*.dylib
+
+$(RUN)/pyvenv.cfg $(DEV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+$(RUN)/installed: $(RUN)/pyvenv.cfg $(SOURCES) $(shell find mpsx -name '*.py')
+	$(RUN)/bin/pip install --quiet .
+	touch $@
+
+$(DEV)/installed: $(DEV)/pyvenv.cfg $(SOURCES)
+	$(DEV)/bin/pip install --quiet --editable '.[llm]' --requirement requirements/dev.txt
+	touch $@
+
+$(DEV)/peers: $(DEV)/pyvenv.cfg requirements/peers.txt requirements/dequantizers.txt
+	$(DEV)/bin/pip install --quiet --requirement requirements/peers.txt
+	$(DEV)/bin/pip install --quiet --no-deps --requirement requirements/dequantizers.txt
+	touch $@
+
+$(DEV)/bench: $(DEV)/pyvenv.cfg requirements/bench.txt
+	$(DEV)/bin/pip install --quiet --requirement requirements/bench.txt
+	touch $@
