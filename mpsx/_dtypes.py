@@ -47,7 +47,8 @@ class DType:
             return np.dtype(self._name)
         import ml_dtypes  # slow to import, and many programs never need it
 
-        return np.dtype(getattr(ml_dtypes, self._name))
+        scalar_type: type[np.generic] = getattr(ml_dtypes, self._name)
+        return np.dtype(scalar_type)
 
     @cached_property
     def _unpacked(self) -> np.dtype[Any]:

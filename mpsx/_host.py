@@ -93,6 +93,8 @@ def view_tensor(tensor: _dlpack.Tensor) -> HostArray:
 def view_memory(source: Any) -> HostArray | None:
     """A NumPy array over the memory of `source`, or None if it has none, as a list does."""
     if isinstance(source, np.ndarray):
+        if hasattr(source, "filled"):
+            raise InvalidTypeError("mpsx would ignore the mask of a masked array; pass filled()")
         return np.asarray(source)
     if isinstance(source, list | tuple | int | float):
         return None

@@ -61,7 +61,7 @@ class _Groups(NamedTuple):
 
     @property
     def magnitude(self) -> HostArray:
-        return np.maximum(-self.low, self.high)  # type: ignore[no-any-return]
+        return np.maximum(-self.low, self.high)
 
 
 _Fit = tuple[HostArray, list[HostArray]]

@@ -1,0 +1,139 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import mpsx
+
+GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+class Legacy:
+    """A producer from before DLPack 1.0, which offers nothing else."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__(stream=stream)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+class CudaInterfaceOnly:
+    def __init__(self, array, **changes):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | changes
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "int8", "uint16", "bool"])
+@pytest.mark.parametrize("key", [..., np.s_[::-1, ::2], np.s_[1, 1, ...], np.s_[:0]], ids=str)
+@pytest.mark.parametrize("producer", [lambda x: x, Legacy], ids=["versioned", "legacy"])
+def test_numpy_round_trip_shares(dtype, key, producer):
+    values = GRID.astype(dtype)[key]
+    array = mpsx.from_dlpack(producer(values))
+    back = np.from_dlpack(producer(array))
+    assert array.device.kind == "cpu"
+    assert_array_equal(back, values, strict=True)
+    assert np.shares_memory(back, values) or values.size == 0
+
+
+def test_own_capsules_share(device):
+    array = mpsx.asarray(GRID, mpsx.bfloat16, device=device)
+    for version in (None, (1, 0)):
+        imported = mpsx.from_dlpack(array.T.__dlpack__(max_version=version))
+        imported[0].write(len(version or ()))
+        assert (imported.dtype, imported.strides) == (mpsx.bfloat16, (1, 4))
+        assert array.numpy()[:, 0].tolist() == [len(version or ())] * 3
+    assert mpsx.from_dlpack(array).device is device
+
+
+def test_read_only_is_kept():
+    frozen = GRID.copy()
+    frozen.flags.writeable = False
+    array = mpsx.from_dlpack(frozen)
+    assert not np.from_dlpack(array).flags.writeable
+    with pytest.raises(mpsx.InvalidValueError, match="read-only"):
+        mpsx.Identity()(GRID, out=array)
+    with pytest.raises(mpsx.SharingError, match="read-only"):
+        array.__dlpack__()
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+@pytest.mark.parametrize("consumed", [False, True])
+def test_a_capsule_holds_the_owner_until_it_is_dropped(version, consumed):
+    values = GRID.copy()
+    owner = weakref.ref(values)
+    holder = mpsx.from_dlpack(values).__dlpack__(max_version=version)
+    if consumed:
+        holder = mpsx.from_dlpack(holder)
+    del values
+    gc.collect()
+    assert owner() is not None
+    del holder
+    assert owner() is None
+
+
+def test_copies_on_request(device):
+    array = mpsx.asarray(GRID, device=device, copy=True)
+    twin = mpsx.from_dlpack(array.__dlpack__(copy=True, max_version=(1, 0)))
+    on_host = mpsx.from_dlpack(array.__dlpack__(dl_device=(1, 0), copy=True))
+    array.write(0)
+    assert on_host.device.kind == "cpu"
+    assert_array_equal(twin.numpy(), GRID)
+    assert_array_equal(on_host.numpy(), GRID)
+
+
+def test_refusals(device):
+    array = mpsx.zeros(4, mpsx.uint8, device=device)
+    capsule = array.__dlpack__()
+    mpsx.from_dlpack(capsule)
+    for attempt, error in [
+        (lambda: mpsx.from_dlpack(capsule), mpsx.SharingError),
+        (lambda: mpsx.from_dlpack([1]), mpsx.InvalidTypeError),
+        (lambda: mpsx.from_dlpack(np.ones(2)), mpsx.InvalidTypeError),
+        (lambda: mpsx.from_dlpack(GRID.astype(">f4")), mpsx.SharingError),
+        (lambda: array.view(mpsx.uint4).__dlpack__(), mpsx.SharingError),
+        (lambda: array.__dlpack__(dl_device=(10, 0)), mpsx.SharingError),
+        (lambda: array.__dlpack__(stream="default"), mpsx.InvalidTypeError),
+    ]:
+        with pytest.raises(error):
+            attempt()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32"])
+def test_torch_both_ways(torch, device, dtype):
+    if device.kind == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    place = str(device) if device.kind == "cuda" else "cpu"
+    tensor = torch.arange(12, device=place).reshape(3, 4).to(getattr(torch, dtype)).T
+    array = mpsx.asarray(tensor, device=device, copy=False)
+    assert (array.dtype, array.strides) == (dtype, (1, 4))
+    assert_array_equal(array.numpy().astype(np.float32), GRID.T)
+    assert torch.from_dlpack(array).data_ptr() == tensor.data_ptr()
+    assert_array_equal(mpsx.asarray(tensor.double(), "float32", device=device).numpy(), GRID.T)
+
+
+def test_a_tensor_that_torch_will_not_export(torch):
+    with pytest.raises(mpsx.SharingError, match="detach"):
+        mpsx.asarray(torch.ones(2, requires_grad=True), device="cpu")
+
+
+def test_cuda_array_interface(device):
+    array = mpsx.asarray(GRID, device=device, copy=True)
+    assert hasattr(array, "__cuda_array_interface__") == (device.kind == "cuda")
+    if device.kind == "cuda":
+        queue = device.command_queue()
+        for stream in (None, 1, queue.native):
+            imported = mpsx.asarray(CudaInterfaceOnly(array.T, stream=stream), copy=False)
+            assert_array_equal(imported.numpy(), GRID.T)
+        imported.write(0)
+        assert not array.numpy().any()

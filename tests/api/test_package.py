@@ -1,0 +1,104 @@
+"""The public surface: what importing does, docstrings, stubs, and objects never initialized."""
+
+import enum
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mpsx
+import mpsx.nn
+
+ROOT = Path(__file__).resolve().parents[2]
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (mpsx, mpsx.nn)
+    for name in module.__all__
+}
+CLASSES = {
+    name: value
+    for name, value in PUBLIC.items()
+    if isinstance(value, type) and not issubclass(value, Exception | enum.Enum | tuple)
+}
+
+
+def members(cls):
+    return [name for name in dir(cls) if not name.startswith("_")]
+
+
+def test_import_leaves_out_what_is_slow():
+    code = "import sys, mpsx; print(*sys.modules)"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = set(run.stdout.split())
+    assert "mpsx._kernel" in loaded
+    assert not loaded & {"ml_dtypes", "mpsx.nn", "mpsx.llm", "mpsx.formats", "mpsx.bnns"}
+
+
+def test_everything_public_has_a_docstring():
+    missing = [name for name, value in PUBLIC.items() if not value.__doc__]
+    for name, cls in CLASSES.items():
+        missing += [f"{name}.{m}" for m in members(cls) if not getattr(cls, m).__doc__]
+    assert missing == []
+
+
+def test_stubs_match_the_compiled_modules(tmp_path):
+    pytest.importorskip("mypy")
+    modules = [f"mpsx.{stub.stem}" for stub in Path(mpsx.__file__).parent.glob("*.pyi")]
+    # Checking the rest of the package is mypy's own job, and would triple the time.
+    config = tmp_path / "mypy.ini"
+    config.write_text("[mypy]\nfollow_imports = silent\n")
+    command = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", config, *modules]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert modules
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "builtin"),
+    [
+        ("InvalidValueError", ValueError),
+        ("InvalidTypeError", TypeError),
+        ("OutOfRangeError", IndexError),
+        ("SharingError", BufferError),
+        ("OutOfMemoryError", MemoryError),
+        ("MisuseError", RuntimeError),
+        ("DeviceError", RuntimeError),
+        ("DeviceLostError", mpsx.DeviceError),
+        ("UnavailableError", RuntimeError),
+        ("CompileError", RuntimeError),
+    ],
+)
+def test_errors_are_also_builtins(name, builtin):
+    assert issubclass(getattr(mpsx, name), mpsx.Error)
+    assert issubclass(getattr(mpsx, name), builtin)
+
+
+@pytest.mark.parametrize("cls", CLASSES.values(), ids=CLASSES)
+def test_an_object_never_initialized_works_or_raises(cls):
+    subclass = type("Subclass", (cls,), {"__init__": lambda self: None})
+    for blank in (cls.__new__(cls), subclass()):
+        for name in members(cls):
+            try:
+                member = getattr(blank, name)
+                if callable(member) and can_take_no_arguments(member):
+                    member()
+            except mpsx.Error:
+                pass
+
+
+def can_take_no_arguments(function):
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "name", ["NDArray", "Device", "CommandQueue", "CommandBuffer", "Program", "GradientState"]
+)
+def test_handles_say_where_they_come_from(name):
+    with pytest.raises(mpsx.InvalidTypeError, match="get a"):
+        getattr(mpsx, name)()
