@@ -27,7 +27,9 @@ from mpsx._errors import InvalidValueError
 from mpsx._host import HostArray
 from mpsx._quantized_array import QuantizedArray
 
-_CHUNK_ELEMENTS = 2**17
+_CHUNK_ELEMENTS = 2**16
+# How often a 4-bit range is refitted, by least squares, to the codes that it gave.
+_REFITS = 2
 # float16's subnormals are 2^-24 apart, so a step below this would be more than 6% too coarse.
 _SMALLEST_HALF_STEP = 2.0**-20
 
@@ -69,7 +71,7 @@ _ScaleType = type[np.floating[Any]]
 
 
 def _round_up(values: HostArray, kind: _ScaleType) -> HostArray:
-    """Scales that are rounded up leave no value outside the range of the codes."""
+    """Rounding this way never narrows the range that the codes cover."""
     rounded = values.astype(kind)
     return np.where(rounded < values, np.nextafter(rounded, kind(np.inf)), rounded)
 
@@ -85,17 +87,42 @@ def _nearest_codes(values: HostArray, scale: HostArray, lowest: int, highest: in
     return np.clip(steps, lowest, highest, out=steps)
 
 
+def _dot(a: HostArray, b: HostArray) -> HostArray:
+    products: HostArray = np.einsum("ij,ij->j", a, b)
+    return products
+
+
+def _slope(levels: HostArray, errors: HostArray) -> HostArray:
+    """For each group, the multiple of `levels` that is nearest to `errors`."""
+    return _in_steps(_dot(levels, errors), _dot(levels, levels))
+
+
 def _fit_int4(groups: _Groups, kind: _ScaleType) -> _Fit:
-    minimum = -_round_up(-groups.low, kind)
-    scale = _round_up((groups.high - minimum) / 15, kind)
+    low, high = groups.low, groups.high
+    for _ in range(_REFITS):
+        step = (high - low) / 15
+        steps = _in_steps(groups.values - low, step)
+        codes = np.clip(np.rint(steps), 0, 15)
+        errors = np.subtract(steps, codes, out=steps)
+        mean_code = codes.mean(axis=0)
+        stretch = _slope(np.subtract(codes, mean_code, out=codes), errors)
+        shift = errors.mean(axis=0) - stretch * mean_code
+        low, high = low + shift * step, high + (shift + 15 * stretch) * step
+    minimum = -_round_up(-low, kind)
+    scale = _round_up((high - minimum) / 15, kind)
     codes = _nearest_codes(groups.values - minimum.astype(np.float32), scale, 0, 15)
     return codes, [scale, minimum]
 
 
 def _fit_int4_symmetric(groups: _Groups, kind: _ScaleType) -> _Fit:
     # The sign of the scale gives the longer side of the range, -8, to the larger extreme.
-    scale = _round_up(groups.magnitude / 8, kind)
-    scale = np.where(groups.high > -groups.low, -scale, scale)
+    sign = np.where(groups.high > -groups.low, kind(-1), kind(1))
+    magnitude = groups.magnitude
+    for _ in range(_REFITS):
+        steps = _in_steps(groups.values, sign * magnitude / 8)
+        codes = np.clip(np.rint(steps), -8, 7)
+        magnitude = magnitude * (1 + _slope(codes, steps - codes))
+    scale = sign * _round_up(magnitude / 8, kind)
     return _nearest_codes(groups.values, scale, -8, 7) + 8, [scale]
 
 
@@ -105,6 +132,7 @@ def _fit_int8(groups: _Groups, kind: _ScaleType) -> _Fit:
 
 
 def _fit_nf4(groups: _Groups, kind: _ScaleType) -> _Fit:
+    # The format defines the scale as the largest magnitude, so it is not refitted.
     scale = _round_up(groups.magnitude, kind)
     steps = _in_steps(groups.values, scale)
     codes = np.zeros(steps.shape, np.uint8)

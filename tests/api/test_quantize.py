@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mpsx
 
 # The error that each scheme must stay under on Gaussian weights, in groups of 32.
-BOUNDS = {"int4": 0.080, "int4-symmetric": 0.088, "int8": 0.0056, "nf4": 0.089}
+# Rounding to nearest gives 0.078 and 0.086 for the first two.
+BOUNDS = {"int4": 0.075, "int4-symmetric": 0.085, "int8": 0.0056, "nf4": 0.089}
 every_scheme = pytest.mark.parametrize("scheme", BOUNDS)
 
 
