@@ -33,6 +33,7 @@ cdef extern from "Python.h":
     PyObject *PyTuple_GET_ITEM(PyObject *, Py_ssize_t)
     PyObject **PySequence_Fast_ITEMS(tuple)
     PyObject *Py_None
+    PyObject *Py_False
 
 cdef object OUT = sys.intern("out")
 
@@ -242,7 +243,7 @@ cdef inline int read_keywords(
     Keywords *keywords, Kernel kernel, PyObject **values, PyObject *names, bint for_gradient
 ) except -1:
     keywords.out = keywords.state = keywords.gradient = Py_None
-    keywords.accumulate = <PyObject *>False
+    keywords.accumulate = Py_False
     for index in range(PyTuple_GET_SIZE(names) if names != NULL else 0):
         name = PyTuple_GET_ITEM(names, index)
         if name == <PyObject *>OUT or <str>name == "out":
