@@ -10,6 +10,9 @@ def pytest_addoption(parser):
         "--device", choices=KINDS, help="test this device alone, and fail if it is absent"
     )
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--examples", type=int, help="give each Hypothesis test this many examples, newly seeded"
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -34,3 +37,18 @@ def device(request):
             raise
         # Reported at this line, so that the summary has one entry a device and not one a test.
         raise pytest.skip.Exception(f"no {request.param} device: {error}") from None
+
+
+@pytest.fixture
+def search(request):
+    """Hypothesis settings: the same few examples every time, unless --examples asks for more."""
+    hypothesis = pytest.importorskip("hypothesis")
+    examples = request.config.getoption("--examples")
+    return hypothesis.settings(
+        max_examples=examples or 20,
+        derandomize=not examples,
+        database=None,
+        deadline=None,
+        print_blob=True,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )

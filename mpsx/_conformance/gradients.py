@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import mpsx.nn
 import numpy as np
 
 import mpsx
+import mpsx.nn
 
 from .arrays import SLICES, sample_indices, slicer
 from .case import Case, each, family, rows

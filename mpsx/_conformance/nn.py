@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import mpsx.nn
 import numpy as np
 
 import mpsx
+import mpsx.nn
 
 from .arrays import any_bits, sample_indices
 from .codes import Coding

@@ -114,17 +114,12 @@ class Placed:
         self._image = self._filler()
         self._view(self._image)[...] = operand.values
 
-        if operand.layout.broadcast_axis is not None:
-            self._storage = mpsx.asarray(self._bytes(), device=device)
-            self.array = mpsx.asarray(operand.values, device=device)
-            return
-        if operand.layout.borrowed:
-            self._storage = mpsx.asarray(self._bytes().copy(), device=device)
+        self._storage = self._store(self._bytes(), device)
+        if operand.layout.broadcast_axis is None:
+            flat = self._storage.view(operand.dtype) if operand.dtype in NIBBLES else self._storage
+            self.array = self._view(flat)
         else:
-            self._storage = mpsx.empty(self._bytes().shape, self._bytes().dtype, device=device)
-            self.reset()
-        flat = self._storage.view(operand.dtype) if operand.dtype in NIBBLES else self._storage
-        self.array = self._view(flat)
+            self.array = mpsx.asarray(operand.values, device=device)
 
     def reset(self) -> None:
         """Restores the values and the filler."""
@@ -141,6 +136,10 @@ class Placed:
 
     def is_unchanged(self) -> bool:
         return self._download().tobytes() == self._image.tobytes()
+
+    def _store(self, contents: Values, device: mpsx.Device) -> mpsx.NDArray:
+        copy = None if self._operand.layout.borrowed else True
+        return mpsx.asarray(contents.copy(), device=device, copy=copy)
 
     def _plan_memory(self) -> None:
         """Works out the block of memory that the array is cut from, and the cut."""

@@ -46,7 +46,9 @@ class Factor:
         axis: int,
         layout: Layout,
     ) -> None:
-        self.quantized = Quantized(rng, shape, coding, axis, layout) if coding else None
+        self.quantized = (
+            Quantized(rng, shape, coding, max(axis, -len(shape)), layout) if coding else None
+        )
         if self.quantized:
             self.operands = self.quantized.operands
             self.values, self.magnitude = self.quantized.values, self.quantized.magnitude
