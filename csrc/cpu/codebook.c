@@ -19,19 +19,15 @@ mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t 
                            extra->view.dtype};
 }
 
-static bool changes_along(const mpsx_blocked_view *extra, int32_t axis) {
-    return extra->view.memory && extra->view.shape[axis] > 1 && extra->view.strides[axis] != 0;
-}
-
 int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis) {
-    if (changes_along(&codebook->table, axis)) {
+    if (mpsx_cpu_changes_along(&codebook->table, axis)) {
         return 0;
     }
     const mpsx_blocked_view *extras[] = {&codebook->scale, &codebook->zero_point,
                                          &codebook->min_value};
     int64_t length = 0;
     for (size_t index = 0; index < MPSX_COUNT_OF(extras); index++) {
-        if (changes_along(extras[index], axis)) {
+        if (mpsx_cpu_changes_along(extras[index], axis)) {
             if (length != 0 && length != extras[index]->block[axis]) {
                 return 0;
             }
@@ -67,7 +63,7 @@ static void load_entries(float *entries, const mpsx_blocked_view *extra, float i
         return;
     }
     mpsx_cpu_line line = mpsx_cpu_entry_line(extra, at->position, at->axis);
-    line.stride = changes_along(extra, at->axis) ? line.stride : 0;
+    line.stride = mpsx_cpu_changes_along(extra, at->axis) ? line.stride : 0;
     mpsx_cpu_load_floats(entries, &line, count);
 }
 

@@ -17,6 +17,10 @@ void mpsx_cpu_decode_line(const mpsx_cpu_line *out, const mpsx_view *codes,
 mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t *position,
                                   int32_t axis);
 
+static inline bool mpsx_cpu_changes_along(const mpsx_blocked_view *extra, int32_t axis) {
+    return extra->view.memory && extra->view.shape[axis] > 1 && extra->view.strides[axis] != 0;
+}
+
 /* How many codes along `axis` share their scale, zero point and minimum, or 0 where those change
  * at different places or the table changes at all. */
 int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis);

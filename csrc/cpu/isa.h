@@ -6,6 +6,7 @@
 #include "mpsx.h"
 
 #define MPSX_CPU_GEMM_DEPTH 256
+#define MPSX_CPU_ROUNDED_GEMM_DEPTH 1024
 
 /* out = alpha * (a @ b) + beta * c, where all but `a` have contiguous rows. `c` may be NULL. */
 typedef struct {
@@ -37,10 +38,30 @@ typedef struct {
     const float *table, *scales, *zeros, *minima;
 } mpsx_cpu_groups;
 
+/* Columns of contiguous codes. Each span of 2^span_shift codes has a scale and perhaps an offset,
+ * and stands for scale * (code - code_offset) + offset, or for table[code] * scale. A vector's
+ * worth of memory after the last scale and offset must be readable. */
+typedef struct {
+    const uint8_t *bytes;
+    int64_t stride; /* in bytes */
+    int32_t bits, code_offset, span_shift;
+    bool is_signed;
+    const float *table, *scales, *offsets;
+    int64_t span_stride;
+} mpsx_cpu_codes;
+
+/* How activations are laid out for a quantized kernel. Each lane of a vector has neighbours. */
+typedef enum {
+    MPSX_CPU_EXACT_LANES,    /* floats, as many to a lane as a word has codes */
+    MPSX_CPU_ROUNDED_EIGHTS, /* bytes, eight to a lane, with their scale and sum */
+    MPSX_CPU_ROUNDED_FOURS,  /* four to a lane */
+    MPSX_CPU_ROUNDED_BLOCKS, /* 32 to a lane */
+} mpsx_cpu_arrangement;
+
 typedef struct {
     const char *name;
-    int32_t lanes;        /* floats in a vector */
-    int32_t gemm_columns; /* in a panel */
+    int32_t lanes;                              /* floats in a vector */
+    int32_t gemm_columns, rounded_gemm_columns; /* in a panel */
 
     /* out[row][column] = source[row][column], or source[column][row], from floats. */
     void (*load_rows)(float *out, int64_t out_stride, const void *source, int64_t source_stride,
@@ -65,6 +86,16 @@ typedef struct {
     /* out = alpha * x + beta * y, where `y` may be NULL and `out` may be either. */
     void (*scale_add)(float *out, float alpha, const float *x, float beta, const float *y,
                       int64_t count);
+
+    /* `values` is followed by zeros, up to a multiple of 32 * `lanes`. `bits` is the codes'. */
+    void (*arrange)(void *out, const float *values, int64_t count, mpsx_cpu_arrangement arrangement,
+                    int32_t bits);
+    /* `a` is arranged rows, with a stride in bytes. The scales have a row for each column. */
+    void (*exact_gemv)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes);
+    void (*rounded_gemv)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes);
+    /* For one panel, whose scales have a row for each span. It needs two bytes of scratch a code.
+     */
+    void (*rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes, void *scratch);
 
     /* In all of these, `out` may be a source. */
     void (*elementwise)(mpsx_elementwise function, float *out, const float *a, const float *b,

@@ -40,8 +40,8 @@ static slab_shape shape_slabs(const mpsx_cpu_product *product, const mpsx_cpu_me
         .columns = product->n,
         .sums_in_out = out->dtype == MPSX_FLOAT32 && out->column_stride == 1 && !is_in_place,
     };
-    shape.depth =
-        even_part(product->k, mpsx_min(MOST_PREPARED / shape.rows, MOST_DEPTH), method->depth_step);
+    int64_t most_depth = mpsx_min(MOST_PREPARED / shape.rows, MOST_DEPTH);
+    shape.depth = mpsx_min(even_part(product->k, most_depth, method->depth_step), product->k);
     shape.prepared_size =
         mpsx_round_up(method->prepared_size(product, shape.rows, shape.depth), 64);
     shape.shared_size = shape.prepared_size;
@@ -168,6 +168,7 @@ static mpsx_cpu_product product_of(const mpsx_matmul_command *matmul, bool trans
         .k = matmul->k,
         .alpha = matmul->alpha,
         .beta = matmul->beta,
+        .precision = matmul->precision,
     };
 }
 
@@ -239,8 +240,13 @@ void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step) {
     const mpsx_matmul_command *matmul = &step->command->matmul;
     step->product.transposed = is_better_transposed(matmul);
     mpsx_cpu_product product = product_of(matmul, step->product.transposed);
-    const mpsx_cpu_method *method = mpsx_cpu_gemv_method(&product);
-    step->product.method = method ? method : mpsx_cpu_gemm_method(&product);
+    static const mpsx_cpu_method *(*const candidates[])(const mpsx_cpu_product *) = {
+        mpsx_cpu_quantized_gemm_method, mpsx_cpu_quantized_gemv_method, mpsx_cpu_gemv_method,
+        mpsx_cpu_gemm_method};
+    step->product.method = NULL;
+    for (size_t index = 0; !step->product.method; index++) {
+        step->product.method = candidates[index](&product);
+    }
     step->name = step->product.method->name;
     step->run = run_matmul;
 }

@@ -78,7 +78,8 @@ static void load_by_columns(float *values, int64_t stride, const mpsx_cpu_matrix
 
 void mpsx_cpu_load_block(float *values, int64_t stride, const mpsx_cpu_matrix *matrix,
                          mpsx_cpu_range rows, mpsx_cpu_range columns) {
-    if (!matrix->codebook && matrix->column_stride == 1) {
+    bool is_floats = mpsx_is_float(matrix->dtype);
+    if (is_floats && matrix->column_stride == 1) {
         mpsx_cpu_isa.load_rows(values, stride,
                                mpsx_cpu_matrix_address(matrix, rows.start, columns.start),
                                matrix->row_stride, matrix->dtype, rows.count, columns.count);
@@ -87,7 +88,7 @@ void mpsx_cpu_load_block(float *values, int64_t stride, const mpsx_cpu_matrix *m
             load_line(values + row * stride, matrix, rows.start + row, columns.start, true,
                       columns.count);
         }
-    } else if (!matrix->codebook && matrix->row_stride == 1) {
+    } else if (is_floats && matrix->row_stride == 1) {
         mpsx_cpu_isa.load_columns(values, stride,
                                   mpsx_cpu_matrix_address(matrix, rows.start, columns.start),
                                   matrix->column_stride, matrix->dtype, rows.count, columns.count);

@@ -22,6 +22,7 @@ typedef struct {
     mpsx_cpu_matrix a, b, c, out;
     int64_t m, n, k;
     float alpha, beta;
+    mpsx_precision precision;
 } mpsx_cpu_product;
 
 typedef struct {
@@ -57,6 +58,8 @@ typedef struct mpsx_cpu_method {
 } mpsx_cpu_method;
 
 /* Each gives its method, or NULL for a product that it does not suit. The last suits any. */
+const mpsx_cpu_method *mpsx_cpu_quantized_gemm_method(const mpsx_cpu_product *product);
+const mpsx_cpu_method *mpsx_cpu_quantized_gemv_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_gemv_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_gemm_method(const mpsx_cpu_product *product);
 

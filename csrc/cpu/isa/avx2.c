@@ -106,6 +106,66 @@ INLINE floats look_up(const float *table, words indices) {
                             (floats)(indices << 28));
 }
 
+INLINE floats spread(const float *values, ints indices) {
+    __m128 four = _mm_loadu_ps(values);
+    return _mm256_permutevar_ps(_mm256_set_m128(four, four), (__m256i)indices);
+}
+
+/* Exchanges rows and columns among the 4 by 4 bytes of each half. */
+INLINE __m256i transpose_bytes(__m256i bytes) {
+    __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return _mm256_shuffle_epi8(bytes, _mm256_set_m128i(order, order));
+}
+
+/* Part i has byte i of every entry, since shuffling bytes is much faster than permuting floats. */
+INLINE nibble_table make_nibble_table(const float *table) {
+    __m128 rows[4];
+    UNROLL for (int row = 0; row < 4; row++) {
+        __m256i four = _mm256_castps_si256(_mm256_castps128_ps256(_mm_loadu_ps(table + 4 * row)));
+        rows[row] = _mm256_castps256_ps128((floats)transpose_bytes(four));
+    }
+    _MM_TRANSPOSE4_PS(rows[0], rows[1], rows[2], rows[3]);
+    nibble_table planes;
+    UNROLL for (int part = 0; part < 4; part++) {
+        planes.parts[part] = _mm256_set_m128(rows[part], rows[part]);
+    }
+    return planes;
+}
+
+INLINE void look_up_nibbles(floats entries[8], const nibble_table *table, words packed) {
+    words by_place = (words)transpose_bytes((__m256i)packed);
+    UNROLL for (int odd = 0; odd < 2; odd++) {
+        __m256i indices = (__m256i)(by_place >> 4 * odd & 0x0f0f0f0f), bytes[4];
+        UNROLL for (int part = 0; part < 4; part++) {
+            bytes[part] = _mm256_shuffle_epi8((__m256i)table->parts[part], indices);
+        }
+        __m256i low = _mm256_unpacklo_epi8(bytes[0], bytes[1]),
+                high = _mm256_unpacklo_epi8(bytes[2], bytes[3]);
+        entries[odd] = (floats)_mm256_unpacklo_epi16(low, high);
+        entries[odd + 2] = (floats)_mm256_unpackhi_epi16(low, high);
+        low = _mm256_unpackhi_epi8(bytes[0], bytes[1]);
+        high = _mm256_unpackhi_epi8(bytes[2], bytes[3]);
+        entries[odd + 4] = (floats)_mm256_unpacklo_epi16(low, high);
+        entries[odd + 6] = (floats)_mm256_unpackhi_epi16(low, high);
+    }
+}
+
+INLINE ints add_nibble_products(ints sums, words nibbles, words bytes) {
+    return (ints)_mm256_add_epi16((__m256i)sums,
+                                  _mm256_maddubs_epi16((__m256i)nibbles, (__m256i)bytes));
+}
+
+INLINE ints finish_nibble_products(ints sums) {
+    return (ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+}
+
+INLINE ints add_byte_products(ints sums, words signed_codes, words bytes) {
+    /* The instruction wants one side unsigned, so the codes' signs move to the other. */
+    __m256i codes = (__m256i)signed_codes;
+    return sums + finish_nibble_products((ints)_mm256_maddubs_epi16(
+                      _mm256_abs_epi8(codes), _mm256_sign_epi8((__m256i)bytes, codes)));
+}
+
 #include "cpu/kernels/table.h"
 
 END_TARGET

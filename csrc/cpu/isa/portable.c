@@ -83,4 +83,40 @@ INLINE floats look_up(const float *table, words indices) {
     return (floats){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
 }
 
+INLINE floats spread(const float *values, ints indices) {
+    return select_floats(indices == 0, splat(values[0]), splat(values[1]));
+}
+
+INLINE nibble_table make_nibble_table(const float *table) {
+    return (nibble_table){{load(table), load(table + 4), load(table + 8), load(table + 12)}};
+}
+
+INLINE void look_up_nibbles(floats entries[8], const nibble_table *table, words packed) {
+    UNROLL for (int place = 0; place < 8; place++) {
+        entries[place] = look_up((const float *)table->parts, packed >> 4 * place & 15);
+    }
+}
+
+typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
+typedef uint16_t unsigned_shorts __attribute__((vector_size(4 * LANES)));
+
+/* The sums of neighbouring products of signed bytes. */
+INLINE shorts pair_products(words a, words b) {
+    shorts low_a = (shorts)((unsigned_shorts)a << 8) >> 8,
+           low_b = (shorts)((unsigned_shorts)b << 8) >> 8;
+    return low_a * low_b + ((shorts)a >> 8) * ((shorts)b >> 8);
+}
+
+INLINE ints add_nibble_products(ints sums, words nibbles, words bytes) {
+    return (ints)((shorts)sums + pair_products(nibbles, bytes));
+}
+
+INLINE ints finish_nibble_products(ints sums) {
+    return ((ints)((words)sums << 16) >> 16) + (sums >> 16);
+}
+
+INLINE ints add_byte_products(ints sums, words signed_codes, words bytes) {
+    return sums + finish_nibble_products((ints)pair_products(signed_codes, bytes));
+}
+
 #include "cpu/kernels/table.h"

@@ -9,6 +9,15 @@
 #define INLINE static inline __attribute__((always_inline))
 #define PRAGMA(text) _Pragma(#text)
 
+/* Stops the compiler regrouping integer sums into trees that outgrow the registers. */
+#if defined(__x86_64__)
+#define KEEP_IN_ORDER(vector) __asm__("" : "+v"(vector))
+#elif defined(__aarch64__)
+#define KEEP_IN_ORDER(vector) __asm__("" : "+w"(vector))
+#else
+#define KEEP_IN_ORDER(vector) (void)(vector)
+#endif
+
 #ifdef __clang__
 #define UNROLL PRAGMA(clang loop unroll(full))
 #define BEGIN_TARGET(features)                                                                     \

@@ -1,16 +1,24 @@
 /* Compiles every kernel over the vectors defined so far, into a table called TABLE. */
 
+/* Each group uses those before it. */
 #include "cpu/kernels/convert.h"
 #include "cpu/kernels/dequantize.h"
 #include "cpu/kernels/functions.h"
 #include "cpu/kernels/gemm.h"
+
+#include "cpu/kernels/activations.h"
 #include "cpu/kernels/gemv.h"
 #include "cpu/kernels/rows.h"
+
+#include "cpu/kernels/quantized_gemv.h"
+
+#include "cpu/kernels/quantized_gemm.h"
 
 const mpsx_cpu_kernels TABLE = {
     .name = ISA_NAME,
     .lanes = LANES,
     .gemm_columns = GEMM_COLUMNS,
+    .rounded_gemm_columns = ROUNDED_COLUMNS,
     .load_rows = load_rows,
     .load_columns = load_columns,
     .store_halves = store_halves,
@@ -22,6 +30,10 @@ const mpsx_cpu_kernels TABLE = {
     .dot_columns = dot_columns,
     .combine_rows = combine_rows,
     .scale_add = scale_add,
+    .arrange = arrange,
+    .exact_gemv = exact_gemv,
+    .rounded_gemv = rounded_gemv,
+    .rounded_gemm = rounded_gemm,
     .elementwise = elementwise,
     .sum = sum,
     .sum_squares = sum_squares,

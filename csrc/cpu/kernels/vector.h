@@ -28,6 +28,23 @@ INLINE void store_float16(void *address, floats values);
 /* table[index], from a table of 16. */
 INLINE floats look_up(const float *table, words indices);
 
+/* values[index], for rising indices below LANES / 2. It may read a whole vector of values. */
+INLINE floats spread(const float *values, ints indices);
+
+/* The same table in the form that suits looking up all eight nibbles of each lane, low to high. */
+typedef struct {
+    floats parts[4];
+} nibble_table;
+INLINE nibble_table make_nibble_table(const float *table);
+INLINE void look_up_nibbles(floats entries[8], const nibble_table *table, words packed);
+
+/* Each adds to a lane the products of its four codes and four signed bytes, none of them -128.
+ * Nibbles are unsigned, one to a byte, and their sums have a form of their own, which holds up to
+ * eight calls' worth, until they are finished. */
+INLINE ints add_byte_products(ints sums, words signed_codes, words bytes);
+INLINE ints add_nibble_products(ints sums, words nibbles, words bytes);
+INLINE ints finish_nibble_products(ints sums);
+
 INLINE floats load(const void *address) {
     floats values;
     memcpy(&values, address, sizeof values);

@@ -1,0 +1,120 @@
+/* Rows of rounded activations against a panel of quantized columns, in integers. */
+
+#define ROUNDED_ROWS 4
+#define ROUNDED_VECTORS 2
+#define ROUNDED_COLUMNS (ROUNDED_VECTORS * LANES)
+
+/* Four codes of each column, one to a byte, in the order of the activations' bytes. */
+typedef words panel_row[ROUNDED_VECTORS];
+
+INLINE void pack_codes(int bits, panel_row *panel, const mpsx_cpu_block *block,
+                       const mpsx_cpu_codes *codes, uint32_t flip) {
+    int64_t byte_count = mpsx_divide_up(block->depth * bits, 8);
+    /* The last block of 32 is read whole, so it must be filled. */
+    int64_t padded_count = mpsx_round_up(byte_count, 4 * bits);
+    for (int vector = 0; vector < ROUNDED_VECTORS; vector++) {
+        panel_row *next = panel;
+        for (int64_t done = 0; done < padded_count; done += 4 * LANES) {
+            floats tile[LANES];
+            UNROLL for (int lane = 0; lane < LANES; lane++) {
+                int64_t column = mpsx_min(vector * LANES + lane, block->columns - 1);
+                const uint8_t *bytes = codes->bytes + column * codes->stride + done;
+                __builtin_prefetch(bytes + ROUNDED_COLUMNS * codes->stride, 0, 2);
+                tile[lane] =
+                    done + 4 * LANES <= byte_count
+                        ? load(bytes)
+                        : (floats)load_bytes_by_copy(bytes, mpsx_max(byte_count - done, 0));
+            }
+            transpose(tile);
+            UNROLL for (int word = 0; word < LANES; word++) {
+                words packed = (words)tile[word] ^ flip;
+                if (bits == 4) {
+                    (*next++)[vector] = packed & 0x0f0f0f0f;
+                    (*next++)[vector] = packed >> 4 & 0x0f0f0f0f;
+                } else {
+                    (*next++)[vector] = packed;
+                }
+            }
+        }
+    }
+}
+
+/* Each block's scale, and all that is to be multiplied by the activations' sum. */
+typedef struct {
+    floats scales[ROUNDED_VECTORS], offsets[ROUNDED_VECTORS];
+} panel_factors;
+
+INLINE void pack_factors(panel_factors *factors, const mpsx_cpu_block *block,
+                         const mpsx_cpu_codes *codes, float excess) {
+    for (int64_t k = 0; k < block->depth; k += 32, factors++) {
+        UNROLL for (int vector = 0; vector < ROUNDED_VECTORS; vector++) {
+            int64_t at = (k >> codes->span_shift) * codes->span_stride + vector * LANES;
+            int64_t some = mpsx_max(block->columns - vector * LANES, 0);
+            floats scales = load_some(codes->scales + at, some);
+            floats offsets = codes->offsets ? load_some(codes->offsets + at, some) : splat(0);
+            factors->scales[vector] = scales;
+            factors->offsets[vector] = multiply_add(scales, splat(-excess), offsets);
+        }
+    }
+}
+
+INLINE void rounded_tile(int bits, int rows, const mpsx_cpu_block *restrict block,
+                         const panel_row *panel, const panel_factors *factors, int64_t top) {
+    const char *a = (const char *)block->a + top * block->a_stride;
+    floats sums[ROUNDED_ROWS][ROUNDED_VECTORS] = {0};
+    for (uint64_t index = 0; (int64_t)index * 32 < block->depth; index++, panel += 8, factors++) {
+        const char *first = a + index / LANES * sizeof(rounded_blocks);
+        uint64_t lane = index % LANES;
+        ints dots[ROUNDED_ROWS][ROUNDED_VECTORS] = {0};
+        UNROLL for (int word = 0; word < 8; word++) {
+            UNROLL for (int row = 0; row < rows; row++) {
+                const rounded_blocks *x = (const rounded_blocks *)(first + row * block->a_stride);
+                words bytes = (words){0} + x->bytes[word][lane];
+                UNROLL for (int vector = 0; vector < ROUNDED_VECTORS; vector++) {
+                    ints *dot = &dots[row][vector];
+                    *dot = bits == 4 ? add_nibble_products(*dot, panel[word][vector], bytes)
+                                     : add_byte_products(*dot, panel[word][vector], bytes);
+                    KEEP_IN_ORDER(*dot);
+                }
+            }
+        }
+        UNROLL for (int row = 0; row < rows; row++) {
+            const rounded_blocks *x = (const rounded_blocks *)(first + row * block->a_stride);
+            UNROLL for (int vector = 0; vector < ROUNDED_VECTORS; vector++) {
+                ints dot =
+                    bits == 4 ? finish_nibble_products(dots[row][vector]) : dots[row][vector];
+                floats sum =
+                    multiply_add(factors->offsets[vector], splat(x->sums[lane]), sums[row][vector]);
+                sums[row][vector] = multiply_add(
+                    to_floats((words)dot), factors->scales[vector] * splat(x->scales[lane]), sum);
+            }
+        }
+    }
+    UNROLL for (int row = 0; row < rows; row++) {
+        put_tile_row(block->sums + (top + row) * block->sums_stride, sums[row], ROUNDED_VECTORS,
+                     block->columns, block->accumulates);
+    }
+}
+
+INLINE void rounded_gemm_of(int bits, const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
+                            panel_row *panel) {
+    panel_factors *factors = (panel_factors *)(panel + MPSX_CPU_ROUNDED_GEMM_DEPTH / 4);
+    code_form form = form_of(codes, bits, bits == 8);
+    pack_codes(bits, panel, block, codes, form.flip);
+    pack_factors(factors, block, codes, form.excess);
+    int64_t top = 0;
+    for (; top + ROUNDED_ROWS <= block->rows; top += ROUNDED_ROWS) {
+        rounded_tile(bits, ROUNDED_ROWS, block, panel, factors, top);
+    }
+    for (; top < block->rows; top++) {
+        rounded_tile(bits, 1, block, panel, factors, top);
+    }
+}
+
+static void rounded_gemm(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes, void *scratch) {
+    if (codes->bits == 4) {
+        rounded_gemm_of(4, block, codes, scratch);
+    } else {
+        rounded_gemm_of(8, block, codes, scratch);
+    }
+}

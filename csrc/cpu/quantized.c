@@ -1,0 +1,202 @@
+#include "cpu/quantized.h"
+
+#include "cpu/codebook.h"
+
+#define LONGEST_SPAN_SHIFT 12
+
+_Static_assert(1 << LONGEST_SPAN_SHIFT == MPSX_CPU_QUANTIZED_DEPTH, "no block has a longer span");
+
+static int32_t depth_axis(const mpsx_cpu_matrix *b) {
+    return b->codes->rank - 2;
+}
+
+static int32_t shift_for(const mpsx_cpu_matrix *b, int64_t group_length) {
+    if (group_length >= b->codes->shape[depth_axis(b)]) {
+        return LONGEST_SPAN_SHIFT;
+    }
+    return __builtin_ctzll((uint64_t)group_length | MPSX_CPU_QUANTIZED_DEPTH);
+}
+
+int32_t mpsx_cpu_span_shift(const mpsx_cpu_matrix *b) {
+    const mpsx_codebook *codebook = b->codebook;
+    if (!codebook || codebook->vector_length > 1 || b->row_stride != 1) {
+        return 0;
+    }
+    int32_t axis = depth_axis(b);
+    if (codebook->scheme == MPSX_SCHEME_LUT &&
+        (!mpsx_is_4bit(b->dtype) || mpsx_cpu_changes_along(&codebook->table, axis + 1))) {
+        return 0;
+    }
+    for (int32_t other = 0; other < b->codes->rank && mpsx_is_4bit(b->dtype); other++) {
+        if (other != axis && b->codes->shape[other] > 1 && b->codes->strides[other] % 2 != 0) {
+            return 0;
+        }
+    }
+    int64_t group_length = mpsx_cpu_group_length(b->codes, codebook, axis);
+    return group_length == 0 ? 0 : shift_for(b, group_length);
+}
+
+mpsx_cpu_codes mpsx_cpu_codes_at(const mpsx_cpu_matrix *b, int64_t depth, int64_t column) {
+    int32_t bits = mpsx_bits(b->dtype);
+    bool is_signed = mpsx_is_signed_integer(b->dtype);
+    return (mpsx_cpu_codes){
+        .bytes =
+            (const uint8_t *)b->address + mpsx_cpu_matrix_row(b, depth, column).first * bits / 8,
+        .stride = b->column_stride * bits / 8,
+        .bits = bits,
+        .is_signed = is_signed,
+        .code_offset = b->codebook->code_offset,
+        .span_shift = shift_for(b, mpsx_cpu_group_length(b->codes, b->codebook, depth_axis(b))),
+    };
+}
+
+void mpsx_cpu_load_table(float *table, const mpsx_cpu_matrix *b) {
+    int64_t position[MPSX_CPU_MAX_RANK];
+    mpsx_cpu_matrix_position(b, 0, 0, position);
+    mpsx_cpu_line entries = mpsx_cpu_entry_line(&b->codebook->table, position, 0);
+    entries.stride = b->codebook->entry_stride;
+    mpsx_cpu_load_floats(table, &entries, 16);
+}
+
+typedef struct {
+    const mpsx_cpu_matrix *b;
+    mpsx_cpu_range depth, columns;
+    int64_t span_count;
+    int32_t span_shift;
+    mpsx_cpu_span_layout layout;
+    int64_t stride;
+} span_block;
+
+/* Where an extra's entries do not simply line up with the spans and columns. */
+static void spread_extra(float *values, const mpsx_blocked_view *extra, const span_block *block) {
+    int32_t axis = depth_axis(block->b);
+    bool by_column = block->layout == MPSX_CPU_ROW_PER_COLUMN;
+    int64_t span_stride = by_column ? 1 : block->stride;
+    int64_t group_length = extra->block[axis], position[MPSX_CPU_MAX_RANK];
+    int64_t skipped = block->depth.start % group_length;
+    for (int64_t column = 0; column < block->columns.count; column++) {
+        float entries[MPSX_CPU_QUANTIZED_DEPTH / 16], *entry = entries;
+        mpsx_cpu_matrix_position(block->b, block->depth.start, block->columns.start + column,
+                                 position);
+        mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, axis);
+        bool changes = mpsx_cpu_changes_along(extra, axis);
+        mpsx_cpu_load_floats(entries, &line,
+                             changes ? mpsx_divide_up(skipped + block->depth.count, group_length)
+                                     : 1);
+        float *out = values + column * (by_column ? block->stride : 1);
+        for (int64_t span = 0, used = skipped; span < block->span_count; span++) {
+            out[span * span_stride] = *entry;
+            used += INT64_C(1) << block->span_shift;
+            if (changes && used == group_length) {
+                entry++;
+                used = 0;
+            }
+        }
+    }
+}
+
+static void load_extra(float *values, const mpsx_blocked_view *extra, const span_block *block) {
+    int32_t axis = depth_axis(block->b);
+    bool changes_down = mpsx_cpu_changes_along(extra, axis);
+    bool changes_across = mpsx_cpu_changes_along(extra, axis + 1);
+    if ((changes_down && extra->block[axis] != INT64_C(1) << block->span_shift) ||
+        (changes_across && extra->block[axis + 1] != 1)) {
+        spread_extra(values, extra, block);
+        return;
+    }
+    int64_t position[MPSX_CPU_MAX_RANK];
+    mpsx_cpu_matrix_position(block->b, block->depth.start, block->columns.start, position);
+    mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, axis);
+    mpsx_cpu_matrix entries = {
+        .address = line.address,
+        .first = line.first,
+        .row_stride = changes_down ? line.stride : 0,
+        .column_stride = changes_across ? extra->view.strides[axis + 1] : 0,
+        .dtype = line.dtype,
+    };
+    mpsx_cpu_range spans = {0, block->span_count}, columns = {0, block->columns.count};
+    if (block->layout == MPSX_CPU_ROW_PER_SPAN) {
+        mpsx_cpu_load_block(values, block->stride, &entries, spans, columns);
+    } else if (block->stride == spans.count && entries.column_stride == spans.count &&
+               (entries.row_stride == 1 || spans.count == 1)) {
+        line.stride = 1;
+        mpsx_cpu_load_floats(values, &line, spans.count * columns.count);
+    } else {
+        entries = mpsx_cpu_transposed(entries);
+        mpsx_cpu_load_block(values, block->stride, &entries, columns, spans);
+    }
+}
+
+void mpsx_cpu_load_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
+                         mpsx_cpu_range columns, mpsx_cpu_span_layout layout, float *buffer) {
+    const mpsx_codebook *codebook = b->codebook;
+    int64_t span_count = ((depth.count - 1) >> codes->span_shift) + 1;
+    bool by_column = layout == MPSX_CPU_ROW_PER_COLUMN;
+    span_block block = {b,
+                        depth,
+                        columns,
+                        span_count,
+                        codes->span_shift,
+                        layout,
+                        by_column ? span_count : columns.count};
+    int64_t count = span_count * columns.count, size = mpsx_round_up(count, 16);
+    float *scales = buffer, *offsets = buffer + size, *zeros = buffer + 2 * size;
+    if (codebook->scale.view.memory) {
+        load_extra(scales, &codebook->scale, &block);
+    } else {
+        for (int64_t index = 0; index < count; index++) {
+            scales[index] = 1;
+        }
+    }
+    bool has_minima = codebook->min_value.view.memory, has_zeros = codebook->zero_point.view.memory;
+    if (has_minima) {
+        load_extra(offsets, &codebook->min_value, &block);
+    }
+    if (has_zeros) {
+        load_extra(zeros, &codebook->zero_point, &block);
+        mpsx_cpu_isa.elementwise(MPSX_MULTIPLY, zeros, zeros, scales, count);
+        mpsx_cpu_isa.scale_add(offsets, -1, zeros, 1, has_minima ? offsets : NULL, count);
+    }
+    codes->scales = scales;
+    codes->offsets = has_minima || has_zeros ? offsets : NULL;
+    codes->span_stride = block.stride;
+}
+
+int64_t mpsx_cpu_arranged_row_size(mpsx_cpu_arrangement arrangement, int64_t depth) {
+    int64_t count = mpsx_round_up(depth, 32 * mpsx_cpu_isa.lanes);
+    return mpsx_cpu_arranged_size(arrangement, count);
+}
+
+void mpsx_cpu_arrange_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
+                           mpsx_cpu_arrangement arrangement, int64_t block_depth, float *buffer) {
+    for (int64_t done = 0; done < slab->depth.count; done += block_depth) {
+        mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, block_depth);
+        for (int64_t row = rows.start; row < rows.start + rows.count; row++) {
+            mpsx_cpu_load_block(buffer, 0, &slab->product->a, (mpsx_cpu_range){row, 1}, depth);
+            memset(buffer + depth.count, 0,
+                   (size_t)(-depth.count & (32 * mpsx_cpu_isa.lanes - 1)) * sizeof(float));
+            mpsx_cpu_block block = mpsx_cpu_arranged_block(slab, (mpsx_cpu_range){row, 1},
+                                                           slab->columns, depth, arrangement);
+            mpsx_cpu_isa.arrange((void *)block.a, buffer, depth.count, arrangement,
+                                 mpsx_bits(slab->product->b.dtype));
+        }
+    }
+}
+
+mpsx_cpu_block mpsx_cpu_arranged_block(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
+                                       mpsx_cpu_range columns, mpsx_cpu_range depth,
+                                       mpsx_cpu_arrangement arrangement) {
+    int64_t row_size = mpsx_cpu_arranged_row_size(arrangement, depth.count);
+    int64_t earlier = mpsx_cpu_arranged_size(arrangement, depth.start - slab->depth.start);
+    return (mpsx_cpu_block){
+        .a = (char *)slab->prepared + earlier * slab->rows.count +
+             (rows.start - slab->rows.start) * row_size,
+        .a_stride = row_size,
+        .sums = mpsx_cpu_sums_at(slab, rows.start, columns.start),
+        .sums_stride = slab->sums_stride,
+        .rows = rows.count,
+        .columns = columns.count,
+        .depth = depth.count,
+        .accumulates = depth.start > 0,
+    };
+}

@@ -1,0 +1,57 @@
+/* What the fused quantized products share. They take a right operand whose codes are contiguous
+ * down its columns, as those of an (N, K) weight are. */
+#ifndef MPSX_CPU_QUANTIZED_H
+#define MPSX_CPU_QUANTIZED_H
+
+#include "cpu/product.h"
+
+/* Every block of depth that the kernels are given starts at a multiple of its own size, which is a
+ * power of two that divides this. */
+#define MPSX_CPU_QUANTIZED_DEPTH 4096
+
+/* A span is the largest power of two of codes that always lie within one group. Returns its
+ * logarithm, or 0 if the codes are not laid out as the kernels need. */
+int32_t mpsx_cpu_span_shift(const mpsx_cpu_matrix *b);
+
+/* Describes those codes, from there on, but for their scales, offsets and table. */
+mpsx_cpu_codes mpsx_cpu_codes_at(const mpsx_cpu_matrix *b, int64_t depth, int64_t column);
+
+/* The 16 entries of a matrix's one table. */
+void mpsx_cpu_load_table(float *table, const mpsx_cpu_matrix *b);
+
+typedef enum { MPSX_CPU_ROW_PER_COLUMN, MPSX_CPU_ROW_PER_SPAN } mpsx_cpu_span_layout;
+
+/* Fills in the scales, and any offsets, of those columns and that depth. `buffer` has room for
+ * four floats a span. */
+void mpsx_cpu_load_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
+                         mpsx_cpu_range columns, mpsx_cpu_span_layout layout, float *buffer);
+
+static inline bool mpsx_cpu_may_round(const mpsx_cpu_product *product) {
+    return product->precision == MPSX_PRECISION_FAST &&
+           product->b.codebook->scheme == MPSX_SCHEME_AFFINE;
+}
+
+/* Bytes for `count` arranged activations, which are a whole number of the kernel's steps. */
+static inline int64_t mpsx_cpu_arranged_size(mpsx_cpu_arrangement arrangement, int64_t count) {
+    static const int64_t bytes_for_32[] = {
+        [MPSX_CPU_EXACT_LANES] = 32 * 4,
+        [MPSX_CPU_ROUNDED_EIGHTS] = 32 + 4 * 8,
+        [MPSX_CPU_ROUNDED_FOURS] = 32 + 8 * 8,
+        [MPSX_CPU_ROUNDED_BLOCKS] = 32 + 8,
+    };
+    return count / 32 * bytes_for_32[arrangement];
+}
+
+/* The same for any number. */
+int64_t mpsx_cpu_arranged_row_size(mpsx_cpu_arrangement arrangement, int64_t depth);
+
+/* Arranges some of a slab's rows, in blocks of `block_depth`, through a buffer of that length. */
+void mpsx_cpu_arrange_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
+                           mpsx_cpu_arrangement arrangement, int64_t block_depth, float *buffer);
+
+/* All but the right operand, for one of those blocks. */
+mpsx_cpu_block mpsx_cpu_arranged_block(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
+                                       mpsx_cpu_range columns, mpsx_cpu_range depth,
+                                       mpsx_cpu_arrangement arrangement);
+
+#endif
