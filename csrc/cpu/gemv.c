@@ -19,11 +19,8 @@ static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int6
 
 static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {
     (void)scratch;
-    if (!has_float_rows(&slab->product->a)) {
-        float *values =
-            (float *)slab->prepared + (rows.start - slab->rows.start) * slab->depth.count;
-        mpsx_cpu_load_block(values, slab->depth.count, &slab->product->a, rows, slab->depth);
-    }
+    float *values = (float *)slab->prepared + (rows.start - slab->rows.start) * slab->depth.count;
+    mpsx_cpu_load_block(values, slab->depth.count, &slab->product->a, rows, slab->depth);
 }
 
 static mpsx_cpu_block block_of(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,

@@ -27,7 +27,8 @@ static int64_t even_part(int64_t length, int64_t most, int64_t step) {
     if (length <= most) {
         return length;
     }
-    return mpsx_round_up(mpsx_divide_up(length, mpsx_divide_up(length, most)), step);
+    return mpsx_min(mpsx_round_up(mpsx_divide_up(length, mpsx_divide_up(length, most)), step),
+                    length);
 }
 
 static slab_shape shape_slabs(const mpsx_cpu_product *product, const mpsx_cpu_method *method) {
@@ -41,7 +42,7 @@ static slab_shape shape_slabs(const mpsx_cpu_product *product, const mpsx_cpu_me
         .sums_in_out = out->dtype == MPSX_FLOAT32 && out->column_stride == 1 && !is_in_place,
     };
     int64_t most_depth = mpsx_min(MOST_PREPARED / shape.rows, MOST_DEPTH);
-    shape.depth = mpsx_min(even_part(product->k, most_depth, method->depth_step), product->k);
+    shape.depth = even_part(product->k, most_depth, method->depth_step);
     shape.prepared_size =
         mpsx_round_up(method->prepared_size(product, shape.rows, shape.depth), 64);
     shape.shared_size = shape.prepared_size;
@@ -111,8 +112,11 @@ static void run_slab(slab_job *job, const mpsx_cpu_context *context) {
     const mpsx_cpu_method *method = job->method;
     int64_t rows = job->slab.rows.count, row_steps = mpsx_divide_up(rows, method->row_step);
     double depth = (double)job->slab.depth.count;
-    mpsx_cpu_parallel(context, row_steps, PREPARE_COST * depth * (double)rows / (double)row_steps,
-                      prepare_rows, job);
+    if (job->slab.prepared) {
+        mpsx_cpu_parallel(context, row_steps,
+                          PREPARE_COST * depth * (double)rows / (double)row_steps, prepare_rows,
+                          job);
+    }
 
     /* Each band reads the right operand again, so rows are split only when columns run short. */
     job->steps_per_band = mpsx_divide_up(job->slab.columns.count, method->column_step);
@@ -130,8 +134,9 @@ static void run_slab(slab_job *job, const mpsx_cpu_context *context) {
 
 static void run_product(const mpsx_cpu_product *product, const mpsx_cpu_method *method,
                         const slab_shape *shape, const mpsx_cpu_context *context) {
-    slab_job job = {.slab = {.product = product, .prepared = context->shared}, .method = method};
+    slab_job job = {.slab.product = product, .method = method};
     mpsx_cpu_slab *slab = &job.slab;
+    slab->prepared = shape->prepared_size > 0 ? context->shared : NULL;
     for (int64_t row = 0; row < product->m; row += shape->rows) {
         slab->rows = mpsx_cpu_part_of((mpsx_cpu_range){0, product->m}, row, shape->rows);
         for (int64_t column = 0; column < product->n; column += shape->columns) {
@@ -174,6 +179,7 @@ static mpsx_cpu_product product_of(const mpsx_matmul_command *matmul, bool trans
 
 typedef struct {
     const mpsx_cpu_step *step;
+    const mpsx_cpu_method *method;
     mpsx_cpu_product first;
     slab_shape shape;
 } batch_job;
@@ -194,7 +200,7 @@ static void run_batch(const batch_job *job, int64_t begin, int64_t end,
         product.b.first = batch.offsets[!transpose];
         product.out.first = batch.offsets[2];
         product.c.first = matmul->c.memory ? batch.offsets[3] : 0;
-        run_product(&product, job->step->product.method, &job->shape, context);
+        run_product(&product, job->method, &job->shape, context);
     }
 }
 
@@ -207,6 +213,10 @@ static void run_matmul(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     const mpsx_matmul_command *matmul = &step->command->matmul;
     const mpsx_cpu_method *method = step->product.method;
     batch_job job = {.step = step, .first = product_of(matmul, step->product.transposed)};
+    if (method->fails_after_fork && mpsx_cpu_fork_count() > 0) {
+        method = mpsx_cpu_gemm_method(&job.first);
+    }
+    job.method = method;
     job.shape = shape_slabs(&job.first, method);
 
     int64_t count = mpsx_cpu_product_of(matmul->out.shape, matmul->out.rank - 2);
@@ -242,7 +252,7 @@ void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step) {
     mpsx_cpu_product product = product_of(matmul, step->product.transposed);
     static const mpsx_cpu_method *(*const candidates[])(const mpsx_cpu_product *) = {
         mpsx_cpu_quantized_gemm_method, mpsx_cpu_quantized_gemv_method, mpsx_cpu_gemv_method,
-        mpsx_cpu_gemm_method};
+        mpsx_cpu_accelerate_method, mpsx_cpu_gemm_method};
     step->product.method = NULL;
     for (size_t index = 0; !step->product.method; index++) {
         step->product.method = candidates[index](&product);

@@ -49,8 +49,9 @@ typedef struct mpsx_cpu_method {
     int64_t most_parts_per_thread;
     double weight_cost; /* of getting at one element of the right operand */
     double multiply_add_cost;
+    bool fails_after_fork;
     int64_t (*prepared_size)(const mpsx_cpu_product *product, int64_t rows, int64_t depth);
-    /* Prepares some of the slab's rows. */
+    /* Prepares some of the slab's rows, unless `prepared_size` is 0. */
     void (*prepare)(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch);
     /* Sums over the slab's depth for some of its rows and columns. */
     void (*multiply)(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
@@ -61,6 +62,7 @@ typedef struct mpsx_cpu_method {
 const mpsx_cpu_method *mpsx_cpu_quantized_gemm_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_quantized_gemv_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_gemv_method(const mpsx_cpu_product *product);
+const mpsx_cpu_method *mpsx_cpu_accelerate_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_gemm_method(const mpsx_cpu_product *product);
 
 /* Prepares the step and returns true if the product is small enough to need no method. */

@@ -11,7 +11,7 @@ INLINE floats splat(float value);
 INLINE floats multiply_add(floats a, floats b, floats c);
 INLINE float sum_lanes(floats values);
 INLINE four_floats sum_each(floats a, floats b, floats c, floats d);
-/* `b` where either is NaN. */
+/* Where either is NaN, it may give either. */
 INLINE floats maximum(floats a, floats b);
 INLINE void transpose(floats rows[LANES]);
 
