@@ -1,6 +1,7 @@
 /* Attention with a running softmax: a tile of query rows meets one block of keys at a time.
  *
  * The rows of a group are its queries, each with all the heads that share the group's keys. */
+#include <float.h>
 #include <math.h>
 
 #include "cpu/line.h"
@@ -152,7 +153,7 @@ static void attend(const attention_job *job, int64_t batch, int64_t group, mpsx_
         work->visible[row] = is_valid(command, position) ? position + 1 : 0;
         key_count = mpsx_max(key_count, work->visible[row]);
         /* Finite, so that a block of scores that are all -inf gets weights of 0. */
-        work->greatest[row] = -__FLT_MAX__;
+        work->greatest[row] = -FLT_MAX;
         work->totals[row] = 0;
     }
     memset(work->results, 0, (size_t)(rows.count * work->value_size) * sizeof(float));

@@ -1,5 +1,6 @@
 #include "cpu/line.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "cpu/isa.h"
@@ -185,14 +186,33 @@ static void truncate_floats(int64_t *integers, const float *values, mpsx_dtype d
     }
 }
 
+/* To float32, with the last bit set if any were lost, so that rounding again gives what rounding
+ * once would have. */
+static float round_to_odd(int64_t integer, bool is_signed) {
+    bool is_negative = is_signed && integer < 0;
+    uint64_t magnitude = is_negative ? -(uint64_t)integer : (uint64_t)integer;
+    int lost = (int)mpsx_max(64 - FLT_MANT_DIG - __builtin_clzll(magnitude | 1), 0);
+    uint64_t kept = magnitude >> lost;
+    float value = (float)((kept | (kept << lost != magnitude)) << lost);
+    return is_negative ? -value : value;
+}
+
 static void convert_chunk(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count) {
     float buffer[MPSX_CPU_CHUNK];
+    int64_t integers[MPSX_CPU_CHUNK];
+    if (out->dtype == MPSX_BFLOAT16 && mpsx_is_integer(source->dtype)) {
+        mpsx_cpu_load_integers(integers, source, count);
+        for (int64_t index = 0; index < count; index++) {
+            buffer[index] = round_to_odd(integers[index], mpsx_is_signed_integer(source->dtype));
+        }
+        mpsx_cpu_store_floats(out, buffer, count);
+        return;
+    }
     if (mpsx_is_float(out->dtype)) {
         float *destination = mpsx_cpu_floats_or(out, buffer);
         mpsx_cpu_write_floats(out, mpsx_cpu_read_floats(source, count, destination), count);
         return;
     }
-    int64_t integers[MPSX_CPU_CHUNK];
     if (mpsx_is_float(source->dtype)) {
         truncate_floats(integers, mpsx_cpu_read_floats(source, count, buffer), out->dtype, count);
     } else {
