@@ -17,6 +17,10 @@ from mpsx._errors import InvalidTypeError, InvalidValueError
 
 MAX_RANK = 16
 
+_INTEGERS = (int, np.integer)
+_INTEGERS_AND_BOOLS = (*_INTEGERS, np.bool_)
+_INT64_RANGE = range(-(2**63), 2**63)
+
 T = TypeVar("T")
 Converter = Callable[[Any, str], T]
 
@@ -71,13 +75,13 @@ def real(value: Any, name: str) -> float:
 
 def number(value: Any, name: str) -> int | float:
     """Integers stay integers, so that all 64 of their bits survive."""
-    if isinstance(value, int | np.integer | np.bool_):
+    if isinstance(value, _INTEGERS_AND_BOOLS):
         return integer_between(-(2**63), 2**64 - 1)(int(value), name)
     return real(value, name)
 
 
 def flag(value: Any, name: str) -> bool:
-    if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
+    if isinstance(value, _INTEGERS_AND_BOOLS) and value in (0, 1):
         return bool(value)
     raise wrong_type(value, name, "True or False")
 
@@ -136,11 +140,19 @@ def tuple_of(convert: Converter[T], limit: int = MAX_RANK) -> Converter[tuple[T,
     return convert_each
 
 
-lengths = tuple_of(int64)
+def lengths(values: Any, name: str) -> tuple[int, ...]:
+    # Every new array comes through here, nearly always with a tuple that needs nothing done.
+    if type(values) is tuple and len(values) <= MAX_RANK:
+        for value in values:
+            if type(value) is not int or value not in _INT64_RANGE:
+                break
+        else:
+            return values
+    return tuple_of(int64)(values, name)
 
 
 def shape(value: Any, name: str = "shape") -> tuple[int, ...]:
     """A length for each axis, or one length alone."""
-    if isinstance(value, int | np.integer):
+    if isinstance(value, _INTEGERS):
         return (int64(value, name),)
     return lengths(value, name)

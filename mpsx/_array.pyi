@@ -1,7 +1,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, Never, SupportsIndex, TypeAlias
 
 from typing_extensions import CapsuleType, disjoint_base
 
@@ -31,6 +31,7 @@ def convert(source: NDArray, dtype: DTypeLike) -> NDArray: ...
 
 @disjoint_base
 class NDArray:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def device(self) -> Device: ...
     @property
@@ -68,7 +69,7 @@ class NDArray:
         stream: int | None = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
+        copy: bool | None = ...,
     ) -> CapsuleType: ...
     def __copy__(self) -> NDArray: ...
     def __deepcopy__(self, memo: object) -> NDArray: ...

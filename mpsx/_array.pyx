@@ -375,10 +375,16 @@ cdef class NDArray:
         device = self.device
         return (_dlpack.CPU, 0) if device.shares_host_memory else (_dlpack.CUDA, device.index)
 
-    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        """A DLPack capsule. The host, or on CUDA `stream`, first waits for committed work."""
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=...):
+        """A DLPack capsule. The host, or on CUDA `stream`, first waits for committed work.
+
+        A consumer that leaves out `copy` gets a copy of a reversed view: torch is one, and it
+        aborts the process on a negative stride.
+        """
         cdef NDArray array = self
         place = self.__dlpack_device__()
+        if copy is ...:
+            copy = True if min(self.strides, default=0) < 0 else None
         copy = _arguments.optional(_arguments.flag)(copy, "copy")
         if dl_device is not None and _arguments.lengths(dl_device, "dl_device") != place:
             if copy is False or tuple(dl_device) != (_dlpack.CPU, 0):

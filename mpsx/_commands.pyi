@@ -1,5 +1,5 @@
 from types import TracebackType
-from typing import Self
+from typing import Never, Self
 
 from typing_extensions import disjoint_base
 
@@ -9,6 +9,7 @@ from mpsx._profile import ProfileEntry
 
 @disjoint_base
 class CommandBuffer:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def device(self) -> Device: ...
     @property
@@ -29,6 +30,7 @@ class CommandBuffer:
 
 @disjoint_base
 class Program:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def device(self) -> Device: ...
     @property

@@ -1,3 +1,5 @@
+from typing import Never
+
 from typing_extensions import disjoint_base
 
 from mpsx._commands import CommandBuffer
@@ -11,6 +13,7 @@ def devices() -> list[Device]: ...
 
 @disjoint_base
 class Device:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def kind(self) -> str: ...
     @property
@@ -29,6 +32,7 @@ class Device:
 
 @disjoint_base
 class CommandQueue:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def device(self) -> Device: ...
     @property

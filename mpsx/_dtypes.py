@@ -23,7 +23,7 @@ class DType:
     _name: str
     _bits: int
 
-    def __init__(self, *arguments: object) -> None:
+    def __new__(cls, *arguments: object) -> DType:
         raise InvalidTypeError("the dtypes are fixed: use mpsx.float32 and the like")
 
     @property
@@ -80,7 +80,7 @@ _BY_SCALAR_TYPE: dict[type, DType | None] = {}
 
 
 def _define(code: int, name: str, bits: int) -> DType:
-    dtype = DType.__new__(DType)
+    dtype = object.__new__(DType)
     dtype._code, dtype._name, dtype._bits = code, name, bits
     BY_CODE[code] = _BY_NAME[name] = dtype
     return dtype
@@ -105,10 +105,10 @@ uint4 = _define(14, "uint4", 4)
 def find_dtype(value: Any) -> DType | None:
     """The DType that `value` stands for, if there is one."""
     if isinstance(value, DType):
-        return value if hasattr(value, "_code") else None
+        return value
     if isinstance(value, str) and value in _BY_NAME:
         return _BY_NAME[value]
-    if not isinstance(value, np.dtype | type | str):
+    if not isinstance(value, (np.dtype, type, str)):
         return None
     try:
         native = np.dtype(value)

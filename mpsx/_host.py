@@ -96,7 +96,7 @@ def view_memory(source: Any) -> HostArray | None:
         if hasattr(source, "filled"):
             raise InvalidTypeError("mpsx would ignore the mask of a masked array; pass filled()")
         return np.asarray(source)
-    if isinstance(source, list | tuple | int | float):
+    if isinstance(source, (list, tuple, int, float)):
         return None
     if isinstance(source, np.generic):
         return np.asarray(source)

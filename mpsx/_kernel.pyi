@@ -1,4 +1,4 @@
-from typing import Any, Self
+from typing import Any, Never, Self
 
 from typing_extensions import disjoint_base
 
@@ -19,6 +19,7 @@ class Handle:
 
 @disjoint_base
 class GradientState:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def temporary(self) -> bool: ...
 

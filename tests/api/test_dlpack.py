@@ -43,7 +43,15 @@ def test_numpy_round_trip_shares(dtype, key, producer):
     back = np.from_dlpack(producer(array))
     assert array.device.kind == "cpu"
     assert_array_equal(back, values, strict=True)
-    assert np.shares_memory(back, values) or values.size == 0
+    assert np.shares_memory(array, values) or values.size == 0
+    assert np.shares_memory(back, values) or values.size == 0 or min(values.strides) < 0
+
+
+def test_a_reversed_view_is_copied_for_torch_alone(torch):
+    array = mpsx.from_dlpack(GRID[::-1])
+    assert_array_equal(torch.from_dlpack(array).numpy(), GRID[::-1])
+    for copy in (None, False):
+        assert np.shares_memory(mpsx.from_dlpack(array.__dlpack__(copy=copy)), GRID)
 
 
 def test_own_capsules_share(device):

@@ -25,6 +25,11 @@ def test_a_dtype_stands_for_its_numpy_twin(name):
         assert mpsx.empty(2, spelling, device="cpu").dtype is dtype
 
 
+def test_there_are_no_other_dtypes():
+    with pytest.raises(mpsx.InvalidTypeError, match="fixed"):
+        mpsx.DType("float64")
+
+
 def test_different_things_are_unequal():
     for other in (mpsx.float16, np.float64, "nonsense", None, 1, float):
         assert mpsx.float32 != other
