@@ -32,11 +32,13 @@ def fields(data: HostArray, bits: int, run: int) -> HostArray:
     """Of each `run` bytes: the lowest `bits` of every byte, then the next `bits`, and so on."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     runs = data.reshape(len(data), -1, 1, run)
-    return (runs >> shifts & (2**bits - 1)).reshape(len(data), -1)
+    values: HostArray = runs >> shifts & (2**bits - 1)
+    return values.reshape(len(data), -1)
 
 
 def five_bit_codes(data: HostArray) -> HostArray:
-    return fields(data[:, 4:], 4, 16) | fields(data[:, :4], 1, 1) << 4
+    codes: HostArray = fields(data[:, 4:], 4, 16) | fields(data[:, :4], 1, 1) << 4
+    return codes
 
 
 def k_scales(blocks: HostArray) -> tuple[HostArray, HostArray]:

@@ -79,7 +79,8 @@ def save(path: PathLike, weights: Weight | Mapping[str, Any]) -> None:
     import safetensors.numpy
 
     named = weights if isinstance(weights, Mapping) else {SINGLE_NAME: weights}
-    entries, tensors = {}, {}
+    entries: dict[str, Any] = {}
+    tensors: dict[str, HostArray] = {}
     for name, weight in named.items():
         if not isinstance(name, str) or name == "__metadata__":
             raise mpsx.InvalidValueError(f"save: {name!r} cannot name a tensor")

@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Collection, Iterator, Mapping
-from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
@@ -43,7 +42,7 @@ class Llama:
     ) -> None:
         self.config, self.device = config, mpsx.device(device)
         self.context = min(config.context, DEFAULT_CONTEXT) if context is None else context
-        if not isinstance(self.context, Integral) or not 0 < self.context <= config.context:
+        if not isinstance(self.context, int | np.integer) or not 0 < self.context <= config.context:
             raise mpsx.InvalidValueError(
                 f"context must be from 1 to the model's {config.context} tokens, not {context!r}"
             )
@@ -85,11 +84,11 @@ class Llama:
 
         It ends after yielding one of `stop_tokens`, which default to the model's own.
         """
-        if not isinstance(max_tokens, Integral) or max_tokens < 0:
+        if not isinstance(max_tokens, int | np.integer) or max_tokens < 0:
             raise mpsx.InvalidValueError(f"max_tokens must be 0 or more, not {max_tokens!r}")
-        if not isinstance(temperature, Real) or not 0 <= temperature < math.inf:
+        if not isinstance(temperature, int | float | np.number) or not 0 <= temperature < math.inf:
             raise mpsx.InvalidValueError(f"temperature must be 0 or more, not {temperature!r}")
-        if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+        if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
             raise mpsx.InvalidValueError(f"seed must be 0 or more, not {seed!r}")
         prompt = self._checked(ids, max_tokens)
         stops = self.config.stop_tokens if stop_tokens is None else stop_tokens

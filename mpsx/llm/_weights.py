@@ -28,7 +28,7 @@ def layout(weight: Weight) -> object:
         return layout(weight.quantized), weight.order.numpy().tobytes()
     if isinstance(weight, mpsx.NDArray):
         return weight.dtype.name
-    parts: list[object] = [repr(weight.descriptor)]
+    parts: list[object] = [weight.descriptor]
     for source in weight.sources:
         if source.ndim == 1:  # a table, which every row shares
             parts.append(source.numpy().tobytes())
@@ -72,7 +72,7 @@ class Projection:
         for weight in map(stack, runs):
             columns, order = slice(start, start + weight.shape[0]), None
             if isinstance(weight, ReorderedArray):
-                weight, order = weight.quantized, weight.order
+                order, weight = weight.order, weight.quantized
             linear = mpsx.Linear(weight, None if bias is None else bias[columns], **options)
             self.products.append((linear, columns, order))
             start = columns.stop

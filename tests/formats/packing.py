@@ -10,7 +10,7 @@ def words(codes, bits):
     """Packs the last axis into 32-bit words, low bits first."""
     per_word = 32 // bits
     fields = codes.astype(np.uint32).reshape(*codes.shape[:-1], -1, per_word)
-    return (fields << np.arange(0, 32, bits, dtype=np.uint32)).sum(-1, dtype=np.uint32)
+    return (fields << np.arange(0, 32, bits, dtype=np.uint32)).sum(-1, dtype=np.uint32).copy()
 
 
 def random_layer(rows, columns, group, bits, seed):

@@ -71,7 +71,7 @@ def test_settings_in_the_tools_own_file(tmp_path, layer, file, contents):
 
 def test_gptqmodel_borrows_between_zero_points(tmp_path):
     tensors, expected = packing.gptq(version=2)
-    assert (tensors["qzeros"] & 15 == 0).any()
+    assert (tensors["qzeros"] >> 4 & 15 == 0).any()
     tensors["qzeros"] -= 0x11111111
     config = settings(quant_method="gptq", bits=4, meta={"quantizer": ["gptqmodel:2.2.0"]})
     assert_same(

@@ -16,7 +16,9 @@ WEIGHT = np.random.default_rng(0).standard_normal((160, 256), np.float32)
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    with torch.compiler.set_stance("force_eager"):  # bitsandbytes would compile for half a minute
+        yield torch
 
 
 def module_of(package, file):

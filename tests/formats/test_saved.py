@@ -16,7 +16,6 @@ WEIGHT = np.random.default_rng(0).standard_normal((5, 71), np.float32)
 
 def assert_identical(loaded, weight):
     assert type(loaded) is type(weight)
-    assert loaded.nbytes == weight.nbytes
     np.testing.assert_array_equal(loaded.dequantize().numpy(), weight.dequantize().numpy())
 
 
@@ -25,7 +24,7 @@ def test_one_weight(tmp_path, device, scheme):
     weight = mpsx.quantize(WEIGHT, scheme, device=device)
     weight.save(tmp_path / "a weight")
     loaded = mpsx.QuantizedArray.load(tmp_path / "a weight", device)
-    assert loaded.device == device
+    assert (loaded.device, loaded.nbytes) == (device, weight.nbytes)
     assert_identical(loaded, weight)
 
 
