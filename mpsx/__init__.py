@@ -151,6 +151,8 @@ __all__ = [
     "zeros",
 ]
 
+__version__ = "0.1.0"
+
 _SUBMODULES = ("bnns", "formats", "llm", "nn")
 _IMMUTABLE_TYPE = 1 << 8  # the flag of compiled classes
 
