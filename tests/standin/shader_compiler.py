@@ -49,11 +49,11 @@ THREADGROUP_VARIABLES = re.compile(r"\bthreadgroup\b((?:[^;(){}=*&\[]|\[[^\]]*\]
 STRUCT_COPY = re.compile(r"implicit copy (constructor|assignment operator)\) not viable.*space")
 SPACES = {"device", "constant", "threadgroup", "thread"}
 REFUSED_IN_THE_TREE = {
-    r"CastExpr .*(?= <AddressSpaceConversion>)": "a cast changes an address space",
-    r"^.-VarDecl (?!.*\bconstant\b|.*address_space\(2\)).*": "a program scope variable must be constant",
-    r"-VarDecl (?!.*\b(constant|threadgroup|address_space)\b).*' static.*": "a static variable must be constant",
-    r"LambdaExpr .*": "Metal 3.1 has no lambdas",
-    r"GotoStmt .*": "Metal has no goto",
+    "a cast changes an address space": r"CastExpr .*(?= <AddressSpaceConversion>)",
+    "a program scope variable must be constant": r"^.-VarDecl (?!.*(constant |_space\(2\))).*",
+    "a static variable must be constant": r"-VarDecl (?!.*(constant |group |_space)).*' static.*",
+    "Metal 3.1 has no lambdas": r"LambdaExpr .*",
+    "Metal has no goto": r"GotoStmt .*",
 }
 
 
@@ -140,7 +140,7 @@ def check_language(clang, text):
     reports = re.split(r"^(?=\S.*: (?:fatal )?error: )", result.stderr, flags=re.M)
     errors = [each for each in reports if "error: " in each and not STRUCT_COPY.search(each)]
     found = list(spelling_errors(text))
-    for pattern, problem in REFUSED_IN_THE_TREE.items():
+    for problem, pattern in REFUSED_IN_THE_TREE.items():
         if node := re.search(pattern, result.stdout, re.M):
             found.append(("", f"{problem}: {node[0].rpartition('> ')[2]}"))
     errors += [f"program_source{where}: error: {problem}\n" for where, problem in found]
