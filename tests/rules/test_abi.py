@@ -23,7 +23,7 @@ ALLOCATORS = "malloc calloc realloc aligned_alloc posix_memalign strdup mmap pth
 ENVIRONMENT = {
     "PATH": os.environ["PATH"],
     "MPSX_NUM_THREADS": "2",
-    "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=16",
+    "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=32",
     "UBSAN_OPTIONS": "print_stacktrace=1",
     "TSAN_OPTIONS": "halt_on_error=1",
 }

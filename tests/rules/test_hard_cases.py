@@ -148,13 +148,16 @@ def test_quantized_products_do_not_hide_a_special_activation(device, precision, 
     assert np.isfinite(result[1:]).all()
 
 
-@pytest.mark.parametrize("scheme", ["int4", "int4-symmetric", "int8", "nf4"])
+@pytest.mark.parametrize("dtype", ["uint4", "int4", "uint8", "int8"])
 @pytest.mark.parametrize(("k", "n"), [(4096, 4), (4096, 33), (1024, 96)])
-def test_part_of_a_tile(device, scheme, k, n):
-    weight = mpsx.quantize(np.ones((n, k), np.float32), scheme, device=device)
-    result = mpsx.Linear(weight)(full(device, (1, k), 1), out=poisoned(device, (1, n)))
-    # A float16 scale cannot hold 1 / 127 exactly.
-    np.testing.assert_allclose(result.numpy(), k, rtol=2.0**-11)
+def test_part_of_a_tile(device, dtype, k, n):
+    kernel = mpsx.QuantizedMatrixMultiplication(right=mpsx.AffineQuantizationDescriptor(dtype))
+    for codes, scales in [
+        (full(device, (k, n), 4, dtype), full(device, (k // 32, n), 0.25)),
+        (full(device, (n, k), 4, dtype).T, full(device, (n, k // 32), 0.25).T),
+    ]:
+        x, out = full(device, (1, k), 1), poisoned(device, (1, n))
+        assert_holds(kernel(x, codes, scales, out=out), k)
 
 
 @pytest.mark.parametrize("dtype", [">f4", ">f2", ">i4", ">u8"])

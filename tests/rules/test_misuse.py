@@ -169,7 +169,9 @@ class Session(RuleBasedStateMachine):
     def use_program(self, program, action):
         if action != "wait":
             self.run_on_the_model(program)
-        getattr(program.real, action)()
+            program.stage = "committed"
+        with self.allowed_if(program.stage == "committed"):
+            getattr(program.real, action)()
 
     @rule(array=arrays)
     def read(self, array):

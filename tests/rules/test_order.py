@@ -192,7 +192,8 @@ def test_empty_buffers_and_programs_run(device):
         pass
     assert cb.status == "completed"
     program = device.command_buffer().compile()
-    program.wait()
+    with raises(RuntimeError, "commit"):
+        program.wait()
     program.run()
     assert program.profile() == []
 
