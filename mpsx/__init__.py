@@ -168,6 +168,8 @@ def _claim_classes() -> None:
 _claim_classes()
 
 if _typing.TYPE_CHECKING:
+    from mpsx import formats as formats
+    from mpsx import llm as llm
     from mpsx import nn as nn
 else:
 

@@ -32,9 +32,10 @@ def wrong_type(value: object, name: str, expected: str) -> InvalidTypeError:
 
 def show(value: object) -> str:
     """A repr that is short enough for a message."""
-    if isinstance(value, int) and value.bit_length() > 128:
-        return f"an integer of {value.bit_length()} bits"
-    return reprlib.repr(value)
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return f"<a very long {type(value).__name__}>"
 
 
 def integer(value: Any, name: str) -> int:

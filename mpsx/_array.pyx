@@ -127,6 +127,20 @@ def convert(source, dtype):
     return result
 
 
+def host_address(array):
+    """The first element's address and whether it is read-only, once committed work is done."""
+    pointer = array_pointer(array, "array")
+    require_host_memory(array)
+    synchronize(pointer)
+    return <uintptr_t>abi.mpsx_array_data(pointer), abi.mpsx_array_is_read_only(pointer)
+
+
+cdef int require_host_memory(NDArray array) except -1:
+    if not array.device.shares_host_memory:
+        raise SharingError(f"the host cannot see memory on {array.device}; numpy() makes a copy")
+    return 0
+
+
 cdef int synchronize(mpsx_array *array) except -1:
     with nogil:
         status = abi.mpsx_array_synchronize(array)
@@ -347,8 +361,7 @@ cdef class NDArray:
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         pointer = own_pointer(self)
-        if not self.device.shares_host_memory:
-            raise SharingError(f"the host cannot see memory on {self.device}; use numpy()")
+        require_host_memory(self)
         cdef bytes format = BUFFER_FORMATS.get(abi.mpsx_array_dtype(pointer))
         if format is None:
             raise SharingError(f"the buffer protocol has no format for {self.dtype}; use numpy()")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -100,17 +100,14 @@ def view_memory(source: Any) -> HostArray | None:
         return None
     if isinstance(source, np.generic):
         return np.asarray(source)
-    try:
+    # A buffer whose format NumPy cannot read, like MLX's bfloat16, may still come through DLPack.
+    with suppress(TypeError, ValueError, BufferError, RuntimeError):
         # The memoryview holds the export, which stops a bytearray from being resized.
-        exported = memoryview(source)
-    except (TypeError, ValueError, BufferError):
-        exported = None
-    if exported is None and hasattr(source, "__dlpack__"):
+        return np.asarray(memoryview(source))
+    if hasattr(source, "__dlpack__"):
         return view_tensor(take_tensor(source))
-    with own_errors(f"cannot read a {type(source).__name__}"):
-        if exported is not None:
-            return np.asarray(exported)
-        if hasattr(source, "__array__") or hasattr(source, "__array_interface__"):
+    if hasattr(source, "__array__") or hasattr(source, "__array_interface__"):
+        with own_errors(f"cannot read a {type(source).__name__}"):
             return np.asarray(source)
     return None
 

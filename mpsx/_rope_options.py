@@ -38,10 +38,11 @@ def factors(
     if not scaling:
         return 0, 0, 0, 0
     # transformers 5 keeps these two in the same dict, and to ignore them would be to run wrongly.
-    if scaling.get("rope_theta", base) != base:
+    if "rope_theta" in scaling and _positive(scaling, "rope_theta") != base:
         raise InvalidValueError(f"RoPE: scaling has rope_theta {scaling['rope_theta']}; set base")
-    if scaling.get("partial_rotary_factor", 1) != 1 and dims is None:
-        raise InvalidValueError("RoPE: scaling has a partial_rotary_factor; set dims")
+    partial = "partial_rotary_factor"
+    if dims is None and partial in scaling and _positive(scaling, partial) != 1:
+        raise InvalidValueError(f"RoPE: scaling has a {partial}; set dims")
 
     kind = scaling.get("rope_type", scaling.get("type", None if "factor" in scaling else "default"))
     kind = _arguments.one_of("default", "linear", "llama3")(kind, "RoPE: scaling's rope_type")

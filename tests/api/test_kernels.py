@@ -1,7 +1,7 @@
 """The class tree, the encode forms, parameters and states."""
 
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -243,24 +243,28 @@ def test_a_failed_write_changes_nothing(device, name, parameter, value):
     assert_array_equal(example.run(device), expected)
 
 
-def test_threads_lose_no_write():
-    kernel, lost = mpsx.MatrixMultiplication(), []
+def test_threads_write_parameters_while_others_encode(device):
+    kernel, one = mpsx.MatrixMultiplication(), mpsx.asarray([[1.0]], device=device)
 
-    def count(name):
-        for value in range(2000):
+    def write(name):
+        for value in range(1, 2000):
             setattr(kernel, name, value)
-            if getattr(kernel, name) != value:
-                lost.append(name)
+            assert getattr(kernel, name) == value
 
-    threads = [threading.Thread(target=count, args=(name,)) for name in ("alpha", "beta")]
+    def encode():
+        with device.command_buffer() as cb:
+            results = [kernel.encode(cb, one, one) for _ in range(200)]
+        alphas = [result.numpy().item() for result in results]
+        assert alphas == sorted(alphas) and set(alphas) <= set(range(1, 2000))
+
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [pool.submit(write, name) for name in ("alpha", "beta")]
+        jobs += [pool.submit(encode) for _ in range(4)]
     sys.setswitchinterval(interval)
-    assert lost == []
+    for job in jobs:
+        job.result()
 
 
 def test_a_kernel_copies_its_descriptors():

@@ -4,6 +4,7 @@ import enum
 import inspect
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,12 @@ def test_import_leaves_out_what_is_slow():
     loaded = set(run.stdout.split())
     assert "mpsx._kernel" in loaded
     assert not loaded & {"ml_dtypes", "mpsx.nn", "mpsx.llm", "mpsx.formats", "mpsx.bnns"}
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_import_leaves_the_gil_off():
+    code = "import sys, mpsx; sys.exit(sys._is_gil_enabled())"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_everything_public_has_a_docstring():
