@@ -5,17 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import mpsx
 from bench.suites.decode import perplexity
-from mpsx import llm
+from mpsx import formats, llm
 from tests.llm.small import error
 
 PROMPTS = ["The history of Rome begins", "def fibonacci(n):", "1, 2, 3, 5, 8, 13, naïve café"]
 LICENCE = Path("/usr/share/common-licenses/GPL-3")
-
-# On the first 512 tokens of the licence, in groups of 32, with the tied head quantized as well.
-ROUND_TO_NEAREST_PERPLEXITY = 22.14
 
 
 def test_logits_and_greedy_tokens_match_transformers(smollm):
@@ -26,21 +25,37 @@ def test_logits_and_greedy_tokens_match_transformers(smollm):
         tokens = list(model.generate(prompt, 32, stop_tokens=()))
         with torch.no_grad():
             expected = peer(torch.tensor([prompt + tokens])).logits[0].numpy()
-        assert error(model.logits(prompt + tokens), expected) < 1e-3
+        difference = error(model.logits(prompt + tokens), expected)
+        print("error of the logits:", difference)
+        assert difference < 1e-3
         assert tokens == expected[len(prompt) - 1 : -1].argmax(axis=1).tolist()
+
+
+def rounded_to_nearest(tensor):
+    groups = np.asarray(tensor, np.float32).reshape(-1, 32)
+    low = groups.min(axis=1, keepdims=True)
+    step = (groups.max(axis=1, keepdims=True) - low) / 15
+    rounded = np.rint((groups - low) / step) * step + low
+    return mpsx.asarray(rounded.reshape(tensor.shape), device="cpu")
 
 
 @pytest.mark.skipif(not LICENCE.exists(), reason=f"there is no {LICENCE}")
 def test_int4_is_no_worse_than_rounding_to_nearest(smollm):
     ids = llm.Tokenizer(smollm).encode(LICENCE.read_text())[:512]
-    model = llm.load(smollm, device="cpu", quantize="int4", context=512)
-    assert perplexity(model.logits(ids), ids) <= ROUND_TO_NEAREST_PERPLEXITY
+    ours = llm.load(smollm, device="cpu", quantize="int4", context=512)
+    tensors = formats.load(smollm, "cpu")
+    tensors |= {name: rounded_to_nearest(each) for name, each in tensors.items() if each.ndim == 2}
+    nearest = llm.Llama(ours.config, tensors, device="cpu", context=512)
+    scores = [perplexity(model.logits(ids), ids) for model in (ours, nearest)]
+    print("perplexity of int4 and of rounding to nearest:", scores)
+    assert scores[0] <= scores[1]
 
 
 MEMORY_SCRIPT = """
 import json, re, sys
 import safetensors
-from mpsx import llm
+import mpsx
+from mpsx import formats, llm
 
 def resident():
     return int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
