@@ -64,13 +64,13 @@ class Build:
 
     def library(self):
         standin = self.standin()
-        flags = [flag for flag in libmpsx.C_FLAGS if not flag.startswith("-O")]
-        command = [*self.compiler, *flags, *libmpsx.backend_flags("metal"), *CLIENT_FLAGS]
-        directory = self.directory / "libmpsx"
+        files = [*libmpsx.sources("metal"), libmpsx.embed_kernels("metal", self.directory)]
+        # The CPU back end is not on trial here, and its kernels take minutes to instrument.
+        cpu = [path for path in files if path.is_relative_to(libmpsx.CSRC / "cpu")]
+        objects = Build(sanitize=False)._compile(cpu)
+        objects += self._compile([path for path in files if path not in cpu])
+        link = [*CLIENT_LINK, f"-Wl,-rpath,{self.directory}"]
         with self._locked():
-            files = [*libmpsx.sources("metal"), libmpsx.embed_kernels("metal", directory)]
-            objects = libmpsx.compile_objects(files, command, directory)
-            link = [*CLIENT_LINK, f"-Wl,-rpath,{self.directory}"]
             return self._link(libmpsx.LIBRARY_NAME, [*objects, standin], link)
 
     def shader_settings(self):
@@ -106,6 +106,12 @@ class Build:
             }.items():
                 environment[name] = ":".join([*options, os.environ.get(name, "")])
         return environment
+
+    def _compile(self, files):
+        flags = [flag for flag in libmpsx.C_FLAGS if not flag.startswith("-O")]
+        command = [*self.compiler, *flags, *libmpsx.backend_flags("metal"), *CLIENT_FLAGS]
+        with self._locked():
+            return libmpsx.compile_objects(files, command, self.directory / "libmpsx")
 
     def _link(self, name, inputs, flags):
         library = self.directory / name
