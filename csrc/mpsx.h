@@ -162,6 +162,15 @@ typedef struct {
 MPSX_API mpsx_status mpsx_array_wrap(mpsx_device *device, const mpsx_descriptor *descriptor,
                                      const mpsx_loan *loan, mpsx_array **array);
 
+/* An array over the caller's id<MTLBuffer>, which it retains, and which must have shared storage.
+ * The first element is `offset` bytes in, and `strides` is NULL for C order. */
+MPSX_API mpsx_status mpsx_array_wrap_native(mpsx_device *device, const mpsx_descriptor *descriptor,
+                                            void *native, int64_t offset, const int64_t *strides,
+                                            mpsx_array **array);
+/* A Metal array's id<MTLBuffer>, valid while the array lives, and its first element's byte offset
+ * there. This waits for nothing. */
+MPSX_API mpsx_status mpsx_array_native(const mpsx_array *array, void **native, int64_t *offset);
+
 /* Any view inside the memory of `base`, starting `offset` elements after it. */
 MPSX_API mpsx_status mpsx_array_view(mpsx_array *base, int32_t rank, const int64_t *shape,
                                      const int64_t *strides, int64_t offset, mpsx_array **array);
@@ -477,6 +486,10 @@ MPSX_API mpsx_status mpsx_command_buffer_compile(mpsx_command_buffer *buffer,
                                                  mpsx_program **program);
 MPSX_API void mpsx_program_release(mpsx_program *program);
 MPSX_API mpsx_status mpsx_program_commit(mpsx_program *program);
+/* In place of a commit: encodes one run into the caller's id<MTLCommandBuffer>, which must be of
+ * the program's queue and have no encoder open. It counts as committed once the caller commits that
+ * buffer, and holds its memory until then, so the caller must do so. */
+MPSX_API mpsx_status mpsx_program_encode_native(mpsx_program *program, void *native);
 /* Waits for every commit so far. */
 MPSX_API mpsx_status mpsx_program_wait(mpsx_program *program);
 MPSX_API mpsx_status mpsx_program_run(mpsx_program *program);

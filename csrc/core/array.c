@@ -1,6 +1,5 @@
 #include "core/array.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/device.h"
@@ -106,12 +105,12 @@ mpsx_status mpsx_measure_span(mpsx_layout *layout, int64_t *start, int64_t *end)
     return *end - *start > MPSX_MAX_ARRAY_SIZE ? fail_too_wide(layout) : MPSX_OK;
 }
 
-static mpsx_status check_descriptor(const mpsx_descriptor *descriptor) {
+mpsx_status mpsx_check_descriptor(const mpsx_descriptor *descriptor) {
     MPSX_TRY(mpsx_check_dtype(descriptor->dtype));
     return mpsx_check_shape(descriptor->rank, descriptor->shape);
 }
 
-static int64_t odd_row_length(const mpsx_descriptor *descriptor) {
+int64_t mpsx_odd_row_length(const mpsx_descriptor *descriptor) {
     int64_t length = descriptor->rank > 0 ? descriptor->shape[descriptor->rank - 1] : 1;
     return mpsx_is_4bit(descriptor->dtype) && length % 2 == 1 ? length : 0;
 }
@@ -121,14 +120,14 @@ static mpsx_status allocate(mpsx_device *device, const mpsx_descriptor *descript
     MPSX_REQUIRE(device);
     MPSX_REQUIRE(descriptor);
     MPSX_REQUIRE(array);
-    MPSX_TRY(check_descriptor(descriptor));
+    MPSX_TRY(mpsx_check_descriptor(descriptor));
     mpsx_layout layout;
     int64_t size = mpsx_layout_new(&layout, descriptor->dtype, descriptor->rank, descriptor->shape);
     if (size > MPSX_MAX_ARRAY_SIZE) {
         return fail_too_wide(&layout);
     }
     MPSX_TRY(mpsx_memory_allocate(device, size, zeroed, &layout.memory));
-    layout.memory->odd_row_length = odd_row_length(descriptor);
+    layout.memory->odd_row_length = mpsx_odd_row_length(descriptor);
     mpsx_status status = mpsx_array_create(&layout, array);
     mpsx_memory_release(layout.memory);
     return status;
@@ -142,50 +141,6 @@ mpsx_status mpsx_array_empty(mpsx_device *device, const mpsx_descriptor *descrip
 mpsx_status mpsx_array_zeros(mpsx_device *device, const mpsx_descriptor *descriptor,
                              mpsx_array **array) {
     return allocate(device, descriptor, true, array);
-}
-
-static mpsx_status check_loan_address(uintptr_t first, int64_t start, int64_t end,
-                                      mpsx_dtype dtype) {
-    if (first <= (uintptr_t)-start || first > UINTPTR_MAX - (uintptr_t)end) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "no array can lie at address %#" PRIxPTR, first);
-    }
-    if (first % (uintptr_t)mpsx_item_size(dtype) != 0) {
-        return mpsx_fail(MPSX_ERROR_BUFFER,
-                         "cannot share %s elements at address %#" PRIxPTR
-                         ", which is not aligned to %" PRId32 " bytes",
-                         mpsx_dtype_name(dtype), first, mpsx_item_size(dtype));
-    }
-    return MPSX_OK;
-}
-
-mpsx_status mpsx_array_wrap(mpsx_device *device, const mpsx_descriptor *descriptor,
-                            const mpsx_loan *loan, mpsx_array **array) {
-    MPSX_REQUIRE(device);
-    MPSX_REQUIRE(descriptor);
-    MPSX_REQUIRE(loan);
-    MPSX_REQUIRE(array);
-    MPSX_TRY(check_descriptor(descriptor));
-    mpsx_layout layout;
-    mpsx_layout_new(&layout, descriptor->dtype, descriptor->rank, descriptor->shape);
-    if (loan->strides != NULL) {
-        memcpy(layout.strides, loan->strides, layout.rank * sizeof(int64_t));
-    }
-    int64_t start, end;
-    MPSX_TRY(mpsx_measure_span(&layout, &start, &end));
-    uintptr_t first = (uintptr_t)loan->data;
-    if (end > start) {
-        MPSX_TRY(check_loan_address(first, start, end, layout.dtype));
-    }
-    layout.offset = -start;
-    char *lowest = (char *)(first - (uintptr_t)layout.offset);
-    MPSX_TRY(mpsx_memory_wrap(device, lowest, end - start, loan, &layout.memory));
-    layout.memory->odd_row_length = loan->strides == NULL ? odd_row_length(descriptor) : 0;
-    mpsx_status status = mpsx_array_create(&layout, array);
-    if (status != MPSX_OK) {
-        layout.memory->release = NULL;
-    }
-    mpsx_memory_release(layout.memory);
-    return status;
 }
 
 void mpsx_array_retain(mpsx_array *array) {

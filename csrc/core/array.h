@@ -22,6 +22,10 @@ mpsx_status mpsx_array_create(const mpsx_layout *layout, mpsx_array **array);
  * limit. The shape has been checked. Strides that are never stepped along are brought in range. */
 mpsx_status mpsx_measure_span(mpsx_layout *layout, int64_t *start, int64_t *end);
 
+mpsx_status mpsx_check_descriptor(const mpsx_descriptor *descriptor);
+
+/* The row length of a new 4-bit array whose rows end in a spare nibble, or else 0. */
+int64_t mpsx_odd_row_length(const mpsx_descriptor *descriptor);
 /* Whether a 4-bit view's rows, of that odd length, end at the spare nibbles of a new array. */
 bool mpsx_ends_at_spare_nibble(const mpsx_view *view, int64_t row_length);
 

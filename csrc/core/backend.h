@@ -54,7 +54,12 @@ typedef struct {
     mpsx_status (*allocate)(mpsx_memory *memory, bool zeroed);
     /* Takes on a loan, whose `address` is set, or fails with MPSX_ERROR_BUFFER. */
     mpsx_status (*wrap)(mpsx_memory *memory);
-    /* Undoes either. A loan goes back to its owner straight after. */
+    /* Optional, with `native_buffer`: takes on the whole of the caller's own buffer object as a
+     * loan, and sets `address`, `size` and `state`, or fails with MPSX_ERROR_BUFFER. */
+    mpsx_status (*wrap_native)(mpsx_memory *memory, void *native);
+    /* The buffer object, and the offset of the memory's address in it. */
+    void *(*native_buffer)(const mpsx_memory *memory, int64_t *offset);
+    /* Undoes any of those. A loan goes back to its owner straight after. */
     void (*free)(mpsx_memory *memory);
     /* Only where the host cannot see the memory. Both are finished on return. */
     mpsx_status (*read)(mpsx_memory *memory, int64_t offset, void *bytes, int64_t size);
@@ -71,6 +76,11 @@ typedef struct {
                           mpsx_outcome *outcome);
     mpsx_status (*compile)(mpsx_stream *stream, const mpsx_command_list *list, void **plan);
     mpsx_status (*launch)(mpsx_stream *stream, void *plan, void **work, mpsx_outcome *outcome);
+    /* Optional, with `is_committed`: encodes a plan into the caller's own command buffer, and sets
+     * `work`, which ends when that does. Such works do not count towards MPSX_MAX_IN_FLIGHT. */
+    mpsx_status (*launch_into)(mpsx_stream *stream, void *plan, void *native, void **work);
+    /* Whether the caller has committed the command buffer of such a work. */
+    bool (*is_committed)(mpsx_stream *stream, void *work);
     /* Runs a plan to its end on an idle stream, and fills a timing for each command. */
     mpsx_status (*profile)(mpsx_stream *stream, void *plan, mpsx_timing *timings,
                            mpsx_outcome *outcome);

@@ -120,7 +120,7 @@ mpsx_status mpsx_command_buffer_commit(mpsx_command_buffer *buffer) {
     MPSX_TRY(mpsx_command_buffer_enter(buffer, "commit"));
     mpsx_status status = mpsx_recording_lower(buffer->recording);
     if (status == MPSX_OK) {
-        status = mpsx_submit(buffer->recording, &buffer->submission);
+        status = mpsx_submit(buffer->recording, NULL, &buffer->submission);
     }
     if (status != MPSX_OK) {
         mpsx_command_buffer_leave(buffer);
@@ -143,7 +143,7 @@ mpsx_status mpsx_command_buffer_wait(mpsx_command_buffer *buffer) {
     if (stage != MPSX_STAGE_COMMITTED) {
         return fail_stage(stage, "wait for");
     }
-    return mpsx_submission_wait(buffer->submission, buffer->queue);
+    return mpsx_submission_wait(buffer->submission);
 }
 
 mpsx_stage mpsx_command_buffer_stage(mpsx_command_buffer *buffer) {

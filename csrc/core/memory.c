@@ -77,6 +77,19 @@ mpsx_status mpsx_memory_wrap(mpsx_device *device, char *address, int64_t size,
     return MPSX_OK;
 }
 
+mpsx_status mpsx_memory_wrap_native(mpsx_device *device, void *native, mpsx_memory **result) {
+    mpsx_memory *memory;
+    MPSX_TRY(create(device, &memory));
+    memory->is_loan = true;
+    mpsx_status status = device->backend->wrap_native(memory, native);
+    if (status != MPSX_OK) {
+        free(memory);
+        return status;
+    }
+    *result = memory;
+    return MPSX_OK;
+}
+
 void mpsx_memory_retain(mpsx_memory *memory) {
     mpsx_add_reference(&memory->references);
 }

@@ -29,6 +29,7 @@ mpsx_status mpsx_memory_allocate(mpsx_device *device, int64_t size, bool zeroed,
 mpsx_status mpsx_memory_provide(mpsx_memory *memory, int64_t size, bool zeroed);
 mpsx_status mpsx_memory_wrap(mpsx_device *device, char *address, int64_t size,
                              const mpsx_loan *loan, mpsx_memory **memory);
+mpsx_status mpsx_memory_wrap_native(mpsx_device *device, void *native, mpsx_memory **memory);
 void mpsx_memory_retain(mpsx_memory *memory);
 void mpsx_memory_release(mpsx_memory *memory);
 

@@ -49,7 +49,19 @@ void mpsx_program_release(mpsx_program *program) {
 
 mpsx_status mpsx_program_commit(mpsx_program *program) {
     MPSX_REQUIRE(program);
-    return mpsx_submit(program->recording, &program->latest);
+    return mpsx_submit(program->recording, NULL, &program->latest);
+}
+
+mpsx_status mpsx_program_encode_native(mpsx_program *program, void *native) {
+    MPSX_REQUIRE(program);
+    MPSX_REQUIRE(native);
+    const mpsx_device *device = program->recording->queue->stream.device;
+    if (device->backend->launch_into == NULL) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "a Program on device %s cannot go into a Metal command buffer",
+                         device->id);
+    }
+    return mpsx_submit(program->recording, native, &program->latest);
 }
 
 mpsx_status mpsx_program_wait(mpsx_program *program) {
@@ -59,7 +71,7 @@ mpsx_status mpsx_program_wait(mpsx_program *program) {
         return mpsx_fail(MPSX_ERROR_MISUSE,
                          "cannot wait for a Program that has not been committed");
     }
-    mpsx_status status = mpsx_submission_wait(latest, program->recording->queue);
+    mpsx_status status = mpsx_submission_wait(latest);
     mpsx_submission_release(latest);
     return status;
 }

@@ -18,6 +18,7 @@ struct mpsx_submission {
     atomic_long references; /* its owner's, each waiter's, and that of the list that it is in */
     mpsx_device *device;
     uint64_t recording_id, order;
+    bool is_guest; /* in the caller's own command buffer, so outside its queue's order and count */
     atomic_bool has_ended;
 
     /* Under the core's lock. The recording is held while it runs or is unreported. */
@@ -92,7 +93,7 @@ static void record_end(mpsx_submission *submission, const mpsx_outcome *outcome)
 /* With the lock held, by one who is using it or will never free it. */
 static void end_running(mpsx_submission *submission, const mpsx_outcome *outcome) {
     TAILQ_REMOVE(&submission->device->running, submission, link);
-    submission->recording->queue->running_count--;
+    submission->recording->queue->running_count -= !submission->is_guest;
     submission->users--;
     mpsx_drop_reference(&submission->references);
     record_end(submission, outcome);
@@ -102,18 +103,23 @@ static bool has_ended(const mpsx_submission *submission) {
     return atomic_load_explicit(&submission->has_ended, memory_order_acquire);
 }
 
-static bool poll(mpsx_submission *submission, double timeout) {
+static bool start_using_if_running(mpsx_submission *submission) {
     if (has_ended(submission)) {
-        return true;
+        return false;
     }
     mpsx_lock();
-    if (has_ended(submission)) {
-        mpsx_unlock();
+    bool is_running = !has_ended(submission);
+    if (is_running) {
+        start_using(submission);
+    }
+    mpsx_unlock();
+    return is_running;
+}
+
+static bool poll(mpsx_submission *submission, double timeout) {
+    if (!start_using_if_running(submission)) {
         return true;
     }
-    start_using(submission);
-    mpsx_unlock();
-
     mpsx_outcome outcome = {0};
     mpsx_stream *stream = &submission->recording->queue->stream;
     bool ended = submission->device->backend->wait(stream, submission->work, timeout, &outcome);
@@ -124,6 +130,17 @@ static bool poll(mpsx_submission *submission, double timeout) {
     }
     stop_using_and_unlock(submission);
     return ended;
+}
+
+static bool awaits_commit(mpsx_submission *submission) {
+    if (!submission->is_guest || !start_using_if_running(submission)) {
+        return false;
+    }
+    mpsx_stream *stream = &submission->recording->queue->stream;
+    bool is_committed = submission->device->backend->is_committed(stream, submission->work);
+    mpsx_lock();
+    stop_using_and_unlock(submission);
+    return !is_committed;
 }
 
 static mpsx_status wait_for_end(mpsx_submission *submission) {
@@ -137,10 +154,18 @@ static mpsx_status wait_for_end(mpsx_submission *submission) {
 
 /* Which running submissions are meant. Members that are 0 rule nothing out. */
 typedef struct {
-    uint64_t after, up_to;
+    uint64_t after, up_to, recording_id;
     const mpsx_queue *queue;
     const mpsx_memory *memory;
 } selection;
+
+static bool is_selected(const mpsx_submission *running, const selection *wanted) {
+    const mpsx_recording *recording = running->recording;
+    return running->order > wanted->after && running->order <= wanted->up_to &&
+           (wanted->recording_id == 0 || recording->id == wanted->recording_id) &&
+           (wanted->queue == NULL || (recording->queue == wanted->queue && !running->is_guest)) &&
+           (wanted->memory == NULL || mpsx_recording_uses(recording, wanted->memory));
+}
 
 /* With the lock held. The first call of a series closes it to submissions that start later. */
 static mpsx_submission *next_running(mpsx_device *device, selection *wanted) {
@@ -149,10 +174,7 @@ static mpsx_submission *next_running(mpsx_device *device, selection *wanted) {
     }
     mpsx_submission *submission;
     TAILQ_FOREACH (submission, &device->running, link) {
-        if (submission->order > wanted->after && submission->order <= wanted->up_to &&
-            (wanted->queue == NULL || submission->recording->queue == wanted->queue) &&
-            (wanted->memory == NULL ||
-             mpsx_recording_uses(submission->recording, wanted->memory))) {
+        if (is_selected(submission, wanted)) {
             wanted->after = submission->order;
             return submission;
         }
@@ -173,7 +195,7 @@ static mpsx_submission *share_next_running(mpsx_device *device, selection *wante
 static mpsx_status wait_for_selection(mpsx_device *device, selection wanted) {
     MPSX_TRY(mpsx_device_check(device));
     for (mpsx_submission *next; (next = share_next_running(device, &wanted)) != NULL;) {
-        mpsx_status status = wait_for_end(next);
+        mpsx_status status = awaits_commit(next) ? MPSX_OK : wait_for_end(next);
         mpsx_submission_release(next);
         MPSX_TRY(status);
     }
@@ -188,7 +210,7 @@ static void collect_finished(mpsx_device *device) {
     selection wanted = {0};
     bool ended = true;
     for (mpsx_submission *next; ended && (next = share_next_running(device, &wanted)) != NULL;) {
-        ended = poll(next, 0);
+        ended = poll(next, 0) || next->is_guest;
         mpsx_submission_release(next);
     }
 }
@@ -228,15 +250,19 @@ mpsx_status mpsx_enter_when_below(mpsx_queue *queue, int32_t limit) {
     }
 }
 
-static mpsx_status start(mpsx_recording *recording, void **work, mpsx_outcome *outcome) {
+static mpsx_status start(mpsx_recording *recording, void *native, void **work,
+                         mpsx_outcome *outcome) {
     mpsx_stream *stream = &recording->queue->stream;
     const mpsx_backend *backend = stream->device->backend;
+    if (native != NULL) {
+        return backend->launch_into(stream, recording->plan, native, work);
+    }
     return recording->is_compiled
                ? backend->launch(stream, recording->plan, work, outcome)
                : backend->submit(stream, &recording->lowered.list, work, outcome);
 }
 
-mpsx_status mpsx_submit(mpsx_recording *recording, mpsx_submission **latest) {
+mpsx_status mpsx_submit(mpsx_recording *recording, void *native, mpsx_submission **latest) {
     mpsx_queue *queue = recording->queue;
     mpsx_device *device = queue->stream.device;
     collect_finished(device);
@@ -247,7 +273,7 @@ mpsx_status mpsx_submit(mpsx_recording *recording, mpsx_submission **latest) {
     mpsx_outcome outcome = {0};
     void *work = NULL;
     mpsx_status status = mpsx_enter_when_below(queue, MPSX_MAX_IN_FLIGHT);
-    if (status == MPSX_OK && (status = start(recording, &work, &outcome)) != MPSX_OK) {
+    if (status == MPSX_OK && (status = start(recording, native, &work, &outcome)) != MPSX_OK) {
         mpsx_queue_leave(queue);
     }
     if (status != MPSX_OK) {
@@ -260,6 +286,7 @@ mpsx_status mpsx_submit(mpsx_recording *recording, mpsx_submission **latest) {
     submission->recording_id = recording->id;
     submission->recording = recording;
     submission->work = work;
+    submission->is_guest = native != NULL;
     submission->users = 0;
     submission->has_committer = true;
     submission->committer = pthread_self();
@@ -269,7 +296,7 @@ mpsx_status mpsx_submit(mpsx_recording *recording, mpsx_submission **latest) {
     if (work != NULL) {
         start_using(submission);
         TAILQ_INSERT_TAIL(&device->running, submission, link);
-        queue->running_count++;
+        queue->running_count += !submission->is_guest;
     } else {
         record_end(submission, &outcome);
     }
@@ -328,9 +355,15 @@ mpsx_status mpsx_synchronize(mpsx_device *device, const mpsx_memory *memory) {
     return report_failures(device, (audience){.memory = memory});
 }
 
-mpsx_status mpsx_submission_wait(mpsx_submission *submission, const mpsx_queue *queue) {
+mpsx_status mpsx_submission_wait(mpsx_submission *submission) {
     mpsx_device *device = submission->device;
-    MPSX_TRY(wait_for_selection(device, (selection){.up_to = submission->order, .queue = queue}));
+    MPSX_TRY(mpsx_device_check(device));
+    if (awaits_commit(submission)) {
+        return mpsx_fail(MPSX_ERROR_MISUSE, "cannot wait for a Program that is encoded into a "
+                                            "Metal command buffer until that is committed");
+    }
+    selection runs = {.up_to = submission->order, .recording_id = submission->recording_id};
+    MPSX_TRY(wait_for_selection(device, runs));
     MPSX_TRY(report_failures(device, (audience){.recording_id = submission->recording_id}));
     if (submission->status != MPSX_OK) {
         return mpsx_fail(submission->status, "%s", submission->message.text);

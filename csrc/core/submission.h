@@ -12,15 +12,16 @@ typedef struct mpsx_submission mpsx_submission;
 struct mpsx_recording;
 
 /* Starts a lowered recording, by its plan if it has one, and stores the submission in `latest`,
- * under the core's lock, releasing the one that was there. */
-mpsx_status mpsx_submit(struct mpsx_recording *recording, mpsx_submission **latest);
+ * under the core's lock, releasing the one that was there. `native` is NULL, or the caller's own
+ * command buffer for the plan to go into. */
+mpsx_status mpsx_submit(struct mpsx_recording *recording, void *native, mpsx_submission **latest);
 /* A new reference to what `latest` holds, or NULL. */
 mpsx_submission *mpsx_submission_share(mpsx_submission *const *latest);
 void mpsx_submission_release(mpsx_submission *submission);
 
-/* Waits for it and for the earlier work of its queue. Reports the first unreported failure among
- * the runs of its recording, or else its own again. */
-mpsx_status mpsx_submission_wait(mpsx_submission *submission, const mpsx_queue *queue);
+/* Waits for it and for the earlier runs of its recording. Reports the first unreported failure
+ * among them, or else its own again. */
+mpsx_status mpsx_submission_wait(mpsx_submission *submission);
 mpsx_stage mpsx_submission_stage(mpsx_submission *submission);
 double mpsx_submission_seconds(mpsx_submission *submission);
 
