@@ -80,4 +80,9 @@ mpsx_status mpsx_gpu_plan(const mpsx_command *command, int64_t index,
 mpsx_status mpsx_gpu_plan_index_check(const mpsx_view *indices, int64_t length, mpsx_gpu_buffer out,
                                       int64_t index, const mpsx_gpu_target *target);
 
+/* Emits launches that zero slices[:, i, :] wherever indices[i] is not from -length to length - 1,
+ * and record no fault. `slices` is (outer, I, inner), contiguous, and of 8 bits or more. */
+mpsx_status mpsx_gpu_plan_clear_faulted(const mpsx_view *indices, int64_t length,
+                                        const mpsx_view *slices, const mpsx_gpu_target *target);
+
 #endif

@@ -79,4 +79,233 @@ typedef struct {
     Rows rows;
 } CopyArguments;
 
+/* The walk is over the axes that the tiles do not cover. Strides are for out, then source. */
+#define TRANSPOSE_TILE 64
+typedef struct {
+    Operand source, out;
+    int64_t groups, rows, columns, row_strides[2], column_strides[2];
+    Divisor row_tiles, column_tiles;
+    Walk walk;
+} TransposeArguments;
+
+typedef struct {
+    Divisor length; /* of out */
+    Divisor period; /* of a mirrored edge */
+    int64_t before, source_length, source_stride, out_stride;
+} PadAxis;
+
+enum { PAD_CLAMP = 1, PAD_MIRROR, PAD_MIRROR_WITH_EDGE, PAD_CONSTANT };
+
+/* The sweep is over axis 0, in units as for a copy. */
+typedef struct {
+    Operand source, fill, out;
+    int32_t unit, mode, rank, fill_varies; /* along axis 0 */
+    Sweep sweep;
+    PadAxis axes[MAX_AXES];
+} PadArguments;
+
+/* ---- Indices --------------------------------------------------------------------------------- */
+
+/* Indices are valid from `lowest` to length - 1. */
+typedef struct {
+    int64_t lowest, length, command;
+} IndexRange;
+
+typedef struct {
+    Operand operand;
+    int64_t count, stride;
+    IndexRange range;
+} Indices;
+
+/* Sorted, these put the repeats of an index side by side and in order. */
+typedef struct {
+    int64_t index; /* from 0, or -1 if it is out of range */
+    int64_t position;
+} IndexEntry;
+
+#define MERGED_RUNS 8
+typedef struct {
+    int64_t count, run_shift;
+} MergeArguments;
+
+/* The walk's third array is the position on the indexed axis, whose stride is `axis_stride` in the
+ * array that the indices point into. */
+typedef struct {
+    Indices indices;
+    int64_t axis_stride;
+    int32_t flagged;    /* a scatter has a flag for each index that repeats later */
+    int32_t accumulate; /* for a gather's gradient */
+    CopyArguments copy;
+} IndexArguments;
+
+/* Of an (outer, indices, inner) array of bytes. */
+typedef struct {
+    Indices indices;
+    Operand out;
+    int64_t outer, inner;
+} ClearArguments;
+
+/* ---- Quantized arrays ------------------------------------------------------------------------ */
+
+enum { COLUMN_AXIS, ROW_AXIS, INNER_BATCH_AXIS, OUTER_BATCH_AXIS, MATRIX_AXES };
+
+typedef struct {
+    Operand operand;
+    int64_t strides[MATRIX_AXES];
+} Matrix;
+
+typedef struct {
+    Operand operand;
+    int64_t strides[MATRIX_AXES];
+    Divisor blocks[MATRIX_AXES];
+} Extra;
+
+/* Any mpsx_codebook, for the codes in a Matrix. */
+typedef struct {
+    Extra scale, zero_point, min_value, table;
+    int64_t entry_stride, component_stride;
+    Divisor vector_length;
+    int32_t vector_axis, code_offset;
+} Codebook;
+
+typedef struct {
+    Operand operand;
+    int32_t row_stride, block_stride;
+} PackedExtra;
+
+/* The usual layout of weights, which has its own kernels: rows of adjacent codes that start on a
+ * byte, one size of block, one table, and offsets into the extras that fit 32 bits. */
+typedef struct {
+    Operand codes, table;
+    PackedExtra scale, zero_point, min_value;
+    int64_t row_bytes, entry_stride;
+    Divisor row_block, column_block;
+    int32_t alignment; /* of every row, up to 16 bytes */
+    uint32_t flip;     /* the bits of a word that make signed codes unsigned */
+    float zero;        /* the unsigned code that then stands for 0, before any zero point */
+} Packed;
+
+/* With indices, they pick the rows. */
+typedef struct {
+    Matrix out, codes;
+    Indices indices;
+    Sweep sweep;
+    Divisor rows, inner_batches;
+    Codebook codebook;
+} DequantizeArguments;
+
+/* An item is 16 bytes of `out`, whose columns are adjacent. */
+#define PACKED_RUNS_PER_THREAD 4
+typedef struct {
+    Operand out;
+    int64_t out_stride, columns;
+    Indices indices;
+    Sweep sweep;
+    Packed packed;
+} UnpackArguments;
+
+/* ---- Matrix products ------------------------------------------------------------------------- */
+
+/* The columns of both `a` and `b` run along k. A group computes one tile for one slice of k; where
+ * there are several slices, `out` is their partial sums, `slice_stride` apart. */
+typedef struct {
+    int64_t m, n, k, groups, slice_length, slice_stride;
+    Divisor row_tiles, column_tiles, slices, inner_batches;
+    float alpha, beta;
+    int64_t team_shift; /* in the dot kernels, 2^team_shift SIMD groups share some columns */
+    Matrix a, b, c, out;
+} Product;
+
+typedef struct {
+    Product product;
+    Packed packed;
+} PackedProduct;
+
+typedef struct {
+    Product product;
+    Codebook a_codebook, b_codebook;
+} QuantizedProduct;
+
+#define TILED_THREADS 128
+#define TILED_SIDE 64
+#define TILED_DEPTH 16
+
+#define DOT_THREADS 128
+#define DOT_COLUMNS 4
+#define DOT_ROWS 8
+#define PACKED_CHUNK 16
+
+#define AXPY_ROWS 4
+#define AXPY_COLUMNS (SIMD_LANES * FLOAT_RUN)
+
+/* ---- Layers ---------------------------------------------------------------------------------- */
+
+/* mpsx_elementwise */
+enum { ADD, MULTIPLY, SILU, GELU, GELU_TANH, SWIGLU };
+
+#define ELEMENTWISE_RUNS_PER_THREAD 2
+typedef struct {
+    Operand out, a, b;
+    int64_t operation;
+    Rows rows;
+} ElementwiseArguments;
+
+/* A team of 2^team_shift threads, at most a SIMD group or else the whole threadgroup, works on one
+ * slice of one row. */
+typedef struct {
+    int64_t rows, length, slice_length, team_shift;
+    Divisor slices;
+} Teams;
+
+/* Both walks are for out, a and b. Where there are several slices, `out` is their partial sums. */
+typedef struct {
+    Operand out, a, b;
+    Teams teams;
+    int64_t accumulate, slice_stride;
+    Walk kept, summed;
+} SumArguments;
+
+/* A thread has this many runs in flight. */
+#define ROW_RUNS 4
+
+/* The walk is for out and source. */
+typedef struct {
+    Operand out, source, weight, bias;
+    int64_t out_stride, source_stride, weight_stride, bias_stride;
+    Teams teams;
+    float epsilon;
+    Walk walk;
+} RowArguments;
+
+/* The greatest value in a slice, as a key that sorts like it, and its column. */
+typedef struct {
+    int64_t column;
+    uint32_t key;
+} Greatest;
+
+/* The walk is for out, source and positions. An item is a pair, or a column after the pairs. */
+typedef struct {
+    Operand out, source, positions, frequencies;
+    int64_t pairs, interleaved;
+    Rows rows;
+} RopeArguments;
+
+#define ATTENTION_THREADS 128
+#define ATTENTION_RUN 8
+/* A threadgroup's queries times their size is at most this. */
+#define ATTENTION_FLOATS 1024
+
+/* Queries that share keys are numbered head first, then token. Strides are in the order of the
+ * command's axes. Where keys are cut into slices, each leaves a query's sums, then its greatest
+ * score and its total weight, in the workspace. */
+typedef struct {
+    Operand q, k, v, positions, out;
+    int64_t q_strides[4], k_strides[4], v_strides[4], out_strides[4], position_strides[2];
+    IndexRange range;
+    int64_t groups, queries;
+    Divisor slices, query_tiles, key_heads, heads_per_key_head;
+    int32_t key_size, value_size, lane_shift;
+    float scale;
+} AttentionArguments;
+
 #endif

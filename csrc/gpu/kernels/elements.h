@@ -131,7 +131,7 @@ FUNCTION void store_float(Destination out, long at, float value) {
     }
 }
 
-/* ---- Runs of 4 or 8 floats ------------------------------------------------------------------- */
+/* ---- Runs of 4, 8 or 16 floats---------------------------------------------------------------- */
 
 template <int N> struct Run {
     float at[N];
@@ -142,7 +142,7 @@ template <int N> struct RawRun {
     uint words[N];
 };
 
-/* Reads 1, 2, 4 or 8 words, aligned to their size or to 16 bytes. */
+/* Reads a power of two of words, aligned to their size or to 16 bytes. */
 template <int N> FUNCTION void read_words(const device uchar *bytes, thread uint *words) {
     if (N == 1) {
         words[0] = *(const device uint *)bytes;
@@ -178,7 +178,7 @@ template <int N> FUNCTION void write_words(device uchar *bytes, const thread uin
 /* Whether a run of N floats can be moved by wide accesses. */
 template <int N> FUNCTION bool is_wide(int dtype, uint phase, long at, long stride, int count) {
     uint misalignment = dtype == FLOAT32 ? (phase + 4 * (uint)at) & 15u
-                                         : (phase + 2 * (uint)at) & (uint)(2 * N - 1);
+                                         : (phase + 2 * (uint)at) & (N == 4 ? 7u : 15u);
     return count == N && stride == 1 && misalignment == 0;
 }
 
@@ -202,14 +202,16 @@ template <int N> FUNCTION RawRun<N> fetch_run(Source source, long at, long strid
         return raw;
     }
     if (source.dtype == FLOAT32) {
+        const device uint *element = (const device uint *)source.bytes + at;
         UNROLL
-        for (int i = 0; i < N; i++) {
-            raw.words[i] = i < count ? ((const device uint *)source.bytes)[at + i * stride] : 0u;
+        for (int i = 0; i < N; i++, element += stride) {
+            raw.words[i] = i < count ? *element : 0u;
         }
     } else {
+        const device ushort *element = (const device ushort *)source.bytes + at;
         UNROLL
-        for (int i = 0; i < N; i++) {
-            uint bits = i < count ? ((const device ushort *)source.bytes)[at + i * stride] : 0u;
+        for (int i = 0; i < N; i++, element += stride) {
+            uint bits = i < count ? *element : 0u;
             raw.words[i / 2] |= bits << (i % 2 * 16);
         }
     }
@@ -240,6 +242,14 @@ template <int N> FUNCTION Run<N> decode_run(RawRun<N> raw, int dtype) {
 
 template <int N> FUNCTION Run<N> load_run(Source source, long at, long stride, int count) {
     return decode_run<N>(fetch_run<N>(source, at, stride, count), source.dtype);
+}
+
+template <int N> FUNCTION Run<N> add_runs(Run<N> a, Run<N> b) {
+    UNROLL
+    for (int i = 0; i < N; i++) {
+        a.at[i] += b.at[i];
+    }
+    return a;
 }
 
 template <int N> FUNCTION void store_wide_run(Destination out, long at, Run<N> run) {

@@ -59,19 +59,35 @@ FUNCTION int run_length(constant Rows &rows, Share share, int i) {
     return i < share.count ? count_before(run_column(share, i), rows.columns, FLOAT_RUN) : 0;
 }
 
-FUNCTION void move_floats(constant Rows &rows, Share share, Source source, long from,
-                          Destination out, long to, bool blank) {
-    RawRun<FLOAT_RUN> raw[FLOAT_RUNS_PER_THREAD];
+FUNCTION RawRun<FLOAT_RUN> fetch_share_run(constant Rows &rows, Share share, int i, Source source,
+                                           long from, long stride) {
+    return fetch_run<FLOAT_RUN>(source, from + run_column(share, i) * stride, stride,
+                                run_length(rows, share, i));
+}
+
+FUNCTION void store_share_run(constant Rows &rows, Share share, int i, Destination out, long to,
+                              Run<FLOAT_RUN> run) {
+    store_run<FLOAT_RUN>(out, to + run_column(share, i) * rows.strides[0], rows.strides[0],
+                         run_length(rows, share, i), run);
+}
+
+FUNCTION void fetch_share(constant Rows &rows, Share share, Source source, long from, long stride,
+                          thread RawRun<FLOAT_RUN> *raw) {
     UNROLL
     for (int i = 0; i < FLOAT_RUNS_PER_THREAD; i++) {
-        raw[i] = fetch_run<FLOAT_RUN>(source, from + run_column(share, i) * rows.strides[1],
-                                      rows.strides[1], blank ? 0 : run_length(rows, share, i));
+        raw[i] = fetch_share_run(rows, share, i, source, from, stride);
+    }
+}
+
+FUNCTION void move_floats(constant Rows &rows, Share share, Source source, long from,
+                          Destination out, long to, bool blank) {
+    RawRun<FLOAT_RUN> raw[FLOAT_RUNS_PER_THREAD] = {};
+    if (!blank) {
+        fetch_share(rows, share, source, from, rows.strides[1], raw);
     }
     UNROLL
     for (int i = 0; i < FLOAT_RUNS_PER_THREAD; i++) {
-        store_run<FLOAT_RUN>(out, to + run_column(share, i) * rows.strides[0], rows.strides[0],
-                             run_length(rows, share, i),
-                             decode_run<FLOAT_RUN>(raw[i], source.dtype));
+        store_share_run(rows, share, i, out, to, decode_run<FLOAT_RUN>(raw[i], source.dtype));
     }
 }
 

@@ -15,7 +15,9 @@ typedef long int64_t;
 #define threadgroup
 #define constant const
 
-#define FUNCTION static __device__ __forceinline__
+/* CUDA's macro expands to the word `device`, which now means nothing. */
+#undef __device__
+#define FUNCTION __attribute__((__device__)) __forceinline__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define SHARED __shared__

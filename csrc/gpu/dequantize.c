@@ -1,0 +1,130 @@
+/* Plans dequantization, of a whole array or of the rows that an embedding picks. */
+#include <stdlib.h>
+
+#include "gpu/matrices.h"
+
+#define ELEMENTS_PER_THREAD 4
+
+/* Joins a batch axis onto the rows, if every array's rows just go on along it. */
+static bool fold_into_rows(DequantizeArguments *arguments, int32_t axis, int64_t length) {
+    int64_t rows = arguments->rows.value;
+    const Codebook *book = &arguments->codebook;
+    const Extra *extras[] = {&book->scale, &book->zero_point, &book->min_value, &book->table};
+    bool folds = arguments->out.strides[axis] == rows * arguments->out.strides[ROW_AXIS] &&
+                 arguments->codes.strides[axis] == rows * arguments->codes.strides[ROW_AXIS];
+    for (size_t i = 0; i < MPSX_COUNT_OF(extras); i++) {
+        const Extra *extra = extras[i];
+        if (extra->strides[axis] != 0 || extra->strides[ROW_AXIS] != 0) {
+            folds &= extra->blocks[axis].value == 1 && extra->blocks[ROW_AXIS].value == 1 &&
+                     extra->strides[axis] == rows * extra->strides[ROW_AXIS];
+        }
+    }
+    if (folds) {
+        arguments->rows = mpsx_gpu_divisor(rows * length);
+    }
+    return folds;
+}
+
+/* The inner batch axis is the one nearer to the rows. */
+static bool fold_batches(DequantizeArguments *arguments, const int64_t lengths[MATRIX_AXES]) {
+    for (int32_t axis = INNER_BATCH_AXIS; axis < MATRIX_AXES; axis++) {
+        if (lengths[axis] > 1 && !fold_into_rows(arguments, axis, lengths[axis])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_command *command,
+                               const mpsx_view *indices, const mpsx_gpu_window *window) {
+    int64_t lengths[MATRIX_AXES];
+    for (int32_t axis = 0; axis < MATRIX_AXES; axis++) {
+        lengths[axis] = mpsx_gpu_window_length(window, command->out.shape, axis);
+    }
+    DequantizeArguments general = {
+        .out = mpsx_gpu_matrix(&command->out, window),
+        .codes = mpsx_gpu_matrix(&command->codes, window),
+        .rows = mpsx_gpu_divisor(lengths[ROW_AXIS]),
+        .inner_batches = mpsx_gpu_divisor(lengths[INNER_BATCH_AXIS]),
+        .codebook = mpsx_gpu_codebook(&command->codes, command->codebook, window),
+    };
+    mpsx_gpu_buffer buffers[8] = {[0] = mpsx_gpu_bind(&command->out),
+                                  [3] = mpsx_gpu_bind(&command->codes)};
+    mpsx_gpu_bind_extras(command->codebook, &buffers[4]);
+    int64_t rows = lengths[ROW_AXIS] * lengths[INNER_BATCH_AXIS] * lengths[OUTER_BATCH_AXIS];
+    int64_t code_rows = rows, columns = lengths[COLUMN_AXIS];
+    if (indices) {
+        const mpsx_codebook *book = command->codebook;
+        code_rows = command->codes.shape[0] * (book->vector_axis == 0 ? book->vector_length : 1);
+        general.indices = mpsx_gpu_indices(planner, indices, 0, code_rows);
+        buffers[1] = mpsx_gpu_bind(indices);
+        buffers[2] = MPSX_GPU_FAULT_BUFFER;
+    }
+
+    DequantizeArguments folded = general;
+    UnpackArguments unpack = {.out = general.out.operand,
+                              .out_stride = general.out.strides[ROW_AXIS],
+                              .columns = columns,
+                              .indices = general.indices};
+    int64_t run = 16 / mpsx_item_size(command->out.dtype);
+    if (general.out.strides[COLUMN_AXIS] == 1 && fold_batches(&folded, lengths) &&
+        mpsx_gpu_pack(&general.codes, &general.codebook, code_rows, columns, run, &unpack.packed)) {
+        unpack.sweep =
+            mpsx_gpu_sweep(planner, rows, mpsx_divide_up(columns, run), PACKED_RUNS_PER_THREAD);
+        return mpsx_gpu_launch(planner, mpsx_gpu_packed_variant(KERNEL_UNPACK, &unpack.packed),
+                               mpsx_gpu_sweep_groups(&unpack.sweep), &unpack, sizeof unpack,
+                               buffers, MPSX_COUNT_OF(buffers));
+    }
+    general.sweep = mpsx_gpu_sweep(planner, rows, columns, ELEMENTS_PER_THREAD);
+    return mpsx_gpu_launch(planner, KERNEL_DEQUANTIZE, mpsx_gpu_sweep_groups(&general.sweep),
+                           &general, sizeof general, buffers, MPSX_COUNT_OF(buffers));
+}
+
+static int64_t out_stride(const mpsx_view *out, int32_t axis) {
+    return axis < 0 || out->shape[axis] == 1 ? INT64_MAX : llabs(out->strides[axis]);
+}
+
+/* Covers the destination's fastest axis, any vector axis and the longest others, fastest first. */
+static mpsx_gpu_window choose_window(const mpsx_dequantize_command *command) {
+    const mpsx_view *out = &command->out;
+    mpsx_gpu_window window = {.axes = {0, -1, -1, -1}};
+    for (int32_t axis = 1; axis < out->rank; axis++) {
+        if (out_stride(out, axis) < out_stride(out, window.axes[0])) {
+            window.axes[0] = axis;
+        }
+    }
+    if (command->codebook->vector_length > 1 && command->codebook->vector_axis != window.axes[0]) {
+        window.axes[1] = command->codebook->vector_axis;
+    }
+    mpsx_gpu_fill_window(&window, out->rank, out->shape);
+    for (int32_t i = 2; i < MATRIX_AXES; i++) {
+        for (int32_t j = i;
+             j > 1 && out_stride(out, window.axes[j]) < out_stride(out, window.axes[j - 1]); j--) {
+            int32_t faster = window.axes[j];
+            window.axes[j] = window.axes[j - 1];
+            window.axes[j - 1] = faster;
+        }
+    }
+    return window;
+}
+
+mpsx_status mpsx_gpu_plan_dequantize(mpsx_gpu_planner *planner,
+                                     const mpsx_dequantize_command *dequantize) {
+    mpsx_gpu_window window = choose_window(dequantize);
+    do {
+        MPSX_TRY(plan_window(planner, dequantize, NULL, &window));
+    } while (mpsx_gpu_advance_window(&window, dequantize->out.rank, dequantize->out.shape));
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_gpu_plan_embedding(mpsx_gpu_planner *planner,
+                                    const mpsx_embedding_command *embedding) {
+    if (!embedding->codebook) {
+        mpsx_index_command gather = {
+            .source = embedding->table, .indices = embedding->indices, .out = embedding->out};
+        return mpsx_gpu_plan_gather(planner, &gather, false);
+    }
+    mpsx_dequantize_command rows = {embedding->table, embedding->out, embedding->codebook};
+    mpsx_gpu_window window = {.axes = {1, 0, -1, -1}};
+    return plan_window(planner, &rows, &embedding->indices, &window);
+}

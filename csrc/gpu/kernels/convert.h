@@ -1,0 +1,68 @@
+/* A strided copy from any dtype to any other. An item is an element, or a byte of a 4-bit `out`. */
+#include "elements.h"
+#include "indexing.h"
+
+/* Truncates and saturates, with NaN as 0. */
+FUNCTION ulong float_to_integer(float value, int dtype) {
+    bool is_signed = is_signed_integer(dtype);
+    int magnitude_bits = width_of(dtype) - (is_signed ? 1 : 0);
+    float limit = float_from_bits((uint)(127 + magnitude_bits) << 23);
+    ulong greatest = ~0UL >> (64 - magnitude_bits);
+    if (value >= limit) {
+        return greatest;
+    }
+    if (value > 0.0f) {
+        return (ulong)value;
+    }
+    if (is_signed && value < 0.0f) {
+        return value <= -limit ? ~greatest : (ulong)(long)value;
+    }
+    return 0;
+}
+
+FUNCTION ulong convert_bits(ulong bits, int from, int to) {
+    if (is_float(from)) {
+        float value = decode_float((uint)bits, from);
+        if (to == BOOLEAN) {
+            return (float_to_bits(value) << 1) != 0 ? 1 : 0;
+        }
+        return is_float(to) ? encode_float(value, to) : float_to_integer(value, to);
+    }
+    long value = decode_integer(bits, from);
+    if (from == BOOLEAN || to == BOOLEAN) {
+        value = value != 0 ? 1 : 0;
+    }
+    if (is_float(to)) {
+        return encode_float(from == UINT64 ? (float)bits : (float)value, to);
+    }
+    return (ulong)value;
+}
+
+KERNEL(portable_convert, GROUP_THREADS, CopyArguments, WRITES(out_bytes, 1),
+       READS(source_bytes, 2)) {
+    BEGIN_KERNEL;
+    Share share = share_of(args.rows.sweep, group, member);
+    if (share.count == 0) {
+        return;
+    }
+    Source source = open_source(source_bytes, args.source);
+    Destination out = open_destination(out_bytes, args.out);
+    Place place = locate(args.rows.walk, share.row);
+    long stride = args.rows.strides[1];
+    NO_UNROLL
+    for (int i = 0; i < share.count; i++) {
+        long item = share.first + i * share.step;
+        long column = out.dtype < INT4 ? item : 2 * item;
+        long from = place.at[1] + column * stride;
+        ulong bits = convert_bits(load_bits(source, from), source.dtype, out.dtype);
+        if (out.dtype < INT4) {
+            store_bits(out, place.at[0] + column * args.rows.strides[0], bits);
+            continue;
+        }
+        bits &= 15;
+        if (column + 1 < args.rows.columns) {
+            bits |= convert_bits(load_bits(source, from + stride), source.dtype, out.dtype) << 4;
+        }
+        out.bytes[place.at[0] / 2 + item] = (uchar)bits;
+    }
+}

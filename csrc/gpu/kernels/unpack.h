@@ -1,0 +1,71 @@
+/* Dequantizes packed rows, 16 bytes of the result at a time. */
+#include "indices.h"
+#include "packed.h"
+
+/* For a share that has a short run, an unaligned destination or a faulted index. */
+template <int N>
+FUNCTION void unpack_slowly(constant UnpackArguments &args, PackedBuffers buffers, Share share,
+                            long row, Destination out, long to, const threadgroup float *table) {
+    NO_UNROLL
+    for (int i = 0; i < share.count; i++) {
+        long column = (share.first + i * share.step) * N;
+        int count = count_before(column, args.columns, N);
+        Run<N> run = {};
+        if (row >= 0) {
+            PackedRow opened = open_row(args.packed, buffers, row);
+            RawCodes<N> raw = fetch_codes<N>(args.packed, buffers, opened, (uint)column, count);
+            run = decode_weights<N>(args.packed, raw, table, N);
+        }
+        store_run<N>(out, to + column, 1, count, run);
+    }
+}
+
+template <int N>
+FUNCTION void unpack_share(constant UnpackArguments &args, PackedBuffers buffers, Share share,
+                           long row, Destination out, const threadgroup float *table) {
+    long to = share.row * args.out_stride;
+    uint first = (uint)share.first * N, step = (uint)share.step * N;
+    int last_count = count_before(first + (share.count - 1) * step, args.columns, N);
+    if (row < 0 || !is_wide<N>(out.dtype, out.phase, to, 1, last_count)) {
+        unpack_slowly<N>(args, buffers, share, row, out, to, table);
+        return;
+    }
+    PackedRow opened = open_row(args.packed, buffers, row);
+    RawCodes<N> raw[PACKED_RUNS_PER_THREAD] = {};
+    UNROLL
+    for (int i = 0; i < PACKED_RUNS_PER_THREAD; i++) {
+        if (i < share.count) {
+            raw[i] = fetch_codes<N>(args.packed, buffers, opened, first + i * step, N);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < PACKED_RUNS_PER_THREAD; i++) {
+        if (i < share.count) {
+            store_wide_run<N>(out, to + (first + i * step),
+                              decode_weights<N>(args.packed, raw[i], table, N));
+        }
+    }
+}
+
+KERNEL(portable_unpack, GROUP_THREADS, UnpackArguments, WRITES(out_bytes, 1), READS(index_bytes, 2),
+       WRITES(fault_bytes, 3), READS(codes, 4), READS(scale, 5), READS(zero_point, 6),
+       READS(min_value, 7), READS(table_bytes, 8)) {
+    BEGIN_KERNEL;
+    SHARED float table[TABLE_ENTRIES];
+    PackedBuffers buffers = {codes, scale, zero_point, min_value, table_bytes};
+    share_table(args.packed, buffers, table, member, GROUP_THREADS);
+    Share share = share_of(args.sweep, group, member);
+    if (share.count == 0) {
+        return;
+    }
+    long row = share.row;
+    if (args.indices.operand.dtype != ABSENT) {
+        row = resolve_index(args.indices, index_bytes, row, fault_bytes);
+    }
+    Destination out = open_destination(out_bytes, args.out);
+    if (out.dtype == FLOAT32) {
+        unpack_share<4>(args, buffers, share, row, out, table);
+    } else {
+        unpack_share<8>(args, buffers, share, row, out, table);
+    }
+}

@@ -1,0 +1,144 @@
+#include "gpu/matrices.h"
+
+#include <stdlib.h>
+
+/* Leaves the packed kernels room to step past the end in 32 bits. */
+#define MAX_PACKED_LENGTH (INT32_MAX - (1 << 16))
+
+static int32_t window_axis(const mpsx_gpu_window *window, int32_t axis) {
+    for (int32_t i = 0; i < MATRIX_AXES; i++) {
+        if (window->axes[i] == axis) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+void mpsx_gpu_fill_window(mpsx_gpu_window *window, int32_t rank, const int64_t *shape) {
+    for (int32_t i = 0; i < MATRIX_AXES; i++) {
+        int32_t longest = -1;
+        for (int32_t axis = rank - 1; axis >= 0; axis--) {
+            if (window_axis(window, axis) < 0 && shape[axis] > (longest < 0 ? 1 : shape[longest])) {
+                longest = axis;
+            }
+        }
+        window->axes[i] = window->axes[i] < 0 ? longest : window->axes[i];
+    }
+}
+
+bool mpsx_gpu_advance_window(mpsx_gpu_window *window, int32_t rank, const int64_t *shape) {
+    for (int32_t axis = rank - 1; axis >= 0; axis--) {
+        if (window_axis(window, axis) < 0) {
+            if (++window->position[axis] < shape[axis]) {
+                return true;
+            }
+            window->position[axis] = 0;
+        }
+    }
+    return false;
+}
+
+Matrix mpsx_gpu_matrix(const mpsx_view *view, const mpsx_gpu_window *window) {
+    Matrix matrix = {0};
+    int64_t shift = 0;
+    for (int32_t axis = 0; view->memory && axis < view->rank; axis++) {
+        int32_t i = window_axis(window, axis);
+        shift += window->position[axis] * view->strides[axis];
+        if (i >= 0 && view->shape[axis] > 1) {
+            matrix.strides[i] = view->strides[axis];
+        }
+    }
+    matrix.operand = mpsx_gpu_operand_at(view, shift);
+    return matrix;
+}
+
+/* An axis with one block has a stride of 0. */
+static Extra extra_of(const mpsx_view *codes, const mpsx_blocked_view *blocked,
+                      const mpsx_gpu_window *window) {
+    Extra extra = {0};
+    int64_t shift = 0;
+    for (int32_t axis = 0; blocked->view.memory && axis < codes->rank; axis++) {
+        int32_t i = window_axis(window, axis);
+        int64_t block = blocked->block[axis], stride = blocked->view.strides[axis];
+        shift += window->position[axis] / block * stride;
+        if (i >= 0 && block < codes->shape[axis]) {
+            extra.strides[i] = stride;
+            extra.blocks[i] = mpsx_gpu_divisor(block);
+        }
+    }
+    extra.operand = mpsx_gpu_operand_at(&blocked->view, shift);
+    return extra;
+}
+
+Codebook mpsx_gpu_codebook(const mpsx_view *codes, const mpsx_codebook *book,
+                           const mpsx_gpu_window *window) {
+    if (!book) {
+        return (Codebook){.vector_axis = -1};
+    }
+    return (Codebook){
+        .scale = extra_of(codes, &book->scale, window),
+        .zero_point = extra_of(codes, &book->zero_point, window),
+        .min_value = extra_of(codes, &book->min_value, window),
+        .table = extra_of(codes, &book->table, window),
+        .entry_stride = book->entry_stride,
+        .component_stride = book->component_stride,
+        .vector_length = mpsx_gpu_divisor(book->vector_length),
+        .vector_axis = book->vector_length > 1 ? window_axis(window, book->vector_axis) : -1,
+        .code_offset = book->code_offset,
+    };
+}
+
+/* `blocks` has the size that other extras have chosen on each axis, or 0. */
+static bool pack_extra(const Extra *extra, const int64_t lengths[2], int64_t blocks[2],
+                       PackedExtra *packed) {
+    int64_t span = 0;
+    for (int32_t axis = COLUMN_AXIS; axis <= ROW_AXIS; axis++) {
+        if (extra->strides[axis] != 0) {
+            if (blocks[axis] != 0 && blocks[axis] != extra->blocks[axis].value) {
+                return false;
+            }
+            blocks[axis] = extra->blocks[axis].value;
+            span += (lengths[axis] - 1) / blocks[axis] * llabs(extra->strides[axis]);
+        }
+    }
+    *packed = (PackedExtra){extra->operand, (int32_t)extra->strides[ROW_AXIS],
+                            (int32_t)extra->strides[COLUMN_AXIS]};
+    return span < INT32_MAX;
+}
+
+bool mpsx_gpu_pack(const Matrix *codes, const Codebook *book, int64_t rows, int64_t columns,
+                   int64_t run, Packed *packed) {
+    mpsx_dtype dtype = codes->operand.dtype;
+    int64_t per_byte = mpsx_is_4bit(dtype) ? 2 : 1, row_stride = codes->strides[ROW_AXIS];
+    int64_t lengths[2] = {[COLUMN_AXIS] = columns, [ROW_AXIS] = rows}, blocks[2] = {0};
+    if (codes->strides[COLUMN_AXIS] != 1 || codes->operand.nibble || row_stride % per_byte != 0 ||
+        mpsx_max(rows, columns) > MAX_PACKED_LENGTH || book->vector_axis >= 0 ||
+        book->table.strides[COLUMN_AXIS] != 0 || book->table.strides[ROW_AXIS] != 0 ||
+        !pack_extra(&book->scale, lengths, blocks, &packed->scale) ||
+        !pack_extra(&book->zero_point, lengths, blocks, &packed->zero_point) ||
+        !pack_extra(&book->min_value, lengths, blocks, &packed->min_value) ||
+        blocks[COLUMN_AXIS] % run != 0) {
+        return false;
+    }
+    packed->codes = codes->operand;
+    packed->table = book->table.operand;
+    packed->row_bytes = row_stride / per_byte;
+    packed->entry_stride = book->entry_stride;
+    packed->row_block = mpsx_gpu_divisor(mpsx_max(1, blocks[ROW_AXIS]));
+    packed->column_block = mpsx_gpu_divisor(mpsx_max(1, blocks[COLUMN_AXIS]));
+    packed->alignment = mpsx_gpu_alignment(packed->row_bytes | codes->operand.phase);
+    packed->flip = dtype == MPSX_INT4 ? 0x88888888 : dtype == MPSX_INT8 ? 0x80808080 : 0;
+    packed->zero = (float)(book->code_offset + (dtype == MPSX_INT4   ? 8
+                                                : dtype == MPSX_INT8 ? 128
+                                                                     : 0));
+    return true;
+}
+
+void mpsx_gpu_bind_extras(const mpsx_codebook *book, mpsx_gpu_buffer buffers[4]) {
+    static const mpsx_codebook none;
+    book = book ? book : &none;
+    buffers[0] = mpsx_gpu_bind(&book->scale.view);
+    buffers[1] = mpsx_gpu_bind(&book->zero_point.view);
+    buffers[2] = mpsx_gpu_bind(&book->min_value.view);
+    buffers[3] = mpsx_gpu_bind(&book->table.view);
+}
