@@ -9,8 +9,6 @@
 @implementation StandinFence
 @end
 
-extern "C" id objc_retainBlock(id block);
-
 namespace {
 
 id<MTLDevice> the_device() {

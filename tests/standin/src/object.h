@@ -27,6 +27,7 @@ const char *setting(const char *variable, const char *otherwise);
 
 extern "C" {
 id objc_retain(id object);
+id objc_retainBlock(id block);
 void objc_release(id object);
 id objc_autorelease(id object);
 void *objc_autoreleasePoolPush(void);

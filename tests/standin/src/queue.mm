@@ -11,8 +11,6 @@
 @interface StandinCommandBuffer : NSObject <MTLCommandBuffer>
 @end
 
-extern "C" id objc_retainBlock(id block);
-
 namespace {
 
 constexpr int max_unfinished_command_buffers = 64;

@@ -149,7 +149,11 @@ void objc_autoreleasePoolPop(void *pool) {
 }
 
 id objc_retainBlock(id block) {
-    return static_cast<id>(_Block_copy(block));
+    auto copy = static_cast<void **>(_Block_copy(block));
+    if (copy != static_cast<void *>(block)) {
+        *copy = _NSConcreteMallocBlock; // libBlocksRuntime leaves it looking like the original
+    }
+    return reinterpret_cast<id>(copy);
 }
 
 id objc_retainAutorelease(id object) {
