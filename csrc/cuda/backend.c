@@ -1,0 +1,105 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/custom.h"
+#include "cuda/memory.h"
+#include "cuda/plan.h"
+#include "cuda/stream.h"
+
+static mpsx_status count_devices(int32_t *count) {
+    MPSX_TRY(mpsx_cuda_open_driver());
+    int found = 0;
+    if (mpsx_nvidia.cuDeviceGetCount(&found) != CUDA_SUCCESS || found == 0) {
+        return mpsx_fail(MPSX_ERROR_UNAVAILABLE, "the NVIDIA driver sees no GPU");
+    }
+    /* Nothing can run without the compiler, so such a GPU must not become the default device. */
+    MPSX_TRY(mpsx_cuda_open_nvrtc());
+    *count = found;
+    return MPSX_OK;
+}
+
+static mpsx_status read_attribute(int handle, int attribute, int *value) {
+    return mpsx_cuda_check(mpsx_nvidia.cuDeviceGetAttribute(value, attribute, handle),
+                           "describe the GPU");
+}
+
+static mpsx_status describe(mpsx_cuda_device *device, int handle, mpsx_device_info *info) {
+    int major, minor, driver, nvrtc_major = 0, nvrtc_minor = 0;
+    MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major));
+    MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor));
+    MPSX_TRY(
+        read_attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->multiprocessors));
+    MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                            &device->shared_bytes));
+    MPSX_CUDA_TRY(cuDeviceTotalMem(&device->memory_bytes, handle), "describe the GPU");
+    MPSX_CUDA_TRY(cuDeviceGetName(info->name, sizeof info->name, handle), "describe the GPU");
+    MPSX_CUDA_TRY(cuDriverGetVersion(&driver), "describe the GPU");
+    mpsx_nvidia.nvrtcVersion(&nvrtc_major, &nvrtc_minor);
+    device->architecture = major * 10 + minor;
+    snprintf(info->details, sizeof info->details,
+             "compute capability: %d.%d\nmultiprocessors: %d\nmemory: %zu MiB\n"
+             "driver: CUDA %d.%d\nnvrtc: %d.%d",
+             major, minor, device->multiprocessors, device->memory_bytes >> 20, driver / 1000,
+             driver % 1000 / 10, nvrtc_major, nvrtc_minor);
+    return MPSX_OK;
+}
+
+static mpsx_status open_transfers(mpsx_cuda_device *device) {
+    MPSX_CUDA_ENTER(device);
+    return mpsx_cuda_create_stream(&device->transfers);
+}
+
+static mpsx_status connect_device(mpsx_cuda_device *device, mpsx_device_info *info) {
+    int handle;
+    MPSX_CUDA_TRY(cuDeviceGet(&handle, device->ordinal), "open the GPU");
+    MPSX_TRY(describe(device, handle, info));
+    MPSX_CUDA_TRY(cuDevicePrimaryCtxRetain(&device->context, handle), "open the GPU");
+    mpsx_status status = open_transfers(device);
+    if (status != MPSX_OK) {
+        mpsx_nvidia.cuDevicePrimaryCtxRelease(handle);
+    }
+    return status;
+}
+
+static mpsx_status open_device(int32_t index, mpsx_device_info *info) {
+    mpsx_cuda_device *device = malloc(sizeof *device);
+    if (!device) {
+        return mpsx_fail_host_memory();
+    }
+    *device = (mpsx_cuda_device){
+        .ordinal = index,
+        .cache_lock = PTHREAD_MUTEX_INITIALIZER,
+        .compile_lock = PTHREAD_MUTEX_INITIALIZER,
+        .cublas_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    mpsx_status status = connect_device(device, info);
+    if (status != MPSX_OK) {
+        free(device);
+        return status;
+    }
+    info->state = device;
+    return MPSX_OK;
+}
+
+const mpsx_backend mpsx_cuda_backend = {
+    .kind = "cuda",
+    .count_devices = count_devices,
+    .open_device = open_device,
+    .allocate = mpsx_cuda_allocate,
+    .wrap = mpsx_cuda_wrap,
+    .free = mpsx_cuda_free,
+    .read = mpsx_cuda_read,
+    .write = mpsx_cuda_write,
+    .open_stream = mpsx_cuda_open_stream,
+    .close_stream = mpsx_cuda_close_stream,
+    .submit = mpsx_cuda_submit,
+    .compile = mpsx_cuda_compile_plan,
+    .launch = mpsx_cuda_launch_plan,
+    .profile = mpsx_cuda_profile_plan,
+    .free_plan = mpsx_cuda_free_plan,
+    .wait = mpsx_cuda_wait,
+    .free_work = mpsx_cuda_free_work,
+    .order_after = mpsx_cuda_order_after,
+    .compile_custom = mpsx_cuda_compile_custom,
+    .free_custom = mpsx_cuda_free_custom,
+};

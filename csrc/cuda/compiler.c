@@ -1,0 +1,184 @@
+#include "cuda/compiler.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "core/system.h"
+#include "cuda/libraries.h"
+
+#define LANGUAGE "--std=c++17"
+#define HASH_START UINT64_C(0xcbf29ce484222325)
+#define MAX_CACHED_BYTES (64 << 20)
+
+static mpsx_status fail_with_log(nvrtcProgram program, const char *name) {
+    size_t size = 0;
+    mpsx_nvidia.nvrtcGetProgramLogSize(program, &size);
+    char *log = calloc(size + 1, 1);
+    if (!log) {
+        return mpsx_fail_host_memory();
+    }
+    mpsx_nvidia.nvrtcGetProgramLog(program, log);
+    mpsx_set_error("the CUDA kernel %s did not compile:\n%s", name, log);
+    free(log);
+    return MPSX_ERROR_COMPILE;
+}
+
+static mpsx_status create_program(const char *source, nvrtcProgram *program) {
+    int result = mpsx_nvidia.nvrtcCreateProgram(program, source, "kernel.cu", 0, NULL, NULL);
+    return result == NVRTC_SUCCESS ? MPSX_OK : mpsx_fail_host_memory();
+}
+
+/* `include_option` may be NULL. */
+static mpsx_status build(nvrtcProgram program, const char *name, int architecture,
+                         const char *include_option, mpsx_cuda_cubin *cubin) {
+    char target[48];
+    /* The suffix unlocks the instructions that only Hopper has. */
+    snprintf(target, sizeof target, "--gpu-architecture=sm_%d%s", architecture,
+             architecture == 90 ? "a" : "");
+    const char *options[] = {target, LANGUAGE, include_option};
+    int result = mpsx_nvidia.nvrtcCompileProgram(program, include_option ? 3 : 2, options);
+    if (result == NVRTC_ERROR_OUT_OF_MEMORY) {
+        return mpsx_fail_host_memory();
+    }
+    if (result != NVRTC_SUCCESS ||
+        mpsx_nvidia.nvrtcGetCUBINSize(program, &cubin->size) != NVRTC_SUCCESS) {
+        return fail_with_log(program, name);
+    }
+    cubin->bytes = malloc(cubin->size);
+    if (!cubin->bytes) {
+        return mpsx_fail_host_memory();
+    }
+    mpsx_nvidia.nvrtcGetCUBIN(program, cubin->bytes);
+    return MPSX_OK;
+}
+
+/* FNV-1a. */
+static uint64_t hash(uint64_t state, const void *bytes, size_t size) {
+    for (size_t index = 0; index < size; index++) {
+        state = (state ^ ((const unsigned char *)bytes)[index]) * UINT64_C(0x100000001b3);
+    }
+    return state;
+}
+
+/* A cache file is this and then the machine code. The driver trusts what it loads, so the checksum
+ * covers the code and, by starting from the key, what it was compiled from. */
+typedef struct {
+    uint64_t size, checksum;
+} cache_header;
+
+static bool read_cached(const char *path, uint64_t key, mpsx_cuda_cubin *cubin) {
+    FILE *file = fopen(path, "rbe");
+    if (!file) {
+        return false;
+    }
+    cache_header header;
+    char *bytes = NULL;
+    bool is_sound = fread(&header, sizeof header, 1, file) == 1 &&
+                    header.size <= MAX_CACHED_BYTES && (bytes = malloc(header.size)) &&
+                    fread(bytes, header.size, 1, file) == 1 &&
+                    hash(key, bytes, header.size) == header.checksum;
+    fclose(file);
+    if (!is_sound) {
+        free(bytes);
+        return false;
+    }
+    *cubin = (mpsx_cuda_cubin){bytes, header.size};
+    return true;
+}
+
+static void make_parents(char *path) {
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0777);
+        *slash = '/';
+    }
+}
+
+/* A failure here only means compiling again next time. */
+static void write_cached(const char *path, uint64_t key, const mpsx_cuda_cubin *cubin) {
+    char temporary[PATH_MAX + 8];
+    snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
+    make_parents(temporary);
+    int file = mkstemp(temporary);
+    if (file < 0) {
+        return;
+    }
+    cache_header header = {cubin->size, hash(key, cubin->bytes, cubin->size)};
+    bool is_written = write(file, &header, sizeof header) == sizeof header &&
+                      write(file, cubin->bytes, cubin->size) == (ssize_t)cubin->size;
+    if (close(file) != 0 || !is_written || rename(temporary, path) != 0) {
+        unlink(temporary);
+    }
+}
+
+mpsx_status mpsx_cuda_compile_cached(const char *name, const char *source, int architecture,
+                                     mpsx_cuda_cubin *cubin) {
+    MPSX_TRY(mpsx_cuda_open_nvrtc());
+    int target[3] = {architecture};
+    mpsx_nvidia.nvrtcVersion(&target[1], &target[2]);
+    uint64_t key = hash(HASH_START, target, sizeof target);
+    key = hash(hash(key, LANGUAGE, sizeof LANGUAGE), source, strlen(source));
+
+    char path[PATH_MAX];
+    const char *directory = mpsx_cache_directory();
+    bool has_path = directory && snprintf(path, sizeof path, "%s/cuda/%s-%016" PRIx64 ".bin",
+                                          directory, name, key) < (int)sizeof path;
+    if (has_path && read_cached(path, key, cubin)) {
+        return MPSX_OK;
+    }
+
+    nvrtcProgram program;
+    MPSX_TRY(create_program(source, &program));
+    mpsx_status status = build(program, name, architecture, NULL, cubin);
+    mpsx_nvidia.nvrtcDestroyProgram(&program);
+    if (status == MPSX_OK && has_path) {
+        write_cached(path, key, cubin);
+    }
+    return status;
+}
+
+/* Both a toolkit and NVIDIA's wheels keep the headers in a directory beside the libraries'. */
+static bool find_include_option(char *option, size_t size) {
+    Dl_info library;
+    if (!dladdr((void *)mpsx_nvidia.nvrtcVersion, &library)) {
+        return false;
+    }
+    const char *slash = strrchr(library.dli_fname, '/');
+    return slash && snprintf(option, size, "--include-path=%.*s/../include",
+                             (int)(slash - library.dli_fname), library.dli_fname) < (int)size;
+}
+
+static mpsx_status build_user(nvrtcProgram program, const char *entry_point, int architecture,
+                              mpsx_cuda_cubin *cubin, char **symbol) {
+    char option[PATH_MAX];
+    bool has_option = find_include_option(option, sizeof option);
+    mpsx_nvidia.nvrtcAddNameExpression(program, entry_point);
+    MPSX_TRY(build(program, entry_point, architecture, has_option ? option : NULL, cubin));
+    const char *lowered;
+    if (mpsx_nvidia.nvrtcGetLoweredName(program, entry_point, &lowered) != NVRTC_SUCCESS) {
+        lowered = entry_point;
+    }
+    *symbol = strdup(lowered);
+    if (!*symbol) {
+        free(cubin->bytes);
+        return mpsx_fail_host_memory();
+    }
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_cuda_compile_user(const char *entry_point, const char *source, int architecture,
+                                   mpsx_cuda_cubin *cubin, char **symbol) {
+    MPSX_TRY(mpsx_cuda_open_nvrtc());
+    nvrtcProgram program;
+    MPSX_TRY(create_program(source, &program));
+    mpsx_status status = build_user(program, entry_point, architecture, cubin, symbol);
+    mpsx_nvidia.nvrtcDestroyProgram(&program);
+    return status;
+}

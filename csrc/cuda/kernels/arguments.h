@@ -1,0 +1,53 @@
+/* The arguments of CUDA's own kernels, for the host and the device alike. Dtypes are mpsx_dtype. */
+#ifndef MPSX_CUDA_KERNELS_ARGUMENTS_H
+#define MPSX_CUDA_KERNELS_ARGUMENTS_H
+
+/* The arrays hold a, b, c and out, in that order. c's data is NULL if there is no addend. */
+typedef struct {
+    char *data[4];
+    int row_strides[4], column_strides[4];
+    unsigned char dtypes[4];
+    int m, n, k;
+    float alpha, beta;
+} mpsx_cuda_small_matmul;
+
+typedef struct {
+    char *data;
+    long long token_stride, column_stride;
+    int dtype;
+} mpsx_cuda_matrix;
+
+/* How much of the depth one warp prepares. It divides the padded depth. */
+#define MPSX_CUDA_PREPARED_STEP 128
+
+typedef struct {
+    mpsx_cuda_matrix source;
+    /* Of `half_dtype`: (tokens, term_count, padded_depth). With `block_tokens`, for warp groups:
+     * (token blocks, padded_depth / 8, term_count, block_tokens, 8), in the tensor cores' order. */
+    char *terms;
+    float *sums; /* (padded_depth / span, sums_stride) */
+    int tokens, depth, padded_depth;
+    int term_count, half_dtype, span, sums_stride, block_tokens;
+} mpsx_cuda_prepare_arguments;
+
+/* A scale, minimum or zero point. Span s lies in group 2 * s * group_multiplier / 2^32. */
+typedef struct {
+    const char *data;
+    int row_stride, group_stride;
+    unsigned group_multiplier;
+} mpsx_cuda_extra;
+
+typedef struct {
+    const char *codes, *activations, *table;
+    const float *sums;
+    mpsx_cuda_extra scale, minimum, zero_point;
+    mpsx_cuda_matrix addend, out;
+    int rows, tokens, depth, activation_depth;
+    int code_row_bytes, token_bytes, sums_stride, table_stride, table_dtype;
+    unsigned code_signs; /* the sign bit of each code in a word, or 0 for unsigned codes */
+    int zero_point_sign; /* likewise, of one zero point */
+    int code_shift;      /* what a code lacks once it has been centered */
+    float alpha, beta;
+} mpsx_cuda_quantized_arguments;
+
+#endif

@@ -1,0 +1,288 @@
+// out (tokens, rows) = activations (tokens, depth) @ weights (rows, depth).T, on tensor cores.
+//
+// The codes, centered on 0, are exact in a half type, and are multiplied as they are. Over a span
+// of the depth that lies within one group, a weight is scale * code + offset, so the span adds
+//     scale * sum(code * activation) + offset * sum(activation)
+// to a float32 total. No weight is ever rounded.
+//
+// A block owns ROWS rows and TOKENS tokens, and streams the depth through shared memory in stages.
+// Its warps divide all three. quantized_matmul.c defines the capitalized choices, and the layout of
+// shared memory.
+
+// The depth that two multiplications cover. Each lane holds 8 neighbouring codes and activations of
+// it, which is not the instruction's order, but a sum does not mind.
+constexpr int CHUNK = 32;
+
+// Element i of a tile's sums is for row lane / 4 + i / 2 * 8 and token lane % 4 * 2 + i % 2.
+using Sums = float[ROW_TILES][TOKEN_TILES][4];
+// For each row tile, term and half of a chunk: the first operand of a multiplication.
+using Weights = unsigned[ROW_TILES][CODE_TERMS][2][4];
+
+struct Warp {
+    const Block &block;
+    int lane, first_row, first_token, depth_part;
+    Sums totals = {};
+
+    INLINE explicit Warp(const Block &owner) : block(owner), lane(threadIdx.x % 32) {
+        // The shuffle tells the compiler that every lane has the same number.
+        unsigned warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+        first_row = warp % ROW_WARPS * 16 * ROW_TILES;
+        first_token = warp / ROW_WARPS % TOKEN_WARPS * 8 * TOKEN_TILES;
+        depth_part = warp / (ROW_WARPS * TOKEN_WARPS);
+    }
+
+    // `nibbles` carries the odd chunks' codes over from the even ones.
+    INLINE void decode(const Decoder &decoder, int stage, int chunk,
+                       unsigned (&nibbles)[ROW_TILES][4], Weights &weights) const {
+        int byte = (depth_part * WARP_DEPTH + chunk * CHUNK) * CODE_BITS / 8;
+#pragma unroll
+        for (int tile = 0; tile < ROW_TILES; tile++) {
+            const char *codes = block.codes(stage) + (first_row + 16 * tile) * CODE_PITCH + byte;
+            if (CODE_BITS == 4 && chunk % 2 == 0) {
+                load_matrices(nibbles[tile], codes + lane % 16 * CODE_PITCH + lane / 16 * 16);
+            }
+#pragma unroll
+            for (int lower = 0; lower < 2; lower++) {
+                unsigned pairs[CODE_TERMS][4];
+                if constexpr (CODE_BITS == 8) {
+                    const char *row = codes + (lane / 4 + 8 * lower) * CODE_PITCH;
+                    decoder.center_bytes(((const uint2 *)row)[lane % 4], pairs[0]);
+                } else if constexpr (HAS_TABLE) {
+                    decoder.look_up(nibbles[tile][chunk % 2 * 2 + lower], pairs);
+                } else {
+                    decoder.center_nibbles(nibbles[tile][chunk % 2 * 2 + lower], pairs[0]);
+                }
+#pragma unroll
+                for (int i = 0; i < 4 * CODE_TERMS; i++) {
+                    weights[tile][i / 4][i % 4 / 2][i % 2 * 2 + lower] = pairs[i / 4][i % 4];
+                }
+            }
+        }
+    }
+
+    INLINE void add_span(int stage, int span, const Sums &products,
+                         const float (&sums)[TOKEN_TILES][4], int first_column, int columns) {
+#pragma unroll
+        for (int column = first_column; column < first_column + columns; column++) {
+            float2 sum = {sums[column][0], sums[column][1]};
+            if constexpr (SUM_BYTES > 0) {
+                int token = first_token + 8 * column + lane % 4 * 2;
+                sum = *(const float2 *)(block.sums(stage) + span * TOKENS + token);
+            }
+#pragma unroll
+            for (int j = 0; j < 4 * ROW_TILES; j++) {
+                int tile = j / 4, i = j % 4, row = first_row + 16 * tile + lane / 4 + i / 2 * 8;
+                float2 factors = block.factors(stage)[row * FACTOR_PITCH + span];
+                totals[tile][column][i] += factors.x * products[tile][column][i];
+                if constexpr (HAS_OFFSET) {
+                    totals[tile][column][i] += factors.y * (i % 2 ? sum.y : sum.x);
+                }
+            }
+        }
+    }
+
+#if WARP_GROUPS
+    // Four warps multiply together, 64 tokens at a time, and read the activations in place. The
+    // products of the first tokens are added up while the rest are still being made.
+    INLINE void multiply_span(const Decoder &decoder, int stage, int span,
+                              unsigned (&nibbles)[ROW_TILES][4]) {
+        constexpr int CHUNKS = SPAN / CHUNK, PARTS = TOKEN_TILES / 8;
+        constexpr int COLUMN_BYTES = TERMS * TOKENS * 16; // 8 of the depth
+        Weights weights[CHUNKS];
+#pragma unroll
+        for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            decode(decoder, stage, span * CHUNKS + chunk, nibbles, weights[chunk]);
+        }
+        unsigned long long activations =
+            describe_operand(block.activations(stage) + depth_part * WARP_DEPTH / 8 * COLUMN_BYTES +
+                                 first_token * 16,
+                             COLUMN_BYTES);
+        Sums products = {};
+        begin_group_products();
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+#pragma unroll
+            for (int i = 0; i < 2 * CHUNKS * TERMS; i++) {
+                int half = i / TERMS, term = i % TERMS;
+                int byte = (span * CHUNKS * 2 + half) * 2 * COLUMN_BYTES +
+                           (term * TOKENS + part * 64) * 16;
+#pragma unroll
+                for (int j = 0; j < ROW_TILES * CODE_TERMS; j++) {
+                    int tile = j % ROW_TILES, code_term = j / ROW_TILES;
+                    group_multiply_add<HALF>(products[tile][8 * part],
+                                             weights[half / 2][tile][code_term][half % 2],
+                                             activations + byte / 16, i + code_term > 0);
+                }
+            }
+            close_product_group();
+        }
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            part + 1 < PARTS ? wait_for_products<1>() : wait_for_products<0>();
+#pragma unroll
+            for (int tile = 0; tile < ROW_TILES; tile++) {
+                mark_as_written(products[tile][8 * part]);
+            }
+            add_span(stage, depth_part * WARP_DEPTH / SPAN + span, products, {}, 8 * part, 8);
+        }
+    }
+#else
+    INLINE void multiply(int stage, int chunk, const Weights &weights, Sums &products,
+                         float (&sums)[TOKEN_TILES][4]) const {
+        constexpr unsigned ONES = HALF == FLOAT16 ? 0x3c003c00 : 0x3f803f80;
+        int byte = (depth_part * WARP_DEPTH + chunk * CHUNK + lane % 4 * 8) * 2;
+#pragma unroll
+        for (int i = 0; i < TOKEN_TILES * TERMS; i++) {
+            int column = i % TOKEN_TILES, term = i / TOKEN_TILES;
+            int token = min(first_token + 8 * column + lane / 4, block.tokens - 1);
+            uint4 x = *(const uint4 *)(block.activations(stage) + token * TOKEN_PITCH +
+                                       term * STAGE_DEPTH * 2 + byte);
+#pragma unroll
+            for (int j = 0; j < ROW_TILES * CODE_TERMS; j++) {
+                int tile = j % ROW_TILES, code_term = j / ROW_TILES;
+                multiply_add<HALF>(products[tile][column], weights[tile][code_term][0], x.x, x.y);
+                multiply_add<HALF>(products[tile][column], weights[tile][code_term][1], x.z, x.w);
+            }
+            if constexpr (HAS_OFFSET && SUM_BYTES == 0) {
+                multiply_add<HALF>(sums[column], {ONES, ONES, ONES, ONES}, x.x, x.y);
+                multiply_add<HALF>(sums[column], {ONES, ONES, ONES, ONES}, x.z, x.w);
+            }
+        }
+    }
+
+    INLINE void multiply_span(const Decoder &decoder, int stage, int span,
+                              unsigned (&nibbles)[ROW_TILES][4]) {
+        Sums products = {};
+        float sums[TOKEN_TILES][4] = {};
+#pragma unroll
+        for (int chunk = span * SPAN / CHUNK; chunk < (span + 1) * SPAN / CHUNK; chunk++) {
+            Weights weights;
+            decode(decoder, stage, chunk, nibbles, weights);
+            multiply(stage, chunk, weights, products, sums);
+        }
+        add_span(stage, depth_part * WARP_DEPTH / SPAN + span, products, sums, 0, TOKEN_TILES);
+    }
+#endif
+
+    INLINE void add_stage(const Decoder &decoder, int stage) {
+        unsigned nibbles[ROW_TILES][4];
+#pragma unroll
+        for (int span = 0; span < WARP_DEPTH / SPAN; span++) {
+            multiply_span(decoder, stage, span, nibbles);
+        }
+    }
+
+    INLINE void share_totals(float *shared) const {
+#pragma unroll
+        for (int j = 0; j < 4 * ROW_TILES * TOKEN_TILES; j++) {
+            int i = j % 4, tile = j / 4 % ROW_TILES, column = j / 4 / ROW_TILES;
+            int token = first_token + 8 * column + lane % 4 * 2 + i % 2;
+            int row = first_row + 16 * tile + lane / 4 + i / 2 * 8;
+            if (token < block.tokens) {
+                shared[(token * DEPTH_WARPS + depth_part) * TOTAL_PITCH + row] =
+                    totals[tile][column][i];
+            }
+        }
+    }
+};
+
+// Adds up the parts of the depth, in a fixed order. The addend may be the destination, so the
+// compiler cannot move a load of it ahead of a store: load several first.
+INLINE void write_results(const Block &block, const float *totals) {
+    constexpr int BATCH = TOKENS * ROWS >= 8 * THREADS ? 8 : 1;
+    const Arguments &arguments = block.arguments;
+    const mpsx_cuda_matrix &addend = arguments.addend, &out = arguments.out;
+    static_assert(THREADS % ROWS == 0);
+    constexpr int TOKEN_STEP = THREADS / ROWS;
+    int row = threadIdx.x % ROWS;
+    if (row >= block.rows) {
+        return;
+    }
+#pragma unroll 1
+    for (int first = threadIdx.x / ROWS; first < block.tokens; first += BATCH * TOKEN_STEP) {
+        unsigned addends[BATCH] = {};
+#pragma unroll
+        for (int i = 0; i < BATCH && addend.data; i++) {
+            int token = block.first_token + min(first + i * TOKEN_STEP, block.tokens - 1);
+            addends[i] = load_bits(addend.data, index_in(addend, token, block.first_row + row),
+                                   addend.dtype);
+        }
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            int token = first + i * TOKEN_STEP;
+            if (token < block.tokens) {
+                float sum = 0;
+#pragma unroll
+                for (int part = 0; part < DEPTH_WARPS; part++) {
+                    sum += totals[(token * DEPTH_WARPS + part) * TOTAL_PITCH + row];
+                }
+                float result = arguments.alpha * sum;
+                if (addend.data) {
+                    result += arguments.beta * float_from(addends[i], addend.dtype);
+                }
+                store_float(out.data,
+                            index_in(out, block.first_token + token, block.first_row + row),
+                            out.dtype, result);
+            }
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    quantized_matmul(const __grid_constant__ Arguments arguments) {
+    let_next_kernel_start();
+    // Blocks that read the same weights are neighbours, so that they run at the same time.
+    unsigned token_blocks = (arguments.tokens + TOKENS - 1u) / TOKENS;
+    int first_row = blockIdx.x / token_blocks * ROWS;
+    int first_token = blockIdx.x % token_blocks * TOKENS;
+    const Block block = {arguments, first_row, first_token, min(ROWS, arguments.rows - first_row),
+                         min(TOKENS, arguments.tokens - first_token)};
+    int stages = (arguments.depth + STAGE_DEPTH - 1u) / STAGE_DEPTH;
+
+    // The weights are settled, so they stream in while earlier kernels are still at work.
+    Extras extras;
+    extras.fetch(block, 0);
+#pragma unroll 1
+    for (int stage = 0; stage < min(STAGES - 1, stages); stage++) {
+        copy_codes(block, stage);
+    }
+    const Decoder decoder(arguments);
+    Warp warp(block);
+#if WARP_GROUPS
+    for (int stage = 0; stage < STAGES && threadIdx.x == 0; stage++) {
+        create_arrival(block.arrival(stage));
+    }
+#endif
+    wait_for_earlier_kernels();
+#pragma unroll 1
+    for (int stage = 0; stage < STAGES - 1; stage++) {
+        if (stage < stages) {
+            copy_activations(block, stage);
+        }
+        close_copy_group();
+    }
+
+#pragma unroll 1
+    for (int stage = 0; stage < stages; stage++) {
+        extras.store_factors(block, stage, decoder.table_unit);
+        // After the barrier, the compiler would put these loads off until their use.
+        extras.fetch(block, stage + 1);
+        wait_for_copies<STAGES - 2>();
+        __syncthreads();
+        if (stage + STAGES - 1 < stages) {
+            copy_codes(block, stage + STAGES - 1);
+            copy_activations(block, stage + STAGES - 1);
+        }
+        close_copy_group();
+#if WARP_GROUPS
+        wait_for_bulk_copy(block.arrival(stage), stage / STAGES);
+#endif
+        warp.add_stage(decoder, stage);
+    }
+
+    __syncthreads();
+    float *totals = (float *)block.factors(0);
+    warp.share_totals(totals);
+    __syncthreads();
+    write_results(block, totals);
+}

@@ -1,0 +1,72 @@
+/* A command list as the launches that carry it out. Making the steps does everything that is likely
+ * to fail, such as compiling and allocating, before anything has started. */
+#ifndef MPSX_CUDA_STEPS_H
+#define MPSX_CUDA_STEPS_H
+
+#include "cuda/function.h"
+#include "cuda/memory.h"
+
+#define MPSX_CUDA_MAX_PARAMETERS (MPSX_MAX_COMMAND_VIEWS + MPSX_MAX_SCALARS + 1)
+#define MPSX_CUDA_MAX_UNSETTLED 64
+
+typedef enum {
+    MPSX_CUDA_STEP_KERNEL, /* mpsx's: it waits for the kernel before it, so it may start early */
+    MPSX_CUDA_STEP_CUSTOM,
+    MPSX_CUDA_STEP_CUBLAS, /* its one parameter is an mpsx_cuda_gemm */
+} mpsx_cuda_step_kind;
+
+typedef struct {
+    mpsx_cuda_step_kind kind;
+    const char *name;
+    CUfunction function;
+    uint32_t grid[3], block[3], shared_bytes;
+
+    /* The rest is filled in as the step is added. */
+    int64_t command;
+    bool starts_early;
+    int32_t parameter_count;
+    size_t values; /* where its parameters begin in the list's */
+    uint16_t parameter_offsets[MPSX_CUDA_MAX_PARAMETERS];
+} mpsx_cuda_step;
+
+typedef struct {
+    const void *value;
+    size_t size;
+} mpsx_cuda_parameter;
+
+typedef struct {
+    mpsx_cuda_device *device;
+    struct mpsx_cuda_stream *stream;
+    mpsx_cuda_block *workspace; /* NULL if no command needs any */
+    mpsx_cuda_step *items;
+    size_t count, capacity;
+    char *values;
+    size_t value_bytes, value_capacity;
+
+    /* Only while steps are being added. */
+    int64_t command;
+    bool may_overlap; /* the next kernel may start before the last has ended */
+    /* What has been written since a step last waited for all before it. */
+    const mpsx_memory *unsettled[MPSX_CUDA_MAX_UNSETTLED];
+    int32_t unsettled_count;
+} mpsx_cuda_steps;
+
+/* The device's context must be current. With `separately`, no launch serves two commands or
+ * overlaps another command's. Free the steps whether or not this fails. */
+mpsx_status mpsx_cuda_make_steps(struct mpsx_cuda_stream *stream, const mpsx_command_list *list,
+                                 bool separately, mpsx_cuda_steps *steps);
+/* Frees the workspace too, unless the caller has taken it. */
+void mpsx_cuda_free_steps(mpsx_cuda_steps *steps);
+/* Launches steps `first` to `end`, exclusive. */
+mpsx_status mpsx_cuda_issue_steps(const mpsx_cuda_steps *steps, size_t first, size_t end,
+                                  CUstream stream);
+
+/* For the files that turn commands into steps. */
+mpsx_status mpsx_cuda_add_step(mpsx_cuda_steps *steps, const mpsx_cuda_step *step,
+                               const mpsx_cuda_parameter *parameters, int32_t parameter_count);
+mpsx_status mpsx_cuda_add_portable(mpsx_cuda_steps *steps, const mpsx_command *command);
+/* Makes sure that earlier commands have finished writing `view`, which may be absent, before this
+ * command's kernels start: they may then read it without waiting. */
+void mpsx_cuda_settle(mpsx_cuda_steps *steps, const mpsx_view *view);
+
+#endif

@@ -1,0 +1,72 @@
+"""Every kernel compiles, and the disk cache is harmless. None of this needs a GPU."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from .nvrtc import compile_kernel, kernel_names
+from .support import run_python
+
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="macOS builds have no CUDA")
+
+COMPILE_ONE = "from tests.cuda.nvrtc import compile_kernel; assert compile_kernel(0, 90) is None"
+
+
+def assert_all_compile(indices, architecture):
+    assert compile_kernel(0, architecture) is None
+    with ThreadPoolExecutor(4) as pool:
+        logs = pool.map(lambda index: compile_kernel(index, architecture), indices)
+    assert [log for log in logs if log] == []
+
+
+@pytest.mark.parametrize(
+    "architecture", [90, *(pytest.param(other, marks=pytest.mark.slow) for other in (75, 80, 120))]
+)
+def test_every_kernel_compiles(architecture):
+    names = kernel_names(architecture)
+    assert {name.split("_")[0] for name in names} == {"cuda", "portable"}
+    assert any("mma" in name for name in names) == (architecture >= 80)
+    assert_all_compile(range(len(names)), architecture)
+
+
+@pytest.mark.parametrize("architecture", [75, 80])
+def test_the_guards_for_older_gpus_compile(architecture):
+    names = kernel_names(architecture)
+    first_of_each_family = {name[:11]: index for index, name in reversed(list(enumerate(names)))}
+    assert_all_compile(sorted(first_of_each_family.values())[:6], architecture)
+
+
+def test_a_failure_carries_the_log():
+    assert "--gpu-architecture" in compile_kernel(0, 11)
+
+
+@pytest.fixture
+def cached(tmp_path):
+    """The one file of a fresh cache."""
+    assert compile_kernel(0, 90) is None
+    run_python(COMPILE_ONE, MPSX_CACHE_DIR=str(tmp_path / "not" / "yet"))
+    (path,) = (tmp_path / "not" / "yet" / "cuda").iterdir()
+    return path
+
+
+def test_the_cache_is_used_when_sound_and_replaced_when_not(cached):
+    def compile_again():
+        run_python(COMPILE_ONE, MPSX_CACHE_DIR=str(cached.parent.parent))
+
+    sound, inode = cached.read_bytes(), cached.stat().st_ino
+    compile_again()
+    assert cached.stat().st_ino == inode
+
+    flipped = sound[:-40] + bytes([sound[-40] ^ 1]) + sound[-39:]
+    for corrupt in (sound[:100], flipped, b"\xff" * 64):
+        cached.write_bytes(corrupt)
+        compile_again()
+        assert cached.read_bytes() == sound
+    assert list(cached.parent.iterdir()) == [cached]
+
+
+def test_a_cache_that_cannot_be_written_is_harmless(cached):
+    sound = cached.read_bytes()
+    run_python(COMPILE_ONE, MPSX_CACHE_DIR=str(cached))  # a file, which stops even root
+    assert cached.read_bytes() == sound

@@ -1,0 +1,136 @@
+"""Each of CUDA's routes for a product is taken when it should be, and is right."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import mpsx
+
+from .support import relative_error, run_once
+
+FLOATS = [np.float32, np.float16, ml_dtypes.bfloat16]
+ROUNDING = {np.float32: 1e-5, np.float16: 2.3e-4, ml_dtypes.bfloat16: 1.85e-3}
+
+
+def gaussian(device, shape, dtype=np.float32, seed=0):
+    values = np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32).astype(dtype)
+    return mpsx.asarray(values, device=device), values.astype(np.float64)
+
+
+def poisoned(device, shape, dtype=np.float32):
+    return mpsx.asarray(np.full(shape, np.nan, dtype), device=device)
+
+
+def quantized(device, shape, scheme="int4", group_size=128):
+    values = np.random.default_rng(shape).standard_normal(shape, np.float32)
+    weight = mpsx.quantize(values, scheme, group_size=group_size, device="cpu")
+    return weight.to(device), weight.dequantize().numpy().astype(np.float64)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("transposed", ["", "a", "b", "o", "ab", "abo"])
+def test_cublas_takes_every_order_of_axes(cuda, dtype, transposed):
+    def stored(name, rows, columns):
+        if name not in transposed:
+            return gaussian(cuda, (3, rows, columns), dtype)
+        array, values = gaussian(cuda, (3, columns, rows), dtype)
+        return array.mT, values.swapaxes(1, 2)
+
+    (a, a_values), (b, b_values) = stored("a", 67, 130), stored("b", 130, 91)
+    out, _ = stored("o", 67, 91)
+    c, c_values = gaussian(cuda, (91,), dtype)
+    kernel = mpsx.MatrixMultiplication(alpha=0.5, beta=-2)
+    assert "cublas" in run_once(cuda, kernel, a, b, c, out=out)
+    assert relative_error(out, 0.5 * a_values @ b_values - 2 * c_values) < ROUNDING[dtype]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_cublas_sums_in_float32(cuda, dtype):
+    (a, a_values), (b, b_values) = (gaussian(cuda, s, dtype) for s in [(16, 8192), (8192, 24)])
+    for out_dtype in {dtype, np.float32}:
+        out = poisoned(cuda, (16, 24), out_dtype)
+        assert "cublas" in run_once(cuda, mpsx.MatrixMultiplication(), a, b, out=out)
+        assert relative_error(out, a_values @ b_values) < 1.2 * ROUNDING[out_dtype]
+
+
+def test_small_products_that_share_a_launch_run_in_order(cuda):
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((7, 7)))[0].astype(np.float32)
+    step, matmul = mpsx.asarray(rotation, device=cuda), mpsx.MatrixMultiplication()
+    for count in (1, 2, 8, 9, 42, 43, 100):
+        x, expected = gaussian(cuda, (13, 7))
+        y = poisoned(cuda, (13, 7))
+        with cuda.command_buffer() as buffer:
+            for _ in range(count):
+                x, y = matmul.encode(buffer, x, step, out=y), x
+                expected = expected @ rotation
+        assert relative_error(x, expected) < 1e-5
+    assert run_once(cuda, matmul, x, step, out=y) == "cuda_small_matmuls"
+
+
+def check_fused(device, tokens, weight, values, dtype):
+    x, x_values = gaussian(device, (tokens, values.shape[1]), dtype)
+    expected = x_values @ values.T
+    # A float32 result shows that nothing was rounded on the way, whatever the activations.
+    out = poisoned(device, expected.shape)
+    assert "mma" in run_once(device, mpsx.Linear(weight), x, out=out)
+    assert relative_error(out, expected) < 1e-5
+    first = out.numpy()
+    np.testing.assert_array_equal(mpsx.Linear(weight)(x, out=out).numpy(), first)
+
+
+@pytest.fixture
+def tensor_cores(cuda):
+    if float(cuda.details["compute capability"]) < 8:
+        pytest.skip("the fused kernels need compute capability 8.0")
+    return cuda
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("group_size", [32, 64, 96, 256])
+@pytest.mark.parametrize("scheme", ["int4", "int4-symmetric", "int8", "nf4"])
+def test_fused_formats(tensor_cores, scheme, group_size, dtype):
+    for tokens, depth in [(1, 4304), (11, 1064), (45, 1536)]:
+        weight = quantized(tensor_cores, (37, depth), scheme, group_size)
+        check_fused(tensor_cores, tokens, *weight, dtype)
+
+
+@pytest.mark.parametrize("rows", [5, 2050, 4097, 8190, 14337, 33001])
+def test_fused_tilings(tensor_cores, rows):
+    weight = quantized(tensor_cores, (rows, 1184))
+    for tokens in (1, 7, 9, 16, 31, 33, 64, 127, 300):
+        check_fused(tensor_cores, tokens, *weight, ml_dtypes.bfloat16)
+
+
+@pytest.mark.parametrize("magnitude", [1e-30, 1e30])
+def test_fused_float32_keeps_its_range(tensor_cores, magnitude):
+    weight, values = quantized(tensor_cores, (16, 256))
+    x = (gaussian(tensor_cores, (2, 256))[1] * magnitude).astype(np.float32)
+    assert relative_error(mpsx.Linear(weight)(x), x.astype(np.float64) @ values.T) < 1e-5
+
+
+@pytest.mark.parametrize("magnitude", [1e-9, 1e9])
+def test_a_table_may_be_outside_the_range_of_float16(tensor_cores, magnitude):
+    weight, values = quantized(tensor_cores, (16, 256), "nf4")
+    table = weight.sources[1]
+    table.write(table.numpy() * np.float32(magnitude))
+    check_fused(tensor_cores, 2, weight, values * magnitude, np.float16)
+
+
+def test_weights_written_earlier_in_the_buffer_are_waited_for(tensor_cores):
+    """The fused kernel starts to read its weights while earlier kernels still run."""
+    weight, values = quantized(tensor_cores, (512, 4096))
+    x, x_values = gaussian(tensor_cores, (1, 4096), np.float16)
+    live = [mpsx.zeros(each.shape, each.dtype, device=tensor_cores) for each in weight.sources]
+    blank = [mpsx.zeros(each.shape, each.dtype, device=tensor_cores) for each in weight.sources]
+    linear, copy = mpsx.Linear(mpsx.QuantizedArray(weight.descriptor, *live)), mpsx.Identity()
+    outs = poisoned(tensor_cores, (8, 1, 512))
+    buffer = tensor_cores.command_buffer()
+    for index in range(8):
+        for source, target in zip(blank if index % 2 else weight.sources, live, strict=True):
+            copy.encode(buffer, source, out=target)
+        linear.encode(buffer, x, out=outs[index])
+    program = buffer.compile()
+    for _ in range(3):
+        program.run()
+        assert relative_error(outs[::2], np.stack([x_values @ values.T] * 4)) < 1e-5
+        assert not outs[1::2].numpy().any()
