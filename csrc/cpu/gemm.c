@@ -1,10 +1,11 @@
 /* The packed GEMM, which takes any operands. A panel of the left one stays in the first-level cache
  * while it meets every panel of a block of the right one, which stays in the second. */
-#include "cpu/product.h"
+#include "cpu/quantized.h"
 
 #define DEPTH MPSX_CPU_GEMM_DEPTH
 #define BLOCK_COLUMNS 192
 #define BAND_DEPTH 16
+#define FEW_ROWS 0
 
 /* The left operand is kept as rows of DEPTH floats: every row of the slab, for each block. */
 static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
@@ -25,13 +26,27 @@ static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratc
     }
 }
 
-/* Panel after panel, each `depth` rows of the tile's width. */
+static void pack_codes(float *panels, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
+                       mpsx_cpu_range columns) {
+    float table[16];
+    mpsx_cpu_codes codes = mpsx_cpu_codes_at(b, depth.start, columns.start);
+    codes.table = mpsx_cpu_load_table(table, b);
+    mpsx_cpu_load_spans(&codes, b, depth, columns, MPSX_CPU_ROW_PER_SPAN,
+                        panels + BLOCK_COLUMNS * DEPTH);
+    mpsx_cpu_isa.dequantize_panels(panels, &codes, columns.count, depth.count);
+}
+
+/* Panel after panel, each with room for DEPTH rows of the kernel's width. */
 static void pack_block(float *panels, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
                        mpsx_cpu_range columns) {
     int64_t width = mpsx_cpu_isa.gemm_columns;
     if (columns.count % width != 0) {
-        memset(panels + columns.count / width * width * depth.count, 0,
+        memset(panels + columns.count / width * width * DEPTH, 0,
                (size_t)(width * depth.count) * sizeof(float));
+    }
+    if (mpsx_cpu_span_shift(b) >= MPSX_CPU_SHORTEST_SPAN_SHIFT) {
+        pack_codes(panels, b, depth, columns);
+        return;
     }
     /* Rows are read a few at a time across the whole block, as they lie in memory. */
     bool by_rows = mpsx_cpu_is_row_major(b);
@@ -49,7 +64,7 @@ static void pack_block(float *panels, const mpsx_cpu_matrix *b, mpsx_cpu_range d
             band.start = all.start = 0;
         }
         for (int64_t left = 0; left < columns.count; left += width) {
-            mpsx_cpu_load_block(panels + left * depth.count + top * width, width, &source, band,
+            mpsx_cpu_load_block(panels + left * DEPTH + top * width, width, &source, band,
                                 mpsx_cpu_part_of(all, left, width));
         }
     }
@@ -57,19 +72,26 @@ static void pack_block(float *panels, const mpsx_cpu_matrix *b, mpsx_cpu_range d
 
 static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                      void *scratch) {
+    const mpsx_cpu_matrix *b = &slab->product->b;
+    /* A few rows use a block too briefly to pay for its trip to the second-level cache. */
+    bool stays_close = rows.count <= FEW_ROWS && !mpsx_cpu_is_row_major(b);
+    int64_t block_columns = stays_close ? mpsx_cpu_isa.gemm_columns : BLOCK_COLUMNS;
     for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
         mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
-        pack_block(scratch, &slab->product->b, depth, columns);
-        mpsx_cpu_isa.gemm(&(mpsx_cpu_block){
-            .a = prepared_row(slab, rows.start, done),
-            .b = scratch,
-            .sums = mpsx_cpu_sums_at(slab, rows.start, columns.start),
-            .sums_stride = slab->sums_stride,
-            .rows = rows.count,
-            .columns = columns.count,
-            .depth = depth.count,
-            .accumulates = depth.start > 0,
-        });
+        for (int64_t left = 0; left < columns.count; left += block_columns) {
+            mpsx_cpu_range part = mpsx_cpu_part_of(columns, left, block_columns);
+            pack_block(scratch, b, depth, part);
+            mpsx_cpu_isa.gemm(&(mpsx_cpu_block){
+                .a = prepared_row(slab, rows.start, done),
+                .b = scratch,
+                .sums = mpsx_cpu_sums_at(slab, rows.start, part.start),
+                .sums_stride = slab->sums_stride,
+                .rows = rows.count,
+                .columns = part.count,
+                .depth = depth.count,
+                .accumulates = depth.start > 0,
+            });
+        }
     }
 }
 

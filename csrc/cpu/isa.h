@@ -52,10 +52,11 @@ typedef struct {
 
 /* How activations are laid out for a quantized kernel. Each lane of a vector has neighbours. */
 typedef enum {
-    MPSX_CPU_EXACT_LANES,    /* floats, as many to a lane as a word has codes */
-    MPSX_CPU_ROUNDED_EIGHTS, /* bytes, eight to a lane, with their scale and sum */
-    MPSX_CPU_ROUNDED_FOURS,  /* four to a lane */
-    MPSX_CPU_ROUNDED_BLOCKS, /* 32 to a lane */
+    MPSX_CPU_EXACT_LANES,     /* floats, as many to a lane as a word has codes */
+    MPSX_CPU_FACTORED_EIGHTS, /* eight floats, with their sum; for one or two rows */
+    MPSX_CPU_ROUNDED_EIGHTS,  /* bytes, eight to a lane, with their scale and sum */
+    MPSX_CPU_ROUNDED_FOURS,   /* four to a lane */
+    MPSX_CPU_ROUNDED_BLOCKS,  /* 32 to a lane */
 } mpsx_cpu_arrangement;
 
 typedef struct {
@@ -78,7 +79,7 @@ typedef struct {
                          float code_offset, int64_t count);
 
     void (*small_product)(const mpsx_cpu_small_product *product);
-    /* `a` is rows of MPSX_CPU_GEMM_DEPTH floats, and `b` whole panels. */
+    /* `a` is rows of MPSX_CPU_GEMM_DEPTH floats, and `b` panels with room for as many rows. */
     void (*gemm)(const mpsx_cpu_block *block);
     /* `a` is float32 rows, and `b` floats in contiguous columns for one and rows for the other. */
     void (*dot_columns)(const mpsx_cpu_block *block);
@@ -91,8 +92,11 @@ typedef struct {
     void (*arrange)(void *out, const float *values, int64_t count, mpsx_cpu_arrangement arrangement,
                     int32_t bits);
     /* `a` is arranged rows, with a stride in bytes. The scales have a row for each column. */
-    void (*exact_gemv)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes);
-    void (*rounded_gemv)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes);
+    void (*dot_codes)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
+                      mpsx_cpu_arrangement arrangement);
+    /* Packs panels for `gemm`. The scales have a row for each span. */
+    void (*dequantize_panels)(float *panels, const mpsx_cpu_codes *codes, int64_t columns,
+                              int64_t depth);
     /* For one panel, whose scales have a row for each span. It needs two bytes of scratch a code.
      */
     void (*rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes, void *scratch);

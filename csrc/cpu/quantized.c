@@ -50,12 +50,15 @@ mpsx_cpu_codes mpsx_cpu_codes_at(const mpsx_cpu_matrix *b, int64_t depth, int64_
     };
 }
 
-void mpsx_cpu_load_table(float *table, const mpsx_cpu_matrix *b) {
+const float *mpsx_cpu_load_table(float *buffer, const mpsx_cpu_matrix *b) {
+    if (b->codebook->scheme != MPSX_SCHEME_LUT) {
+        return NULL;
+    }
     int64_t position[MPSX_CPU_MAX_RANK];
     mpsx_cpu_matrix_position(b, 0, 0, position);
     mpsx_cpu_line entries = mpsx_cpu_entry_line(&b->codebook->table, position, 0);
     entries.stride = b->codebook->entry_stride;
-    mpsx_cpu_load_floats(table, &entries, 16);
+    return mpsx_cpu_read_floats(&entries, 16, buffer);
 }
 
 typedef struct {
@@ -75,7 +78,7 @@ static void spread_extra(float *values, const mpsx_blocked_view *extra, const sp
     int64_t group_length = extra->block[axis], position[MPSX_CPU_MAX_RANK];
     int64_t skipped = block->depth.start % group_length;
     for (int64_t column = 0; column < block->columns.count; column++) {
-        float entries[MPSX_CPU_QUANTIZED_DEPTH / 16], *entry = entries;
+        float entries[MPSX_CPU_QUANTIZED_DEPTH >> MPSX_CPU_SHORTEST_SPAN_SHIFT], *entry = entries;
         mpsx_cpu_matrix_position(block->b, block->depth.start, block->columns.start + column,
                                  position);
         mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, axis);

@@ -9,6 +9,8 @@
  * power of two that divides this. */
 #define MPSX_CPU_QUANTIZED_DEPTH 4096
 
+#define MPSX_CPU_SHORTEST_SPAN_SHIFT 4
+
 /* A span is the largest power of two of codes that always lie within one group. Returns its
  * logarithm, or 0 if the codes are not laid out as the kernels need. */
 int32_t mpsx_cpu_span_shift(const mpsx_cpu_matrix *b);
@@ -16,8 +18,8 @@ int32_t mpsx_cpu_span_shift(const mpsx_cpu_matrix *b);
 /* Describes those codes, from there on, but for their scales, offsets and table. */
 mpsx_cpu_codes mpsx_cpu_codes_at(const mpsx_cpu_matrix *b, int64_t depth, int64_t column);
 
-/* The 16 entries of a matrix's one table. */
-void mpsx_cpu_load_table(float *table, const mpsx_cpu_matrix *b);
+/* The 16 entries of a matrix's one table, perhaps in `buffer`, or NULL if it has none. */
+const float *mpsx_cpu_load_table(float *buffer, const mpsx_cpu_matrix *b);
 
 typedef enum { MPSX_CPU_ROW_PER_COLUMN, MPSX_CPU_ROW_PER_SPAN } mpsx_cpu_span_layout;
 
@@ -34,9 +36,8 @@ static inline bool mpsx_cpu_may_round(const mpsx_cpu_product *product) {
 /* Bytes for `count` arranged activations, which are a whole number of the kernel's steps. */
 static inline int64_t mpsx_cpu_arranged_size(mpsx_cpu_arrangement arrangement, int64_t count) {
     static const int64_t bytes_for_32[] = {
-        [MPSX_CPU_EXACT_LANES] = 32 * 4,
-        [MPSX_CPU_ROUNDED_EIGHTS] = 32 + 4 * 8,
-        [MPSX_CPU_ROUNDED_FOURS] = 32 + 8 * 8,
+        [MPSX_CPU_EXACT_LANES] = 32 * 4,        [MPSX_CPU_FACTORED_EIGHTS] = 32 * 4 + 4 * 4,
+        [MPSX_CPU_ROUNDED_EIGHTS] = 32 + 4 * 8, [MPSX_CPU_ROUNDED_FOURS] = 32 + 8 * 8,
         [MPSX_CPU_ROUNDED_BLOCKS] = 32 + 8,
     };
     return count / 32 * bytes_for_32[arrangement];

@@ -1,6 +1,12 @@
 /* Puts activations in the order in which a vector of packed codes gives up its elements, which
  * saves reordering the far larger weights. See mpsx_cpu_arrangement. */
 
+/* The kernel masks each nibble where it lies in its half of the word, and saves a shift, so the
+ * values are divided by that place's power of 16. */
+typedef struct {
+    floats values[8], sums;
+} factored_eights;
+
 typedef struct {
     words bytes[2]; /* of a word's even and odd nibbles */
     floats scales, sums;
@@ -61,6 +67,16 @@ INLINE void round_lanes(const float *values, int length, int bits, void *bytes, 
     store(sums, total * scale);
 }
 
+INLINE void factor_lanes(const float *values, factored_eights *out) {
+    floats vectors[8], sums = splat(0);
+    deal(vectors, values, 8);
+    UNROLL for (int place = 0; place < 8; place++) {
+        out->values[place] = vectors[place] / (float)(1 << place % 4 * 4);
+        sums += vectors[place];
+    }
+    out->sums = sums;
+}
+
 #define ROUND_ALL(Rounded, length, bits)                                                           \
     for (Rounded *next = out; values < end; values += (length) * LANES, next++) {                  \
         round_lanes(values, length, bits, next->bytes, &next->scales, &next->sums);                \
@@ -75,6 +91,10 @@ static void arrange(void *out, const float *values, int64_t count, mpsx_cpu_arra
         ROUND_ALL(rounded_fours, 4, 8)
     } else if (arrangement == MPSX_CPU_ROUNDED_BLOCKS) {
         ROUND_ALL(rounded_blocks, 32, bits)
+    } else if (arrangement == MPSX_CPU_FACTORED_EIGHTS) {
+        for (factored_eights *next = out; values < end; values += 8 * LANES, next++) {
+            factor_lanes(values, next);
+        }
     } else if (bits == 4) {
         for (floats *next = out; values < end; values += 8 * LANES, next += 8) {
             deal(next, values, 8);

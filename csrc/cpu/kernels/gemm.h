@@ -52,10 +52,11 @@ INLINE void gemm_step(int rows, floats tile[GEMM_ROWS][GEMM_VECTORS], const floa
 
 /* One panel of `a` against every panel of `b`. */
 INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
-    const float *a = (const float *)block->a + top * MPSX_CPU_GEMM_DEPTH, *b = block->b;
+    const float *a = (const float *)block->a + top * MPSX_CPU_GEMM_DEPTH;
     const float *next_panel = a + rows * MPSX_CPU_GEMM_DEPTH;
     int64_t depth = block->depth, stride = block->sums_stride;
     for (int64_t left = 0; left < block->columns; left += GEMM_COLUMNS) {
+        const float *b = (const float *)block->b + left * MPSX_CPU_GEMM_DEPTH;
         float *sums = block->sums + top * stride + left;
         floats tile[GEMM_ROWS][GEMM_VECTORS];
         UNROLL for (int row = 0; row < rows; row++) {

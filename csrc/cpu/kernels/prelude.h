@@ -5,28 +5,47 @@
 #include "core/system.h"
 #include "cpu/isa.h"
 
-/* A kernel is written once over constant arguments, and inlined to specialize it. */
-#define INLINE static inline __attribute__((always_inline))
 #define PRAGMA(text) _Pragma(#text)
 
-/* Stops the compiler regrouping integer sums into trees that outgrow the registers. */
-#if defined(__x86_64__)
-#define KEEP_IN_ORDER(vector) __asm__("" : "+v"(vector))
-#elif defined(__aarch64__)
-#define KEEP_IN_ORDER(vector) __asm__("" : "+w"(vector))
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__OPTIMIZE__)
+#define IS_DEBUG_BUILD
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) ||                         \
+    __has_feature(undefined_behavior_sanitizer)
+#define IS_DEBUG_BUILD
+#endif
+#endif
+
+/* A kernel is written once over constant arguments, and is inlined and unrolled to specialize it.
+ * An unrolled loop's bound must be such an argument, not a field. With a sanitizer's checks in
+ * every copy, that would take minutes to compile. */
+#ifdef IS_DEBUG_BUILD
+#define INLINE static inline
+#define UNROLL
+#elif defined(__clang__)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL PRAGMA(clang loop unroll(full))
 #else
-#define KEEP_IN_ORDER(vector) (void)(vector)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL PRAGMA(GCC unroll 16)
+#endif
+
+/* Stops the compiler regrouping work into trees that outgrow the registers, or loading twice. */
+#if defined(__x86_64__)
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#elif defined(__aarch64__)
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+w"(vector))
+#else
+#define KEEP_IN_REGISTER(vector) (void)(vector)
 #endif
 
 #ifdef __clang__
-#define UNROLL PRAGMA(clang loop unroll(full))
 #define BEGIN_TARGET(features)                                                                     \
     PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define END_TARGET PRAGMA(clang attribute pop)
 /* It warns of loops that it cannot unroll in the unspecialized body, which is never used. */
 #pragma clang diagnostic ignored "-Wpass-failed"
 #else
-#define UNROLL PRAGMA(GCC unroll 16)
 #define BEGIN_TARGET(features) PRAGMA(GCC push_options) PRAGMA(GCC target(features))
 #define END_TARGET PRAGMA(GCC pop_options)
 #endif

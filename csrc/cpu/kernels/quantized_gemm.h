@@ -1,8 +1,83 @@
-/* Rows of rounded activations against a panel of quantized columns, in integers. */
+/* Many rows against quantized columns, which are packed so that each lane has one: as floats for
+ * the dense kernel, or as integers to meet rounded activations. */
 
 #define ROUNDED_ROWS 4
 #define ROUNDED_VECTORS 2
 #define ROUNDED_COLUMNS (ROUNDED_VECTORS * LANES)
+
+/* The words from byte `start` of a vector's worth of columns. Past `byte_count` they are 0, and
+ * past the last column they repeat it. */
+INLINE void load_words(words out[LANES], const mpsx_cpu_codes *codes, int64_t left, int64_t columns,
+                       int64_t start, int64_t byte_count, int64_t prefetch_distance) {
+    floats tile[LANES];
+    if (left + LANES <= columns && start + 4 * LANES <= byte_count) {
+        const uint8_t *bytes = codes->bytes + left * codes->stride + start;
+        UNROLL for (int lane = 0; lane < LANES; lane++, bytes += codes->stride) {
+            __builtin_prefetch(bytes + prefetch_distance, 0, 2);
+            tile[lane] = load(bytes);
+        }
+    } else {
+        int64_t count = mpsx_max(mpsx_min(byte_count - start, 4 * LANES), 0);
+        UNROLL for (int lane = 0; lane < LANES; lane++) {
+            const uint8_t *bytes =
+                codes->bytes + mpsx_min(left + lane, columns - 1) * codes->stride + start;
+            tile[lane] = count == 4 * LANES ? load(bytes) : (floats)load_bytes(bytes, count);
+        }
+    }
+    transpose(tile);
+    UNROLL for (int word = 0; word < LANES; word++) {
+        out[word] = (words)tile[word];
+    }
+}
+
+/* One vector's share of a panel. It writes whole words' worth of rows, so perhaps some spare ones.
+ */
+INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
+                               const mpsx_cpu_codes *restrict codes, int64_t left, int64_t columns,
+                               int64_t depth) {
+    code_form form = form_of(codes, bits, false);
+    nibble_table table;
+    if (has_table) {
+        table = make_nibble_table(codes->table);
+    }
+    int64_t byte_count = mpsx_divide_up(depth * bits, 8);
+    for (int64_t k = 0; k < depth;) {
+        words tile[LANES];
+        load_words(tile, codes, left, columns, k * bits / 8, byte_count,
+                   MPSX_CPU_GEMM_DEPTH * bits / 8);
+        for (int word = 0; word < LANES && k < depth; word++, k += 32 / bits) {
+            int64_t span = (k >> codes->span_shift) * codes->span_stride + left;
+            floats scales = load_some(codes->scales + span, columns - left), entries[8];
+            floats offsets = multiply_add(
+                scales, splat(-form.excess),
+                codes->offsets ? load_some(codes->offsets + span, columns - left) : splat(0));
+            words packed = tile[word] ^ form.flip;
+            if (has_table) {
+                look_up_nibbles(entries, &table, packed);
+            }
+            UNROLL for (int place = 0; place < 32 / bits; place++) {
+                floats values = to_floats(packed >> place * bits & ((1u << bits) - 1));
+                store(out + (k + place) * GEMM_COLUMNS,
+                      has_table ? entries[place] * scales : multiply_add(values, scales, offsets));
+            }
+        }
+    }
+}
+
+static void dequantize_panels(float *panels, const mpsx_cpu_codes *codes, int64_t columns,
+                              int64_t depth) {
+    for (int64_t left = 0; left < columns; left += LANES) {
+        float *out =
+            panels + left / GEMM_COLUMNS * GEMM_COLUMNS * MPSX_CPU_GEMM_DEPTH + left % GEMM_COLUMNS;
+        if (codes->table) {
+            dequantize_columns(4, true, out, codes, left, columns, depth);
+        } else if (codes->bits == 4) {
+            dequantize_columns(4, false, out, codes, left, columns, depth);
+        } else {
+            dequantize_columns(8, false, out, codes, left, columns, depth);
+        }
+    }
+}
 
 /* Four codes of each column, one to a byte, in the order of the activations' bytes. */
 typedef words panel_row[ROUNDED_VECTORS];
@@ -15,19 +90,11 @@ INLINE void pack_codes(int bits, panel_row *panel, const mpsx_cpu_block *block,
     for (int vector = 0; vector < ROUNDED_VECTORS; vector++) {
         panel_row *next = panel;
         for (int64_t done = 0; done < padded_count; done += 4 * LANES) {
-            floats tile[LANES];
-            UNROLL for (int lane = 0; lane < LANES; lane++) {
-                int64_t column = mpsx_min(vector * LANES + lane, block->columns - 1);
-                const uint8_t *bytes = codes->bytes + column * codes->stride + done;
-                __builtin_prefetch(bytes + ROUNDED_COLUMNS * codes->stride, 0, 2);
-                tile[lane] =
-                    done + 4 * LANES <= byte_count
-                        ? load(bytes)
-                        : (floats)load_bytes_by_copy(bytes, mpsx_max(byte_count - done, 0));
-            }
-            transpose(tile);
+            words tile[LANES];
+            load_words(tile, codes, vector * LANES, block->columns, done, byte_count,
+                       ROUNDED_COLUMNS * codes->stride);
             UNROLL for (int word = 0; word < LANES; word++) {
-                words packed = (words)tile[word] ^ flip;
+                words packed = tile[word] ^ flip;
                 if (bits == 4) {
                     (*next++)[vector] = packed & 0x0f0f0f0f;
                     (*next++)[vector] = packed >> 4 & 0x0f0f0f0f;
@@ -74,7 +141,7 @@ INLINE void rounded_tile(int bits, int rows, const mpsx_cpu_block *restrict bloc
                     ints *dot = &dots[row][vector];
                     *dot = bits == 4 ? add_nibble_products(*dot, panel[word][vector], bytes)
                                      : add_byte_products(*dot, panel[word][vector], bytes);
-                    KEEP_IN_ORDER(*dot);
+                    KEEP_IN_REGISTER(*dot);
                 }
             }
         }

@@ -5,7 +5,7 @@
 #define QUANTIZED_COLUMNS 4
 #define PREFETCH_COLUMNS 8
 
-typedef enum { EXACT, EXACT_TABLE, ROUNDED } quantized_kind;
+typedef enum { DEQUANTIZED, FACTORED, TABLE_LOOKUP, ROUNDED } quantized_kind;
 
 /* Codes are used as unsigned, but for bytes in an integer dot product, which are signed. */
 typedef struct {
@@ -23,101 +23,205 @@ INLINE code_form form_of(const mpsx_cpu_codes *codes, int bits, bool as_signed) 
 
 typedef struct {
     const uint8_t *bytes[QUANTIZED_COLUMNS];
-    int64_t spans[QUANTIZED_COLUMNS]; /* where each column's scales and offsets start */
+    const float *scales[QUANTIZED_COLUMNS];
     floats sums[QUANTIZED_ROWS][QUANTIZED_COLUMNS];
 } quantized_tile;
 
-INLINE void exact_step(int bits, bool has_table, int rows, floats *sums, const char *a,
-                       int64_t a_stride, words packed, floats scale, floats offset,
-                       const nibble_table *table) {
-    floats entries[8];
-    if (has_table) {
-        look_up_nibbles(entries, table, packed);
+/* All that is the same for every step. */
+typedef struct {
+    bool has_offsets;
+    int64_t a_stride, prefetch_distance, offsets_after_scales;
+    code_form form;
+    nibble_table table;
+} quantized_setup;
+
+typedef struct {
+    const char *a;
+    int64_t first_span;
+    ints span_of_lane;
+    words packed[QUANTIZED_COLUMNS];
+} quantized_step;
+
+INLINE floats scales_of(const quantized_tile *tile, const quantized_step *step, int column) {
+    return spread(tile->scales[column] + step->first_span, step->span_of_lane);
+}
+
+INLINE floats offsets_of(const quantized_setup *setup, const quantized_tile *tile,
+                         const quantized_step *step, int column) {
+    return spread(tile->scales[column] + setup->offsets_after_scales + step->first_span,
+                  step->span_of_lane);
+}
+
+INLINE void add_weights(int rows, int columns, const quantized_setup *setup, quantized_tile *tile,
+                        const quantized_step *step, int place, const floats *weights) {
+    UNROLL for (int row = 0; row < rows; row++) {
+        floats x = ((const floats *)(step->a + row * setup->a_stride))[place];
+        KEEP_IN_REGISTER(x);
+        UNROLL for (int column = 0; column < columns; column++) {
+            tile->sums[row][column] = multiply_add(weights[column], x, tile->sums[row][column]);
+        }
+    }
+}
+
+INLINE void add_table_step(int rows, int columns, const quantized_setup *setup,
+                           quantized_tile *tile, const quantized_step *step) {
+    UNROLL for (int column = 0; column < columns; column++) {
+        floats entries[8], scales = scales_of(tile, step, column);
+        look_up_nibbles(entries, &setup->table, step->packed[column]);
+        UNROLL for (int row = 0; row < rows; row++) {
+            const floats *x = (const floats *)(step->a + row * setup->a_stride);
+            floats even = entries[0] * x[0], odd = entries[1] * x[1];
+            UNROLL for (int place = 2; place < 8; place += 2) {
+                even = multiply_add(entries[place], x[place], even);
+                odd = multiply_add(entries[place + 1], x[place + 1], odd);
+            }
+            tile->sums[row][column] = multiply_add(even + odd, scales, tile->sums[row][column]);
+        }
+    }
+}
+
+INLINE void add_dequantized_step(int bits, int rows, int columns, const quantized_setup *setup,
+                                 quantized_tile *tile, quantized_step *step) {
+    floats scales[QUANTIZED_COLUMNS], offsets[QUANTIZED_COLUMNS], weights[QUANTIZED_COLUMNS];
+    UNROLL for (int column = 0; column < columns; column++) {
+        scales[column] = scales_of(tile, step, column);
+        offsets[column] =
+            multiply_add(scales[column], splat(-setup->form.excess),
+                         setup->has_offsets ? offsets_of(setup, tile, step, column) : splat(0));
     }
     UNROLL for (int place = 0; place < 32 / bits; place++) {
-        floats weights;
-        if (has_table) {
-            weights = entries[place] * scale;
-        } else {
-            weights =
-                multiply_add(to_floats(packed >> place * bits & ((1u << bits) - 1)), scale, offset);
+        UNROLL for (int column = 0; column < columns; column++) {
+            floats codes = to_floats(step->packed[column] & ((1u << bits) - 1));
+            weights[column] = multiply_add(codes, scales[column], offsets[column]);
+            step->packed[column] >>= bits;
+            KEEP_IN_REGISTER(step->packed[column]);
         }
-        UNROLL for (int row = 0; row < rows; row++) {
-            floats *sum = &sums[row * QUANTIZED_COLUMNS];
-            *sum = multiply_add(weights, ((const floats *)(a + row * a_stride))[place], *sum);
-        }
+        add_weights(rows, columns, setup, tile, step, place, weights);
     }
 }
 
-INLINE void rounded_step(int bits, bool has_offsets, int rows, floats *sums, const char *a,
-                         int64_t a_stride, words packed, floats scale, floats offset,
-                         float excess) {
+/* Adds scale * products + offset * sums. The two largely cancel, so they meet before the total. */
+INLINE void add_scaled(const quantized_setup *setup, quantized_tile *tile,
+                       const quantized_step *step, int row, int column, floats products,
+                       floats sums) {
+    floats *total = &tile->sums[row][column], scales = scales_of(tile, step, column);
+    if (setup->has_offsets) {
+        *total += multiply_add(products, scales, sums * offsets_of(setup, tile, step, column));
+    } else {
+        *total = multiply_add(products, scales, *total);
+    }
+}
+
+INLINE void add_factored_step(int rows, int columns, const quantized_setup *setup,
+                              quantized_tile *tile, quantized_step *step) {
+    floats products[QUANTIZED_ROWS][QUANTIZED_COLUMNS];
+    const factored_eights *x[QUANTIZED_ROWS];
     UNROLL for (int row = 0; row < rows; row++) {
-        const rounded_eights *eights = (const rounded_eights *)(a + row * a_stride);
-        const rounded_fours *fours = (const rounded_fours *)eights;
-        ints dots;
-        if (bits == 4) {
-            dots = add_nibble_products((ints){0}, packed & 0x0f0f0f0f, eights->bytes[0]);
-            dots = add_nibble_products(dots, packed >> 4 & 0x0f0f0f0f, eights->bytes[1]);
-            dots = finish_nibble_products(dots);
-        } else {
-            dots = add_byte_products((ints){0}, packed, fours->bytes[0]);
+        x[row] = (const factored_eights *)(step->a + row * setup->a_stride);
+        UNROLL for (int column = 0; column < columns; column++) {
+            products[row][column] = x[row]->sums * -setup->form.excess;
         }
-        floats totals = bits == 4 ? eights->sums : fours->sums;
-        floats terms = multiply_add(to_floats((words)dots),
-                                    bits == 4 ? eights->scales : fours->scales, totals * -excess);
-        floats *sum = &sums[row * QUANTIZED_COLUMNS];
-        *sum = multiply_add(terms, scale, *sum);
-        if (has_offsets) {
-            *sum = multiply_add(totals, offset, *sum);
+    }
+    UNROLL for (int place = 0; place < 8; place++) {
+        UNROLL for (int column = 0; column < columns; column++) {
+            step->packed[column] >>= place == 4 ? 16 : 0;
+            floats codes = to_floats(step->packed[column] & 15u << place % 4 * 4);
+            UNROLL for (int row = 0; row < rows; row++) {
+                products[row][column] =
+                    multiply_add(codes, x[row]->values[place], products[row][column]);
+            }
+        }
+    }
+    UNROLL for (int column = 0; column < columns; column++) {
+        UNROLL for (int row = 0; row < rows; row++) {
+            add_scaled(setup, tile, step, row, column, products[row][column], x[row]->sums);
         }
     }
 }
 
-/* `byte_count` is less than a vector's only for the last step. */
-INLINE void quantized_step(quantized_kind kind, int bits, bool has_offsets, int rows, int columns,
-                           quantized_tile *tile, const char *a, int64_t a_stride,
-                           const mpsx_cpu_codes *codes, code_form form, const nibble_table *table,
-                           int64_t step, ints span_of_lane, int64_t byte_count) {
-    int64_t first_span = step * (32 / bits * LANES) >> codes->span_shift;
-    a += step * (int64_t)(kind != ROUNDED ? 32 / bits * sizeof(floats)
-                          : bits == 4     ? sizeof(rounded_eights)
-                                          : sizeof(rounded_fours));
-    UNROLL for (int column = 0; column < columns; column++) {
-        const uint8_t *bytes = tile->bytes[column] + step * 4 * LANES;
-        __builtin_prefetch(bytes + PREFETCH_COLUMNS * codes->stride);
-        words packed = byte_count < 4 * LANES ? load_bytes(bytes, byte_count) : (words)load(bytes);
-        int64_t span = tile->spans[column] + first_span;
-        floats scale = spread(codes->scales + span, span_of_lane);
-        floats offset = has_offsets ? spread(codes->offsets + span, span_of_lane) : splat(0);
-        floats *sums = &tile->sums[0][column];
-        if (kind == ROUNDED) {
-            rounded_step(bits, has_offsets, rows, sums, a, a_stride, packed ^ form.flip, scale,
-                         offset, form.excess);
-        } else if (kind == EXACT_TABLE) {
-            exact_step(bits, true, rows, sums, a, a_stride, packed, scale, offset, table);
-        } else {
-            exact_step(bits, false, rows, sums, a, a_stride, packed ^ form.flip, scale,
-                       multiply_add(scale, splat(-form.excess), offset), table);
+INLINE void add_rounded_step(int bits, int rows, int columns, const quantized_setup *setup,
+                             quantized_tile *tile, const quantized_step *step) {
+    bool is_4bit = bits == 4;
+    UNROLL for (int row = 0; row < rows; row++) {
+        const rounded_eights *eights = (const rounded_eights *)(step->a + row * setup->a_stride);
+        const rounded_fours *fours = (const rounded_fours *)eights;
+        ints dots[QUANTIZED_COLUMNS];
+        UNROLL for (int column = 0; column < columns; column++) {
+            words packed = step->packed[column];
+            if (is_4bit) {
+                ints dot = add_nibble_products((ints){0}, packed & 0x0f0f0f0f, eights->bytes[0]);
+                dot = add_nibble_products(dot, packed >> 4 & 0x0f0f0f0f, eights->bytes[1]);
+                dots[column] = finish_nibble_products(dot);
+            } else {
+                dots[column] = add_byte_products((ints){0}, packed, fours->bytes[0]);
+            }
+        }
+        floats sums = is_4bit ? eights->sums : fours->sums;
+        UNROLL for (int column = 0; column < columns; column++) {
+            floats products =
+                multiply_add(to_floats((words)dots[column]),
+                             is_4bit ? eights->scales : fours->scales, sums * -setup->form.excess);
+            floats *total = &tile->sums[row][column];
+            if (setup->has_offsets) {
+                *total = multiply_add(sums, offsets_of(setup, tile, step, column), *total);
+            }
+            *total = multiply_add(products, scales_of(tile, step, column), *total);
         }
     }
+}
+
+INLINE int64_t arranged_step_size(quantized_kind kind, int bits) {
+    if (kind == ROUNDED) {
+        return bits == 4 ? sizeof(rounded_eights) : sizeof(rounded_fours);
+    }
+    return kind == FACTORED ? sizeof(factored_eights) : 32 / bits * sizeof(floats);
+}
+
+/* `count` is less than a vector's bytes only for the last step. */
+INLINE void add_step(quantized_kind kind, int bits, int rows, int columns,
+                     const quantized_setup *setup, quantized_tile *tile, quantized_step *step,
+                     int64_t start, int64_t count) {
+    UNROLL for (int column = 0; column < columns; column++) {
+        const uint8_t *bytes = tile->bytes[column] + start;
+        words packed = count < 4 * LANES ? load_bytes(bytes, count) : (words)load(bytes);
+        step->packed[column] = kind == TABLE_LOOKUP ? packed : packed ^ setup->form.flip;
+    }
+    /* Columns mostly follow one another in memory, so this runs through those of a later tile. */
+    UNROLL for (int line = 0; line < columns * 4 * LANES; line += 64) {
+        __builtin_prefetch(tile->bytes[0] + setup->prefetch_distance + start * columns + line);
+    }
+    if (kind == ROUNDED) {
+        add_rounded_step(bits, rows, columns, setup, tile, step);
+    } else if (kind == FACTORED) {
+        add_factored_step(rows, columns, setup, tile, step);
+    } else if (kind == TABLE_LOOKUP) {
+        add_table_step(rows, columns, setup, tile, step);
+    } else {
+        add_dequantized_step(bits, rows, columns, setup, tile, step);
+    }
+    step->a += arranged_step_size(kind, bits);
 }
 
 /* Those rows against every column, `columns` at a time. */
 INLINE void quantized_rows(quantized_kind kind, int bits, bool has_offsets, int rows, int columns,
                            const mpsx_cpu_block *restrict block,
                            const mpsx_cpu_codes *restrict codes, int64_t top) {
-    const char *a = (const char *)block->a + top * block->a_stride;
-    code_form form = form_of(codes, bits, kind == ROUNDED && bits == 8);
-    nibble_table table;
-    if (kind == EXACT_TABLE) {
-        table = make_nibble_table(codes->table);
+    quantized_setup setup = {
+
+        .has_offsets = has_offsets,
+        .a_stride = block->a_stride,
+        .prefetch_distance = PREFETCH_COLUMNS * codes->stride,
+        .offsets_after_scales = has_offsets ? codes->offsets - codes->scales : 0,
+        .form = form_of(codes, bits, kind == ROUNDED && bits == 8),
+    };
+    if (kind == TABLE_LOOKUP) {
+        setup.table = make_nibble_table(codes->table);
     }
-    int64_t steps = block->depth / (32 / bits * LANES);
+    int64_t byte_count = mpsx_divide_up(block->depth * bits, 8);
     int32_t rest = (int32_t)(block->depth % (32 / bits * LANES));
+    int64_t whole_bytes = (block->depth - rest) * bits / 8;
+    int32_t byte_shift = codes->span_shift - (bits == 4);
     ints first_code = lane_numbers() * (32 / bits), span_of_lane = first_code >> codes->span_shift;
-    /* Lanes past the end have activations of 0, but must not take a NaN from the next column. */
-    ints last_span_of_lane = span_of_lane & (first_code < rest);
 
     for (int64_t left = 0; left < block->columns; left += columns) {
         quantized_tile tile;
@@ -125,18 +229,23 @@ INLINE void quantized_rows(quantized_kind kind, int bits, bool has_offsets, int 
             /* Past the edge, the last column is done again. */
             int64_t index = mpsx_min(left + column, block->columns - 1);
             tile.bytes[column] = codes->bytes + index * codes->stride;
-            tile.spans[column] = index * codes->span_stride;
+            tile.scales[column] = codes->scales + index * codes->span_stride;
             UNROLL for (int row = 0; row < rows; row++) {
                 tile.sums[row][column] = splat(0);
             }
         }
-        for (int64_t step = 0; step < steps; step++) {
-            quantized_step(kind, bits, has_offsets, rows, columns, &tile, a, block->a_stride, codes,
-                           form, &table, step, span_of_lane, 4 * LANES);
+        quantized_step step = {.a = (const char *)block->a + top * block->a_stride,
+                               .span_of_lane = span_of_lane};
+        for (int64_t start = 0; start < whole_bytes; start += 4 * LANES) {
+            step.first_span = start >> byte_shift;
+            add_step(kind, bits, rows, columns, &setup, &tile, &step, start, 4 * LANES);
         }
         if (rest > 0) {
-            quantized_step(kind, bits, has_offsets, rows, columns, &tile, a, block->a_stride, codes,
-                           form, &table, steps, last_span_of_lane, (rest * bits + 7) / 8);
+            step.first_span = whole_bytes >> byte_shift;
+            /* Lanes past the end multiply by 0, but must not take a NaN from the next column. */
+            step.span_of_lane &= first_code < rest;
+            add_step(kind, bits, rows, columns, &setup, &tile, &step, whole_bytes,
+                     byte_count - whole_bytes);
         }
         UNROLL for (int row = 0; row < rows; row++) {
             put_dots(block->sums + (top + row) * block->sums_stride + left, tile.sums[row],
@@ -145,38 +254,48 @@ INLINE void quantized_rows(quantized_kind kind, int bits, bool has_offsets, int 
     }
 }
 
-/* Defines a function for each kind, since one that held them all would compile slowly and badly. */
-#define DEFINE_QUANTIZED_GEMV(name, kind, bits, has_offsets)                                       \
-    static __attribute__((noinline)) void name(const mpsx_cpu_block *block,                        \
-                                               const mpsx_cpu_codes *codes) {                      \
-        int64_t top = 0;                                                                           \
-        for (; top + 4 <= block->rows; top += 4) {                                                 \
-            quantized_rows(kind, bits, has_offsets, 4, 2, block, codes, top);                      \
-        }                                                                                          \
-        if (block->rows - top == 3) {                                                              \
-            quantized_rows(kind, bits, has_offsets, 3, 2, block, codes, top);                      \
-        } else if (block->rows - top == 2) {                                                       \
-            quantized_rows(kind, bits, has_offsets, 2, 2, block, codes, top);                      \
-        } else if (block->rows - top == 1) {                                                       \
-            quantized_rows(kind, bits, has_offsets, 1, 4, block, codes, top);                      \
-        }                                                                                          \
+INLINE void quantized_gemv(quantized_kind kind, int bits, bool has_offsets,
+                           const mpsx_cpu_block *block, const mpsx_cpu_codes *codes) {
+    int64_t top = 0;
+    for (; kind != FACTORED && top + 4 <= block->rows; top += 4) {
+        quantized_rows(kind, bits, has_offsets, 4, 2, block, codes, top);
     }
-
-DEFINE_QUANTIZED_GEMV(table_gemv, EXACT_TABLE, 4, false)
-DEFINE_QUANTIZED_GEMV(exact_nibble_gemv, EXACT, 4, codes->offsets != NULL)
-DEFINE_QUANTIZED_GEMV(exact_byte_gemv, EXACT, 8, codes->offsets != NULL)
-DEFINE_QUANTIZED_GEMV(rounded_nibble_gemv, ROUNDED, 4, false)
-DEFINE_QUANTIZED_GEMV(rounded_offset_nibble_gemv, ROUNDED, 4, true)
-DEFINE_QUANTIZED_GEMV(rounded_byte_gemv, ROUNDED, 8, codes->offsets != NULL)
-
-static void exact_gemv(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes) {
-    (codes->table       ? table_gemv
-     : codes->bits == 4 ? exact_nibble_gemv
-                        : exact_byte_gemv)(block, codes);
+    if (kind != FACTORED && block->rows - top == 3) {
+        quantized_rows(kind, bits, has_offsets, 3, 2, block, codes, top);
+    } else if (block->rows - top == 2) {
+        quantized_rows(kind, bits, has_offsets, 2, 2, block, codes, top);
+    } else if (block->rows - top == 1) {
+        quantized_rows(kind, bits, has_offsets, 1, 4, block, codes, top);
+    }
 }
 
-static void rounded_gemv(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes) {
-    (codes->bits == 8 ? rounded_byte_gemv
-     : codes->offsets ? rounded_offset_nibble_gemv
-                      : rounded_nibble_gemv)(block, codes);
+/* A function for each kind, since one that held them all would compile slowly and badly. */
+#define DEFINE_GEMV(name, kind, bits, has_offsets)                                                 \
+    static __attribute__((noinline)) void name(const mpsx_cpu_block *block,                        \
+                                               const mpsx_cpu_codes *codes) {                      \
+        quantized_gemv(kind, bits, has_offsets, block, codes);                                     \
+    }
+
+DEFINE_GEMV(table_gemv, TABLE_LOOKUP, 4, false)
+DEFINE_GEMV(nibble_gemv, DEQUANTIZED, 4, codes->offsets != NULL)
+DEFINE_GEMV(byte_gemv, DEQUANTIZED, 8, codes->offsets != NULL)
+DEFINE_GEMV(factored_gemv, FACTORED, 4, false)
+DEFINE_GEMV(factored_offset_gemv, FACTORED, 4, true)
+DEFINE_GEMV(rounded_nibble_gemv, ROUNDED, 4, false)
+DEFINE_GEMV(rounded_offset_nibble_gemv, ROUNDED, 4, true)
+DEFINE_GEMV(rounded_byte_gemv, ROUNDED, 8, codes->offsets != NULL)
+
+static void dot_codes(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
+                      mpsx_cpu_arrangement arrangement) {
+    if (arrangement == MPSX_CPU_ROUNDED_EIGHTS) {
+        (codes->offsets ? rounded_offset_nibble_gemv : rounded_nibble_gemv)(block, codes);
+    } else if (arrangement == MPSX_CPU_ROUNDED_FOURS) {
+        rounded_byte_gemv(block, codes);
+    } else if (arrangement == MPSX_CPU_FACTORED_EIGHTS) {
+        (codes->offsets ? factored_offset_gemv : factored_gemv)(block, codes);
+    } else if (codes->table) {
+        table_gemv(block, codes);
+    } else {
+        (codes->bits == 4 ? nibble_gemv : byte_gemv)(block, codes);
+    }
 }
