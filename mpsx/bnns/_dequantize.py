@@ -1,0 +1,37 @@
+"""BNNS's conversions to floats, run as mpsx kernels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mpsx import nn
+from mpsx._array import NDArray, empty
+from mpsx._creation import asarray
+from mpsx._dequantize import AffineInt4Dequantize, LUTDequantize
+from mpsx._descriptors import AffineQuantizationDescriptor
+from mpsx._movement import Identity
+
+
+def to_floats(values: NDArray) -> NDArray:
+    floats: NDArray = Identity()(values, out=empty(values.shape, device=values.device))
+    return floats
+
+
+def look_up(codes: NDArray, table: NDArray) -> NDArray:
+    floats: NDArray = LUTDequantize()(codes, to_floats(table))
+    return floats
+
+
+def scale_and_shift(integers: NDArray, scale: float, bias: float) -> NDArray:
+    scales, biases = (
+        asarray(np.full((1,) * integers.ndim, value, np.float32), device=integers.device)
+        for value in (scale, bias)
+    )
+    floats: NDArray
+    if integers.dtype.bits <= 8:
+        descriptor = AffineQuantizationDescriptor(integers.dtype, has_min_value=True)
+        floats = AffineInt4Dequantize(descriptor)(integers, scales, biases)
+    else:
+        floats = to_floats(integers)
+        nn.Add()(nn.Multiply()(floats, scales, out=floats), biases, out=floats)
+    return floats

@@ -1,0 +1,78 @@
+"""Random values that stay inside their range once they are rounded to the element type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpsx import _arguments
+from mpsx._dtypes import DType
+from mpsx._errors import InvalidTypeError, InvalidValueError
+from mpsx._host import HostArray, own_errors
+
+
+def _choose_generator(seed: Any, generator: Any) -> np.random.Generator:
+    if generator is None:
+        with own_errors("cannot use this seed"):
+            return np.random.default_rng(seed)
+    if seed is not None:
+        raise InvalidValueError("give a seed or a generator, not both")
+    return _arguments.instance_of(np.random.Generator)(generator, "generator")
+
+
+def drawer(
+    distribution: Callable[..., HostArray], seed: Any, generator: Any, *parameters: Any
+) -> Callable[[tuple[int, ...], DType], HostArray]:
+    """One of the distributions below, waiting only for a shape and a dtype."""
+    chosen = _choose_generator(seed, generator)
+    return lambda shape, dtype: distribution(chosen, shape, dtype, *parameters)
+
+
+def _finite_floats(dtype: DType, **values: Any) -> list[float]:
+    if "float" not in dtype.name:
+        raise InvalidTypeError(f"these random values are floats, not {dtype}")
+    numbers = [_arguments.real(value, name) for name, value in values.items()]
+    with np.errstate(over="ignore"):
+        if not all(math.isfinite(dtype.dtype.type(number)) for number in numbers):
+            raise InvalidValueError(f"{values} must be finite in {dtype}")
+    return numbers
+
+
+def uniform(
+    generator: np.random.Generator, shape: tuple[int, ...], dtype: DType, low: Any, high: Any
+) -> HostArray:
+    low, high = _finite_floats(dtype, low=low, high=high)
+    rounded = dtype.dtype.type
+    least, most = rounded(low), rounded(high)
+    if float(least) < low:
+        least = np.nextafter(least, rounded(math.inf))
+    if float(most) >= high:
+        most = np.nextafter(most, rounded(-math.inf))
+    if least > most:
+        raise InvalidValueError(f"{dtype} has no value from {low} up to {high}")
+    values: HostArray = generator.uniform(low, high, shape).clip(float(least), float(most))
+    return values
+
+
+def normal(
+    generator: np.random.Generator, shape: tuple[int, ...], dtype: DType, mean: Any, std: Any
+) -> HostArray:
+    mean, std = _finite_floats(dtype, mean=mean, std=std)
+    if std < 0:
+        raise InvalidValueError(f"std cannot be negative, but is {std}")
+    return generator.normal(mean, std, shape)
+
+
+def integers(
+    generator: np.random.Generator, shape: tuple[int, ...], dtype: DType, low: Any, high: Any
+) -> HostArray:
+    if "int" not in dtype.name:
+        raise InvalidTypeError(f"these random values are integers, not {dtype}")
+    lowest = 0 if dtype.name.startswith("u") else -(2 ** (dtype.bits - 1))
+    low = _arguments.integer_between(lowest, lowest + 2**dtype.bits - 1)(low, "low")
+    high = _arguments.integer_between(low + 1, lowest + 2**dtype.bits)(high, "high")
+    values: HostArray = generator.integers(low, high, shape, dtype._unpacked)
+    return values
