@@ -8,7 +8,7 @@ SOURCES := setup.py pyproject.toml tools/libmpsx.py $(shell find csrc -type f) \
 	$(wildcard mpsx/*.pyx mpsx/*.pxd)
 C_FILES := $(shell find csrc tests -name '*.[chm]' -o -name '*.mm' -o -name '*.cu')
 
-.PHONY: run test lint format peers bench check-names check-sdk check-faults clean
+.PHONY: run test lint format peers bench check-package check-names check-sdk check-faults clean
 
 # The demo, from an ordinary install with only the required dependencies.
 run: $(RUN)/installed
@@ -34,6 +34,9 @@ peers: $(DEV)/peers
 bench: $(DEV)/installed $(DEV)/bench
 	$(DEV)/bin/python -m bench --json build/bench.json --plots build/plots $(ARGS)
 
+check-package: $(DEV)/installed
+	$(DEV)/bin/python -m tools.check_package
+
 check-names: $(DEV)/installed
 	$(DEV)/bin/python -m tools.check_apple_names
 
@@ -44,7 +47,7 @@ check-faults: $(DEV)/installed
 	$(DEV)/bin/python -m tools.check_planted_faults
 
 clean:
-	rm -rf .venv build mpsx.egg-info mpsx/*.so mpsx/*.dylib
+	rm -rf .venv build dist mpsx.egg-info mpsx/include mpsx/*.so mpsx/*.dylib
 
 $(RUN)/pyvenv.cfg $(DEV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)

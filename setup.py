@@ -1,6 +1,7 @@
 """Builds libmpsx, then the Cython modules that link it. The metadata is in pyproject.toml."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,26 +13,32 @@ from setuptools.command.build_ext import build_ext
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 from tools import libmpsx
 
+HEADER = "include/mpsx.h"
+
+
+def replace_file(source: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    # Writing over a library would crash the processes that have it loaded.
+    target.unlink(missing_ok=True)
+    shutil.copy(source, target)
+
 
 class BuildWithLibrary(build_ext):
-    """Puts libmpsx in the package, beside the extensions."""
-
-    def built_library(self) -> Path:
-        return Path(self.build_lib) / "mpsx" / libmpsx.LIBRARY_NAME
+    """Puts libmpsx and its header in the package, beside the extensions."""
 
     def build_extensions(self) -> None:
-        libmpsx.build(self.built_library(), Path(self.build_temp) / "libmpsx")
+        package = Path(self.build_lib) / "mpsx"
+        libmpsx.build(package / libmpsx.LIBRARY_NAME, Path(self.build_temp) / "libmpsx")
+        replace_file(libmpsx.CSRC / "mpsx.h", package / HEADER)
         for extension in self.extensions:
-            extension.library_dirs.append(str(self.built_library().parent))
+            extension.library_dirs.append(str(package))
         self.parallel = os.cpu_count()
         super().build_extensions()
 
     def copy_extensions_to_source(self) -> None:
         super().copy_extensions_to_source()
-        in_place = Path("mpsx") / libmpsx.LIBRARY_NAME
-        # Writing over a library would crash the processes that have it loaded.
-        in_place.unlink(missing_ok=True)
-        self.copy_file(str(self.built_library()), str(in_place))
+        for name in (libmpsx.LIBRARY_NAME, HEADER):
+            replace_file(Path(self.build_lib) / "mpsx" / name, Path("mpsx") / name)
 
 
 beside_the_extension = "@loader_path" if libmpsx.IS_MACOS else "$ORIGIN"
