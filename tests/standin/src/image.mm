@@ -77,6 +77,7 @@ struct Pad : Kernel {
         REQUIRE(channels == size_t(destination.lengths[0]),
                 "%s: the destination has %ld channels, not %zu", name, destination.lengths[0],
                 channels);
+        REQUIRE(sources[0].type == destination.type, "%s: the images differ in format", name);
         REQUIRE(offset.z == 0, "%s: there is no padding of batches", name);
         std::vector<float> fill(channels);
         if (fill_values.get() && edge_mode == MPSImageEdgeModeConstant) {
@@ -94,7 +95,7 @@ struct Pad : Kernel {
                     from[i] = inside(at[i] + shift[i], source.lengths[i], mode);
                 }
                 bool filled = std::count(from.begin(), from.end(), -1);
-                result.set(at, filled ? fill[at[0]] : source.number(from));
+                result[at] = filled ? from_float(result.type, fill[at[0]]) : source[from];
             });
         };
     }
