@@ -15,6 +15,7 @@ from bench.random_llama import LLAMA_3_8B, RandomWeights
 from mpsx import llm
 
 CONTEXT = 512
+SAME_FILE = "the same Q4_0 file"
 PROMPT_TOKENS, NEW_TOKENS, PREFILL_TOKENS = 16, 64, 128
 
 
@@ -59,13 +60,18 @@ def text_tokens(setup: Setup) -> list[int]:
 def real_model(setup: Setup, name: str) -> tuple[Any, float]:
     """The model, and its perplexity on the text."""
     model: Any
-    if name.startswith("llama.cpp"):
-        from bench.llama_cpp_model import LlamaCppModel
-
-        model = LlamaCppModel(setup.model, CONTEXT, flash_attention="flash" in name)
+    load = partial(llm.load, device=setup.device, context=CONTEXT)
+    if name == "unquantized":
+        model = load(setup.model)
+    elif name == "int4":
+        model = load(setup.model, quantize="int4", precision="fast")
     else:
-        options: Any = {"quantize": "int4", "precision": "fast"} if name == OURS else {}
-        model = llm.load(setup.model, device=setup.device, context=CONTEXT, **options)
+        from bench.llama_cpp_model import LlamaCppModel, quantized_file
+
+        if name == SAME_FILE:
+            model = load(quantized_file(setup.model), precision="fast")
+        else:
+            model = LlamaCppModel(setup.model, CONTEXT, flash_attention="flash" in name)
     return model, perplexity(model.logits(text_tokens(setup)), text_tokens(setup))
 
 
@@ -107,12 +113,15 @@ def rows(setup: Setup) -> Iterator[Row]:
         )
         return
     peers = ("llama.cpp Q4_0", "llama.cpp Q4_0, flash")
-    for work, counts, target in (
-        ("decode", (PROMPT_TOKENS, NEW_TOKENS), 1.4),
-        (f"{PREFILL_TOKENS}-token prefill", (PREFILL_TOKENS, 0), 1),
+    model_name = setup.model.rstrip("/").rpartition("/")[2]
+    for weights, work, counts, target in (
+        ("int4", "decode", (PROMPT_TOKENS, NEW_TOKENS), 1.4),
+        ("int4", f"{PREFILL_TOKENS}-token prefill", (PREFILL_TOKENS, 0), 1),
+        (SAME_FILE, "decode", (PROMPT_TOKENS, NEW_TOKENS), 1),
     ):
         contenders: dict[str, Callable[[], Contender]] = {
-            name: partial(on_real_text, setup, name, *counts) for name in (OURS, *peers)
+            name: partial(on_real_text, setup, weights if name == OURS else name, *counts)
+            for name in (OURS, *peers)
         }
-        title = f"{setup.model.rstrip('/').rpartition('/')[2]} int4 fast, {work}"
+        title = f"{model_name}, {weights}, fast, {work}"
         yield Row(title, contenders, dict.fromkeys(peers, target), unit="tokens")
