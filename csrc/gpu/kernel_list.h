@@ -38,7 +38,19 @@
     X(MERGE_INDICES, "merge_indices", merge_indices, GROUP_THREADS, "") \
     X(FLAG_REPEATS, "flag_repeats", flag_repeats, GROUP_THREADS, "") \
     X(CHECK_INDICES, "check_indices", check_indices, GROUP_THREADS, "") \
-    X(CLEAR_FAULTED, "clear_faulted", clear_faulted, GROUP_THREADS, "")
+    X(CLEAR_FAULTED, "clear_faulted", clear_faulted, GROUP_THREADS, "") \
+    X(ELEMENTWISE, "elementwise", elementwise, GROUP_THREADS, "") \
+    X(INTEGER_ARITHMETIC, "integer_arithmetic", integer_arithmetic, GROUP_THREADS, "") \
+    X(ROPE, "rope", rope, GROUP_THREADS, "") \
+    X(SUM, "sum", sum, GROUP_THREADS, "") \
+    X(RMS_NORM, "rms_norm", normalize, GROUP_THREADS, "#define KIND RMS_NORM\n") \
+    X(LAYER_NORM, "layer_norm", normalize, GROUP_THREADS, "#define KIND LAYER_NORM\n") \
+    X(SOFTMAX, "softmax", normalize, GROUP_THREADS, "#define KIND SOFTMAX\n") \
+    X(ARGMAX, "argmax", argmax, GROUP_THREADS, "#define FINISH 0\n") \
+    X(ARGMAX_FINISH, "argmax_finish", argmax, GROUP_THREADS, "#define FINISH 1\n") \
+    X(ATTENTION, "attention", attention, ATTENTION_THREADS, "#define RUNS 1\n") \
+    X(WIDE_ATTENTION, "wide_attention", attention, ATTENTION_THREADS, "#define RUNS 2\n") \
+    X(ATTENTION_FINISH, "attention_finish", attention_finish, ATTENTION_THREADS, "")
 /* clang-format on */
 
 typedef enum {

@@ -85,6 +85,19 @@ static mpsx_status plan(mpsx_gpu_planner *planner, const mpsx_command *command) 
         return mpsx_gpu_plan_pad(planner, &command->pad);
     case MPSX_OP_EMBEDDING:
         return mpsx_gpu_plan_embedding(planner, &command->embedding);
+    case MPSX_OP_ELEMENTWISE:
+        return mpsx_gpu_plan_elementwise(planner, &command->elementwise);
+    case MPSX_OP_ROPE:
+        return mpsx_gpu_plan_rope(planner, &command->rope);
+    case MPSX_OP_SUM:
+        return mpsx_gpu_plan_sum(planner, &command->sum);
+    case MPSX_OP_RMS_NORM:
+    case MPSX_OP_LAYER_NORM:
+    case MPSX_OP_SOFTMAX:
+    case MPSX_OP_ARGMAX:
+        return mpsx_gpu_plan_row(planner, command->op, &command->row);
+    case MPSX_OP_ATTENTION:
+        return mpsx_gpu_plan_attention(planner, &command->attention);
     default:
         return mpsx_fail(MPSX_ERROR_VALUE, "op %d has no portable kernel", (int)command->op);
     }

@@ -292,12 +292,12 @@ typedef struct {
 
 #define ATTENTION_THREADS 128
 #define ATTENTION_RUN 8
-/* A threadgroup's queries times their size is at most this. */
-#define ATTENTION_FLOATS 1024
+#define ATTENTION_QUERIES 4
+#define ATTENTION_SLICES (2 * SIMD_LANES)
+#define PARTIAL_HEADER 2
 
 /* Queries that share keys are numbered head first, then token. Strides are in the order of the
- * command's axes. Where keys are cut into slices, each leaves a query's sums, then its greatest
- * score and its total weight, in the workspace. */
+ * command's axes. Where keys are cut into slices, they leave their results in the workspace. */
 typedef struct {
     Operand q, k, v, positions, out;
     int64_t q_strides[4], k_strides[4], v_strides[4], out_strides[4], position_strides[2];

@@ -20,6 +20,17 @@ FUNCTION ulong float_to_integer(float value, int dtype) {
     return 0;
 }
 
+/* On the way to a half type, what float32 would round off only sets the last bit that it keeps,
+ * so that the value is rounded once. */
+FUNCTION float integer_to_float(ulong value, int dtype) {
+    float factor = 1.0f;
+    while (dtype != FLOAT32 && (value >> 24) != 0) {
+        value = (value >> 8) | ((value & 255) != 0 ? 1 : 0);
+        factor *= 256.0f;
+    }
+    return (float)value * factor;
+}
+
 FUNCTION ulong convert_bits(ulong bits, int from, int to) {
     if (is_float(from)) {
         float value = decode_float((uint)bits, from);
@@ -33,7 +44,9 @@ FUNCTION ulong convert_bits(ulong bits, int from, int to) {
         value = value != 0 ? 1 : 0;
     }
     if (is_float(to)) {
-        return encode_float(from == UINT64 ? (float)bits : (float)value, to);
+        bool negative = from != UINT64 && value < 0;
+        float magnitude = integer_to_float(negative ? 0 - (ulong)value : (ulong)value, to);
+        return encode_float(negative ? -magnitude : magnitude, to);
     }
     return (ulong)value;
 }

@@ -201,6 +201,9 @@ template <int N> FUNCTION RawRun<N> fetch_run(Source source, long at, long strid
     if (count <= 0) {
         return raw;
     }
+    /* Or the caller's loop would keep each of these rare addresses in a register. */
+    at = opaque(at);
+    stride = opaque(stride);
     if (source.dtype == FLOAT32) {
         const device uint *element = (const device uint *)source.bytes + at;
         UNROLL

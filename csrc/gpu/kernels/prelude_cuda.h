@@ -55,6 +55,11 @@ FUNCTION bool claim(uint *word) {
     return atomicExch(word, 1u) == 0;
 }
 
+FUNCTION long opaque(long value) {
+    asm volatile("" : "+l"(value));
+    return value;
+}
+
 FUNCTION uint multiply_high(uint a, uint b) {
     return __umulhi(a, b);
 }

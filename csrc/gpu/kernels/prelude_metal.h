@@ -23,7 +23,8 @@ FUNCTION void group_barrier() {
     metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
 }
 
-/* The value in the lane whose number differs by `mask`. All 32 lanes must call it together. */
+/* The value in the lane whose number differs by `mask`. All 32 lanes must call it together,
+ * with one mask. */
 FUNCTION uint swap_lanes(uint value, uint mask) {
     return metal::simd_shuffle_xor(value, (ushort)mask);
 }
@@ -32,6 +33,11 @@ FUNCTION uint swap_lanes(uint value, uint mask) {
 FUNCTION bool claim(device uint *word) {
     return metal::atomic_exchange_explicit((device metal::atomic_uint *)word, 1u,
                                            metal::memory_order_relaxed) == 0;
+}
+
+/* Hides a value from the optimizer, where the language has a way. */
+FUNCTION long opaque(long value) {
+    return value;
 }
 
 FUNCTION uint multiply_high(uint a, uint b) {
