@@ -50,13 +50,13 @@ typedef struct {
     int64_t span_stride;
 } mpsx_cpu_codes;
 
-/* How activations are laid out for a quantized kernel. Each lane of a vector has neighbours. */
+/* How activations are laid out for a quantized kernel. Each lane of a vector has neighbours: as
+ * many as a 32-bit word has codes, or a block of 32. */
 typedef enum {
-    MPSX_CPU_EXACT_LANES,     /* floats, as many to a lane as a word has codes */
-    MPSX_CPU_FACTORED_EIGHTS, /* eight floats, with their sum; for one or two rows */
-    MPSX_CPU_ROUNDED_EIGHTS,  /* bytes, eight to a lane, with their scale and sum */
-    MPSX_CPU_ROUNDED_FOURS,   /* four to a lane */
-    MPSX_CPU_ROUNDED_BLOCKS,  /* 32 to a lane */
+    MPSX_CPU_PLAIN_WORDS,    /* floats */
+    MPSX_CPU_FACTORED_WORDS, /* floats with their sum, so that a scale is applied once a word */
+    MPSX_CPU_ROUNDED_WORDS,  /* bytes with their scale and sum */
+    MPSX_CPU_ROUNDED_BLOCKS,
 } mpsx_cpu_arrangement;
 
 typedef struct {

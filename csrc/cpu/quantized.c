@@ -165,9 +165,25 @@ void mpsx_cpu_load_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_c
     codes->span_stride = block.stride;
 }
 
-int64_t mpsx_cpu_arranged_row_size(mpsx_cpu_arrangement arrangement, int64_t depth) {
-    int64_t count = mpsx_round_up(depth, 32 * mpsx_cpu_isa.lanes);
-    return mpsx_cpu_arranged_size(arrangement, count);
+/* The most activations that a kernel arranges at once. It is a power of two. */
+static int64_t arranging_step(void) {
+    return 32 * mpsx_cpu_isa.lanes;
+}
+
+int64_t mpsx_cpu_arranged_size(mpsx_cpu_arrangement arrangement, const mpsx_cpu_matrix *b,
+                               int64_t depth) {
+    int64_t count = depth + (-depth & (arranging_step() - 1));
+    int64_t words = count * mpsx_bits(b->dtype) / 32, size = sizeof(float);
+    switch (arrangement) {
+    case MPSX_CPU_PLAIN_WORDS:
+        return count * size;
+    case MPSX_CPU_FACTORED_WORDS:
+        return (count + words) * size;
+    case MPSX_CPU_ROUNDED_WORDS:
+        return count + words * 2 * size;
+    default:
+        return count + count / 32 * 2 * size;
+    }
 }
 
 void mpsx_cpu_arrange_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
@@ -177,7 +193,7 @@ void mpsx_cpu_arrange_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
         for (int64_t row = rows.start; row < rows.start + rows.count; row++) {
             mpsx_cpu_load_block(buffer, 0, &slab->product->a, (mpsx_cpu_range){row, 1}, depth);
             memset(buffer + depth.count, 0,
-                   (size_t)(-depth.count & (32 * mpsx_cpu_isa.lanes - 1)) * sizeof(float));
+                   (size_t)(-depth.count & (arranging_step() - 1)) * sizeof(float));
             mpsx_cpu_block block = mpsx_cpu_arranged_block(slab, (mpsx_cpu_range){row, 1},
                                                            slab->columns, depth, arrangement);
             mpsx_cpu_isa.arrange((void *)block.a, buffer, depth.count, arrangement,
@@ -189,8 +205,9 @@ void mpsx_cpu_arrange_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
 mpsx_cpu_block mpsx_cpu_arranged_block(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
                                        mpsx_cpu_range columns, mpsx_cpu_range depth,
                                        mpsx_cpu_arrangement arrangement) {
-    int64_t row_size = mpsx_cpu_arranged_row_size(arrangement, depth.count);
-    int64_t earlier = mpsx_cpu_arranged_size(arrangement, depth.start - slab->depth.start);
+    const mpsx_cpu_matrix *b = &slab->product->b;
+    int64_t row_size = mpsx_cpu_arranged_size(arrangement, b, depth.count);
+    int64_t earlier = mpsx_cpu_arranged_size(arrangement, b, depth.start - slab->depth.start);
     return (mpsx_cpu_block){
         .a = (char *)slab->prepared + earlier * slab->rows.count +
              (rows.start - slab->rows.start) * row_size,

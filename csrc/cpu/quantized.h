@@ -33,18 +33,9 @@ static inline bool mpsx_cpu_may_round(const mpsx_cpu_product *product) {
            product->b.codebook->scheme == MPSX_SCHEME_AFFINE;
 }
 
-/* Bytes for `count` arranged activations, which are a whole number of the kernel's steps. */
-static inline int64_t mpsx_cpu_arranged_size(mpsx_cpu_arrangement arrangement, int64_t count) {
-    static const int64_t bytes_for_32[] = {
-        [MPSX_CPU_EXACT_LANES] = 32 * 4,        [MPSX_CPU_FACTORED_EIGHTS] = 32 * 4 + 4 * 4,
-        [MPSX_CPU_ROUNDED_EIGHTS] = 32 + 4 * 8, [MPSX_CPU_ROUNDED_FOURS] = 32 + 8 * 8,
-        [MPSX_CPU_ROUNDED_BLOCKS] = 32 + 8,
-    };
-    return count / 32 * bytes_for_32[arrangement];
-}
-
-/* The same for any number. */
-int64_t mpsx_cpu_arranged_row_size(mpsx_cpu_arrangement arrangement, int64_t depth);
+/* Bytes for a row of `depth` activations, arranged for that right operand. */
+int64_t mpsx_cpu_arranged_size(mpsx_cpu_arrangement arrangement, const mpsx_cpu_matrix *b,
+                               int64_t depth);
 
 /* Arranges some of a slab's rows, in blocks of `block_depth`, through a buffer of that length. */
 void mpsx_cpu_arrange_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,

@@ -7,8 +7,7 @@
 #define DEPTH MPSX_CPU_ROUNDED_GEMM_DEPTH
 
 static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
-    (void)product;
-    return rows * mpsx_cpu_arranged_row_size(MPSX_CPU_ROUNDED_BLOCKS, depth);
+    return rows * mpsx_cpu_arranged_size(MPSX_CPU_ROUNDED_BLOCKS, &product->b, depth);
 }
 
 static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {

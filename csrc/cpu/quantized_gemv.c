@@ -3,8 +3,9 @@
 
 #include "cpu/quantized.h"
 
-#define MOST_ROWS 11
-#define MOST_FACTORED_ROWS 2
+#define MOST_ROWS 24
+#define MOST_EXACT_ROWS 9
+
 #define CACHED_BYTES (20 << 10)
 
 /* How many scales to convert at a time: few enough to stay in the first-level cache. */
@@ -12,22 +13,19 @@
 
 /* The arrangement to use unless the activations are extreme. It is also the largest. */
 static mpsx_cpu_arrangement usual_arrangement(const mpsx_cpu_product *product) {
-    bool is_4bit = mpsx_is_4bit(product->b.dtype);
-    if (mpsx_cpu_may_round(product)) {
-        return is_4bit ? MPSX_CPU_ROUNDED_EIGHTS : MPSX_CPU_ROUNDED_FOURS;
+    if (product->b.codebook->scheme == MPSX_SCHEME_LUT) {
+        return MPSX_CPU_PLAIN_WORDS;
     }
-    bool factors = is_4bit && product->m <= MOST_FACTORED_ROWS &&
-                   product->b.codebook->scheme == MPSX_SCHEME_AFFINE;
-    return factors ? MPSX_CPU_FACTORED_EIGHTS : MPSX_CPU_EXACT_LANES;
+    return mpsx_cpu_may_round(product) ? MPSX_CPU_ROUNDED_WORDS : MPSX_CPU_FACTORED_WORDS;
 }
 
-/* Taking the scale out of a sum would turn an infinity into NaN, and could overflow or underflow.
+/* Taking the scale out of a sum would turn an infinity into NaN, and could overflow.
  */
 static bool has_extreme_rows(const mpsx_cpu_slab *slab, float *buffer) {
     for (int64_t row = 0; row < slab->rows.count; row++) {
         mpsx_cpu_load_block(buffer, 0, &slab->product->a, mpsx_cpu_part_of(slab->rows, row, 1),
                             slab->depth);
-        if (!isnormal(mpsx_cpu_isa.sum_squares(buffer, 0, slab->depth.count))) {
+        if (!isfinite(mpsx_cpu_isa.sum_squares(buffer, 0, slab->depth.count))) {
             return true;
         }
     }
@@ -37,14 +35,14 @@ static bool has_extreme_rows(const mpsx_cpu_slab *slab, float *buffer) {
 /* The kernel goes back to the activations for each column, so they must stay in the cache. */
 static int64_t block_depth(const mpsx_cpu_slab *slab, mpsx_cpu_arrangement arrangement) {
     int64_t depth = MPSX_CPU_QUANTIZED_DEPTH, rows = mpsx_min(slab->rows.count, 4);
-    while (rows * mpsx_cpu_arranged_size(arrangement, depth) > CACHED_BYTES) {
+    while (rows * mpsx_cpu_arranged_size(arrangement, &slab->product->b, depth) > CACHED_BYTES) {
         depth /= 2;
     }
     return depth;
 }
 
 static int64_t arranged_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
-    return rows * mpsx_cpu_arranged_row_size(usual_arrangement(product), depth);
+    return rows * mpsx_cpu_arranged_size(usual_arrangement(product), &product->b, depth);
 }
 
 /* The arranged rows are followed by which arrangement they are in. */
@@ -57,14 +55,13 @@ static mpsx_cpu_arrangement *chosen_arrangement(const mpsx_cpu_slab *slab) {
     return (mpsx_cpu_arrangement *)((char *)slab->prepared + offset);
 }
 
+/* There is only one step of rows, so it gets them all. */
 static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {
     mpsx_cpu_arrangement arrangement = usual_arrangement(slab->product);
-    if (arrangement == MPSX_CPU_FACTORED_EIGHTS && has_extreme_rows(slab, scratch)) {
-        arrangement = MPSX_CPU_EXACT_LANES;
+    if (arrangement == MPSX_CPU_FACTORED_WORDS && has_extreme_rows(slab, scratch)) {
+        arrangement = MPSX_CPU_PLAIN_WORDS;
     }
-    if (rows.start == slab->rows.start) {
-        *chosen_arrangement(slab) = arrangement;
-    }
+    *chosen_arrangement(slab) = arrangement;
     mpsx_cpu_arrange_rows(slab, rows, arrangement, block_depth(slab, arrangement), scratch);
 }
 
@@ -93,7 +90,7 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
 #define METHOD(method_name, cost)                                                                  \
     {                                                                                              \
         .name = method_name,                                                                       \
-        .row_step = 4,                                                                             \
+        .row_step = MOST_ROWS,                                                                     \
         .column_step = 4,                                                                          \
         .depth_step = MPSX_CPU_QUANTIZED_DEPTH,                                                    \
         .most_columns = 4096,                                                                      \
@@ -110,7 +107,9 @@ const mpsx_cpu_method *mpsx_cpu_quantized_gemv_method(const mpsx_cpu_product *pr
     static const mpsx_cpu_method exact[] = {METHOD("q4_gemv", 0.03), METHOD("q8_gemv", 0.03)};
     static const mpsx_cpu_method fast[] = {METHOD("q4_fast_gemv", 0.015),
                                            METHOD("q8_fast_gemv", 0.02)};
-    if (product->m > MOST_ROWS || mpsx_cpu_span_shift(&product->b) < MPSX_CPU_SHORTEST_SPAN_SHIFT) {
+    int64_t most_rows =
+        product->b.codebook && mpsx_cpu_may_round(product) ? MOST_ROWS : MOST_EXACT_ROWS;
+    if (product->m > most_rows || mpsx_cpu_span_shift(&product->b) < MPSX_CPU_SHORTEST_SPAN_SHIFT) {
         return NULL;
     }
     if (product->b.codebook->scheme == MPSX_SCHEME_LUT) {

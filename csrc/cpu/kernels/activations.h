@@ -1,12 +1,6 @@
 /* Puts activations in the order in which a vector of packed codes gives up its elements, which
  * saves reordering the far larger weights. See mpsx_cpu_arrangement. */
 
-/* The kernel masks each nibble where it lies in its half of the word, and saves a shift, so the
- * values are divided by that place's power of 16. */
-typedef struct {
-    floats values[8], sums;
-} factored_eights;
-
 typedef struct {
     words bytes[2]; /* of a word's even and odd nibbles */
     floats scales, sums;
@@ -67,41 +61,48 @@ INLINE void round_lanes(const float *values, int length, int bits, void *bytes, 
     store(sums, total * scale);
 }
 
-INLINE void factor_lanes(const float *values, factored_eights *out) {
+/* The kernel masks each code where it lies in its half of the word, which saves a shift, so the
+ * values are divided by their places' powers of two. Their sum follows them. */
+INLINE void factor_lanes(floats *out, const float *values, int bits) {
     floats vectors[8], sums = splat(0);
-    deal(vectors, values, 8);
-    UNROLL for (int place = 0; place < 8; place++) {
-        out->values[place] = vectors[place] / (float)(1 << place % 4 * 4);
+    deal(vectors, values, 32 / bits);
+    UNROLL for (int place = 0; place < 32 / bits; place++) {
+        out[place] = vectors[place] / (float)(1 << place * bits % 16);
         sums += vectors[place];
     }
-    out->sums = sums;
+    out[32 / bits] = sums;
 }
 
-#define ROUND_ALL(Rounded, length, bits)                                                           \
+#define ROUND_ALL(Rounded, length)                                                                 \
     for (Rounded *next = out; values < end; values += (length) * LANES, next++) {                  \
         round_lanes(values, length, bits, next->bytes, &next->scales, &next->sums);                \
     }
 
-static void arrange(void *out, const float *values, int64_t count, mpsx_cpu_arrangement arrangement,
-                    int32_t bits) {
-    const float *end = values + count;
-    if (arrangement == MPSX_CPU_ROUNDED_EIGHTS) {
-        ROUND_ALL(rounded_eights, 8, 4)
-    } else if (arrangement == MPSX_CPU_ROUNDED_FOURS) {
-        ROUND_ALL(rounded_fours, 4, 8)
-    } else if (arrangement == MPSX_CPU_ROUNDED_BLOCKS) {
-        ROUND_ALL(rounded_blocks, 32, bits)
-    } else if (arrangement == MPSX_CPU_FACTORED_EIGHTS) {
-        for (factored_eights *next = out; values < end; values += 8 * LANES, next++) {
-            factor_lanes(values, next);
-        }
-    } else if (bits == 4) {
-        for (floats *next = out; values < end; values += 8 * LANES, next += 8) {
-            deal(next, values, 8);
+INLINE void arrange_for(int bits, void *out, const float *values, const float *end,
+                        mpsx_cpu_arrangement arrangement) {
+    int length = 32 / bits;
+    if (arrangement == MPSX_CPU_ROUNDED_BLOCKS) {
+        ROUND_ALL(rounded_blocks, 32)
+    } else if (arrangement == MPSX_CPU_ROUNDED_WORDS && bits == 4) {
+        ROUND_ALL(rounded_eights, 8)
+    } else if (arrangement == MPSX_CPU_ROUNDED_WORDS) {
+        ROUND_ALL(rounded_fours, 4)
+    } else if (arrangement == MPSX_CPU_FACTORED_WORDS) {
+        for (floats *next = out; values < end; values += length * LANES, next += length + 1) {
+            factor_lanes(next, values, bits);
         }
     } else {
-        for (floats *next = out; values < end; values += 4 * LANES, next += 4) {
-            deal(next, values, 4);
+        for (floats *next = out; values < end; values += length * LANES, next += length) {
+            deal(next, values, length);
         }
+    }
+}
+
+static void arrange(void *out, const float *values, int64_t count, mpsx_cpu_arrangement arrangement,
+                    int32_t bits) {
+    if (bits == 4) {
+        arrange_for(4, out, values, values + count, arrangement);
+    } else {
+        arrange_for(8, out, values, values + count, arrangement);
     }
 }

@@ -45,7 +45,7 @@ INLINE void gemm_step(int rows, floats tile[GEMM_ROWS][GEMM_VECTORS], const floa
     UNROLL for (int row = 0; row < rows; row++) {
         floats left = splat(a[row * MPSX_CPU_GEMM_DEPTH]);
         UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
-            tile[row][vector] = multiply_add(left, right[vector], tile[row][vector]);
+            add_product(&tile[row][vector], right[vector], left);
         }
     }
 }
@@ -85,7 +85,9 @@ INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
 
 static void gemm(const mpsx_cpu_block *block) {
     int64_t top = 0;
-    for (; top + GEMM_ROWS <= block->rows; top += GEMM_ROWS) {
+    /* Two rows alone have too few sums to keep busy, so they share with the panel before. */
+    int64_t shared = block->rows % GEMM_ROWS == 2 && GEMM_ROWS == 6 ? 8 : 0;
+    for (; top + GEMM_ROWS <= block->rows - shared; top += GEMM_ROWS) {
         gemm_panel(GEMM_ROWS, block, top);
     }
     for (; top + 4 <= block->rows; top += 4) {

@@ -39,7 +39,7 @@ INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, in
         UNROLL for (int column = 0; column < GEMV_WIDTH; column++) {
             floats weights = load_as_floats(columns[column], k, dtype, some);
             UNROLL for (int row = 0; row < rows; row++) {
-                tile[row][column] = multiply_add(x[row], weights, tile[row][column]);
+                add_product(&tile[row][column], x[row], weights);
             }
         }
     });
@@ -85,7 +85,7 @@ INLINE void combine_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block
             floats weights =
                 load_as_floats(block->b, k * block->b_stride + left + vector * LANES, dtype, some);
             UNROLL for (int row = 0; row < rows; row++) {
-                tile[row][vector] = multiply_add(x[row], weights, tile[row][vector]);
+                add_product(&tile[row][vector], x[row], weights);
             }
         }
     }

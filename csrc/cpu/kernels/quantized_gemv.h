@@ -52,17 +52,6 @@ INLINE floats offsets_of(const quantized_setup *setup, const quantized_tile *til
                   step->span_of_lane);
 }
 
-INLINE void add_weights(int rows, int columns, const quantized_setup *setup, quantized_tile *tile,
-                        const quantized_step *step, int place, const floats *weights) {
-    UNROLL for (int row = 0; row < rows; row++) {
-        floats x = ((const floats *)(step->a + row * setup->a_stride))[place];
-        KEEP_IN_REGISTER(x);
-        UNROLL for (int column = 0; column < columns; column++) {
-            tile->sums[row][column] = multiply_add(weights[column], x, tile->sums[row][column]);
-        }
-    }
-}
-
 INLINE void add_table_step(int rows, int columns, const quantized_setup *setup,
                            quantized_tile *tile, const quantized_step *step) {
     UNROLL for (int column = 0; column < columns; column++) {
@@ -80,23 +69,18 @@ INLINE void add_table_step(int rows, int columns, const quantized_setup *setup,
     }
 }
 
-INLINE void add_dequantized_step(int bits, int rows, int columns, const quantized_setup *setup,
-                                 quantized_tile *tile, quantized_step *step) {
-    floats scales[QUANTIZED_COLUMNS], offsets[QUANTIZED_COLUMNS], weights[QUANTIZED_COLUMNS];
+INLINE void add_dequantized_step(int bits, int columns, const quantized_setup *setup,
+                                 quantized_tile *tile, const quantized_step *step) {
     UNROLL for (int column = 0; column < columns; column++) {
-        scales[column] = scales_of(tile, step, column);
-        offsets[column] =
-            multiply_add(scales[column], splat(-setup->form.excess),
+        floats scales = scales_of(tile, step, column);
+        floats offsets =
+            multiply_add(scales, splat(-setup->form.excess),
                          setup->has_offsets ? offsets_of(setup, tile, step, column) : splat(0));
-    }
-    UNROLL for (int place = 0; place < 32 / bits; place++) {
-        UNROLL for (int column = 0; column < columns; column++) {
-            floats codes = to_floats(step->packed[column] & ((1u << bits) - 1));
-            weights[column] = multiply_add(codes, scales[column], offsets[column]);
-            step->packed[column] >>= bits;
-            KEEP_IN_REGISTER(step->packed[column]);
+        UNROLL for (int place = 0; place < 32 / bits; place++) {
+            floats codes = to_floats(step->packed[column] >> place * bits & ((1u << bits) - 1));
+            add_product(&tile->sums[0][column], multiply_add(codes, scales, offsets),
+                        ((const floats *)step->a)[place]);
         }
-        add_weights(rows, columns, setup, tile, step, place, weights);
     }
 }
 
@@ -112,29 +96,34 @@ INLINE void add_scaled(const quantized_setup *setup, quantized_tile *tile,
     }
 }
 
-INLINE void add_factored_step(int rows, int columns, const quantized_setup *setup,
+INLINE void add_factored_step(int bits, int rows, int columns, const quantized_setup *setup,
                               quantized_tile *tile, quantized_step *step) {
     floats products[QUANTIZED_ROWS][QUANTIZED_COLUMNS];
-    const factored_eights *x[QUANTIZED_ROWS];
+    const floats *x[QUANTIZED_ROWS];
     UNROLL for (int row = 0; row < rows; row++) {
-        x[row] = (const factored_eights *)(step->a + row * setup->a_stride);
+        x[row] = (const floats *)(step->a + row * setup->a_stride);
         UNROLL for (int column = 0; column < columns; column++) {
-            products[row][column] = x[row]->sums * -setup->form.excess;
+            products[row][column] = x[row][32 / bits] * -setup->form.excess;
         }
     }
-    UNROLL for (int place = 0; place < 8; place++) {
+    UNROLL for (int place = 0; place < 32 / bits; place++) {
+        floats codes[QUANTIZED_COLUMNS];
         UNROLL for (int column = 0; column < columns; column++) {
-            step->packed[column] >>= place == 4 ? 16 : 0;
-            floats codes = to_floats(step->packed[column] & 15u << place % 4 * 4);
-            UNROLL for (int row = 0; row < rows; row++) {
-                products[row][column] =
-                    multiply_add(codes, x[row]->values[place], products[row][column]);
+            step->packed[column] >>= place * bits == 16 ? 16 : 0;
+            codes[column] =
+                to_floats(step->packed[column] & ((1u << bits) - 1) << place * bits % 16);
+        }
+        UNROLL for (int row = 0; row < rows; row++) {
+            floats values = x[row][place];
+            KEEP_IN_REGISTER(values);
+            UNROLL for (int column = 0; column < columns; column++) {
+                add_product(&products[row][column], codes[column], values);
             }
         }
     }
     UNROLL for (int column = 0; column < columns; column++) {
         UNROLL for (int row = 0; row < rows; row++) {
-            add_scaled(setup, tile, step, row, column, products[row][column], x[row]->sums);
+            add_scaled(setup, tile, step, row, column, products[row][column], x[row][32 / bits]);
         }
     }
 }
@@ -174,7 +163,7 @@ INLINE int64_t arranged_step_size(quantized_kind kind, int bits) {
     if (kind == ROUNDED) {
         return bits == 4 ? sizeof(rounded_eights) : sizeof(rounded_fours);
     }
-    return kind == FACTORED ? sizeof(factored_eights) : 32 / bits * sizeof(floats);
+    return (32 / bits + (kind == FACTORED)) * (int64_t)sizeof(floats);
 }
 
 /* `count` is less than a vector's bytes only for the last step. */
@@ -193,11 +182,11 @@ INLINE void add_step(quantized_kind kind, int bits, int rows, int columns,
     if (kind == ROUNDED) {
         add_rounded_step(bits, rows, columns, setup, tile, step);
     } else if (kind == FACTORED) {
-        add_factored_step(rows, columns, setup, tile, step);
+        add_factored_step(bits, rows, columns, setup, tile, step);
     } else if (kind == TABLE_LOOKUP) {
         add_table_step(rows, columns, setup, tile, step);
     } else {
-        add_dequantized_step(bits, rows, columns, setup, tile, step);
+        add_dequantized_step(bits, columns, setup, tile, step);
     }
     step->a += arranged_step_size(kind, bits);
 }
@@ -256,16 +245,17 @@ INLINE void quantized_rows(quantized_kind kind, int bits, bool has_offsets, int 
 
 INLINE void quantized_gemv(quantized_kind kind, int bits, bool has_offsets,
                            const mpsx_cpu_block *block, const mpsx_cpu_codes *codes) {
+    /* Three rows have no tile, which saves code and costs little. */
     int64_t top = 0;
-    for (; kind != FACTORED && top + 4 <= block->rows; top += 4) {
+    for (; kind != DEQUANTIZED && top + 4 <= block->rows; top += 4) {
         quantized_rows(kind, bits, has_offsets, 4, 2, block, codes, top);
     }
-    if (kind != FACTORED && block->rows - top == 3) {
-        quantized_rows(kind, bits, has_offsets, 3, 2, block, codes, top);
-    } else if (block->rows - top == 2) {
-        quantized_rows(kind, bits, has_offsets, 2, 2, block, codes, top);
-    } else if (block->rows - top == 1) {
-        quantized_rows(kind, bits, has_offsets, 1, 4, block, codes, top);
+    if (kind != DEQUANTIZED && top + 2 <= block->rows) {
+        quantized_rows(kind, bits, has_offsets, 2, kind == ROUNDED ? 4 : 2, block, codes, top);
+        top += 2;
+    }
+    for (; top < block->rows; top++) {
+        quantized_rows(kind, bits, has_offsets, 1, kind == DEQUANTIZED ? 2 : 4, block, codes, top);
     }
 }
 
@@ -279,23 +269,19 @@ INLINE void quantized_gemv(quantized_kind kind, int bits, bool has_offsets,
 DEFINE_GEMV(table_gemv, TABLE_LOOKUP, 4, false)
 DEFINE_GEMV(nibble_gemv, DEQUANTIZED, 4, codes->offsets != NULL)
 DEFINE_GEMV(byte_gemv, DEQUANTIZED, 8, codes->offsets != NULL)
-DEFINE_GEMV(factored_gemv, FACTORED, 4, false)
-DEFINE_GEMV(factored_offset_gemv, FACTORED, 4, true)
-DEFINE_GEMV(rounded_nibble_gemv, ROUNDED, 4, false)
-DEFINE_GEMV(rounded_offset_nibble_gemv, ROUNDED, 4, true)
+DEFINE_GEMV(factored_nibble_gemv, FACTORED, 4, codes->offsets != NULL)
+DEFINE_GEMV(factored_byte_gemv, FACTORED, 8, codes->offsets != NULL)
+DEFINE_GEMV(rounded_nibble_gemv, ROUNDED, 4, codes->offsets != NULL)
 DEFINE_GEMV(rounded_byte_gemv, ROUNDED, 8, codes->offsets != NULL)
 
 static void dot_codes(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
                       mpsx_cpu_arrangement arrangement) {
-    if (arrangement == MPSX_CPU_ROUNDED_EIGHTS) {
-        (codes->offsets ? rounded_offset_nibble_gemv : rounded_nibble_gemv)(block, codes);
-    } else if (arrangement == MPSX_CPU_ROUNDED_FOURS) {
-        rounded_byte_gemv(block, codes);
-    } else if (arrangement == MPSX_CPU_FACTORED_EIGHTS) {
-        (codes->offsets ? factored_offset_gemv : factored_gemv)(block, codes);
-    } else if (codes->table) {
-        table_gemv(block, codes);
+    bool is_4bit = codes->bits == 4;
+    if (arrangement == MPSX_CPU_ROUNDED_WORDS) {
+        (is_4bit ? rounded_nibble_gemv : rounded_byte_gemv)(block, codes);
+    } else if (arrangement == MPSX_CPU_FACTORED_WORDS) {
+        (is_4bit ? factored_nibble_gemv : factored_byte_gemv)(block, codes);
     } else {
-        (codes->bits == 4 ? nibble_gemv : byte_gemv)(block, codes);
+        (codes->table ? table_gemv : is_4bit ? nibble_gemv : byte_gemv)(block, codes);
     }
 }

@@ -63,6 +63,17 @@ static __attribute__((noinline, unused)) words load_bytes_by_copy(const void *ad
     return values;
 }
 
+/* Given the choice of x86's three forms of the instruction, GCC spills sums from full tiles. */
+INLINE void add_product(floats *sum, floats a, floats b) {
+#if defined(__x86_64__) && LANES == 8 && !defined(__clang__)
+    floats result = *sum;
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(result) : "x"(a), "xm"(b));
+    *sum = result;
+#else
+    *sum = multiply_add(a, b, *sum);
+#endif
+}
+
 INLINE ints lane_numbers(void) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return (ints)load(numbers);
