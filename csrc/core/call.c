@@ -12,19 +12,6 @@ mpsx_text mpsx_result_shape_text(const mpsx_descriptor *result) {
     return mpsx_shape_text(result->rank, result->shape);
 }
 
-mpsx_status mpsx_fail_not_floats(const mpsx_view *view, const char *name) {
-    return mpsx_fail(MPSX_ERROR_TYPE, "%s must be float32, float16 or bfloat16, not %s", name,
-                     mpsx_dtype_name(view->dtype));
-}
-
-mpsx_status mpsx_check_integers(const mpsx_view *view, const char *name) {
-    if (!mpsx_is_integer(view->dtype)) {
-        return mpsx_fail(MPSX_ERROR_TYPE, "%s must be integers of 8 bits or more, not %s", name,
-                         mpsx_dtype_name(view->dtype));
-    }
-    return MPSX_OK;
-}
-
 mpsx_status mpsx_check_min_rank(const mpsx_view *view, const char *name, int32_t rank) {
     if (view->rank < rank) {
         return mpsx_fail(MPSX_ERROR_VALUE,
@@ -50,13 +37,6 @@ mpsx_status mpsx_check_broadcasts(const mpsx_view *view, const char *name, int32
                                   const int64_t *shape) {
     bool fits = mpsx_broadcasts_to(view->rank, view->shape, rank, shape);
     return fits ? MPSX_OK : fail_shape(view, name, "broadcast to", rank, shape);
-}
-
-mpsx_status mpsx_check_indexable(int64_t length, const mpsx_array *indices) {
-    if (length == 0 && indices->size > 0) {
-        return mpsx_fail(MPSX_ERROR_INDEX, "every index is out of range for a length of 0");
-    }
-    return MPSX_OK;
 }
 
 static mpsx_status fail_source_count(const mpsx_kernel_type *type, int32_t count) {

@@ -21,20 +21,36 @@ static inline void mpsx_describe_like(const mpsx_view *view, mpsx_descriptor *re
 mpsx_text mpsx_view_shape_text(const mpsx_view *view);
 mpsx_text mpsx_result_shape_text(const mpsx_descriptor *result);
 
-/* `name` is what the message calls the array. */
-mpsx_status mpsx_fail_not_floats(const mpsx_view *view, const char *name);
+/* In all of these, `name` is what the message calls the array. */
 
 static inline mpsx_status mpsx_check_floats(const mpsx_view *view, const char *name) {
-    return mpsx_is_float(view->dtype) ? MPSX_OK : mpsx_fail_not_floats(view, name);
+    if (!mpsx_is_float(view->dtype)) {
+        return mpsx_fail(MPSX_ERROR_TYPE, "%s must be float32, float16 or bfloat16, not %s", name,
+                         mpsx_dtype_name(view->dtype));
+    }
+    return MPSX_OK;
 }
 
-mpsx_status mpsx_check_integers(const mpsx_view *view, const char *name);
+static inline mpsx_status mpsx_check_integers(const mpsx_view *view, const char *name) {
+    if (!mpsx_is_integer(view->dtype)) {
+        return mpsx_fail(MPSX_ERROR_TYPE, "%s must be integers of 8 bits or more, not %s", name,
+                         mpsx_dtype_name(view->dtype));
+    }
+    return MPSX_OK;
+}
+
 mpsx_status mpsx_check_min_rank(const mpsx_view *view, const char *name, int32_t rank);
 mpsx_status mpsx_check_exact_shape(const mpsx_view *view, const char *name, int32_t rank,
                                    const int64_t *shape);
 mpsx_status mpsx_check_broadcasts(const mpsx_view *view, const char *name, int32_t rank,
                                   const int64_t *shape);
+
 /* Any index is out of range on an axis of length 0, which the host can tell without a run. */
-mpsx_status mpsx_check_indexable(int64_t length, const mpsx_array *indices);
+static inline mpsx_status mpsx_check_indexable(int64_t length, const mpsx_array *indices) {
+    if (length == 0 && indices->size > 0) {
+        return mpsx_fail(MPSX_ERROR_INDEX, "every index is out of range for a length of 0");
+    }
+    return MPSX_OK;
+}
 
 #endif

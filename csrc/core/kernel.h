@@ -25,7 +25,7 @@ typedef struct mpsx_kernel_type {
     /* Checks the sources. `result` arrives with a rank of 0. A float result may go to any float
      * `out`; an op that allows more than that gives the dtype of `out` as its result's. */
     mpsx_status (*describe)(const mpsx_call *call, mpsx_descriptor *result);
-    /* `out` is not empty, and overlaps no source but one that is in place. */
+    /* Neither `out` nor a gradient is empty, and `out` overlaps no source but one in place. */
     void (*lower)(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out);
     uint32_t in_place_sources; /* a bit for each source that may be `out` itself */
     bool updates_out;          /* it may leave or read what `out` held */

@@ -160,7 +160,12 @@ static void lower_call(mpsx_lowering *lowering, const mpsx_call *call) {
     if (would_overwrite_a_source(call)) {
         mpsx_stage_out(lowering, &out, out.dtype);
     }
-    type->lower(lowering, call, &out);
+    if (call->gradient == NULL || call->gradient->size > 0) {
+        type->lower(lowering, call, &out);
+    } else if (!call->accumulate) {
+        mpsx_layout zeros = mpsx_zeros(lowering, out.dtype, out.rank, out.shape);
+        mpsx_emit_copy(lowering, &zeros, &out);
+    }
     while (lowering->staged_count > 0) {
         int32_t last = --lowering->staged_count;
         mpsx_emit_copy(lowering, &lowering->staged[last].scratch, &lowering->staged[last].out);

@@ -50,7 +50,6 @@ static inline mpsx_layout mpsx_layout_of(const mpsx_array *array) {
 mpsx_copy_command mpsx_plan_copy(mpsx_lowering *lowering, mpsx_layout source, mpsx_layout out);
 /* Does nothing for an empty shape. */
 void mpsx_emit_copy(mpsx_lowering *lowering, const mpsx_layout *source, const mpsx_layout *out);
-void mpsx_emit_zeros(mpsx_lowering *lowering, const mpsx_layout *out);
 /* `a`, and `b` unless it is NULL, are broadcast to `out`. */
 void mpsx_emit_elementwise(mpsx_lowering *lowering, mpsx_elementwise function, const mpsx_layout *a,
                            const mpsx_layout *b, const mpsx_layout *out);

@@ -1,25 +1,6 @@
 #include "core/shape.h"
 
-#include <inttypes.h>
 #include <string.h>
-
-#include "core/error.h"
-
-mpsx_status mpsx_check_rank(int32_t rank) {
-    if (rank < 0 || rank > MPSX_MAX_RANK) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "a rank of %" PRId32 " is outside the limit of 0 to %d",
-                         rank, MPSX_MAX_RANK);
-    }
-    return MPSX_OK;
-}
-
-mpsx_status mpsx_check_axis(int32_t axis, int32_t rank, const int64_t *shape) {
-    if (axis < -rank || axis >= rank) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "axis %" PRId32 " is out of range for shape %s", axis,
-                         mpsx_shape_text(rank, shape).text);
-    }
-    return MPSX_OK;
-}
 
 mpsx_status mpsx_check_shape(int32_t rank, const int64_t *shape) {
     MPSX_TRY(mpsx_check_rank(rank));

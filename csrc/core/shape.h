@@ -2,7 +2,9 @@
 #ifndef MPSX_CORE_SHAPE_H
 #define MPSX_CORE_SHAPE_H
 
-#include "mpsx.h"
+#include <inttypes.h>
+
+#include "core/error.h"
 
 /* The shape must be within the limits. */
 static inline int64_t mpsx_shape_size(int32_t rank, const int64_t *shape) {
@@ -38,8 +40,22 @@ static inline int32_t mpsx_axis_from_start(int32_t axis, int32_t rank) {
     return axis < 0 ? axis + rank : axis;
 }
 
-mpsx_status mpsx_check_rank(int32_t rank);
-mpsx_status mpsx_check_axis(int32_t axis, int32_t rank, const int64_t *shape);
+static inline mpsx_status mpsx_check_rank(int32_t rank) {
+    if (rank < 0 || rank > MPSX_MAX_RANK) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "a rank of %" PRId32 " is outside the limit of 0 to %d",
+                         rank, MPSX_MAX_RANK);
+    }
+    return MPSX_OK;
+}
+
+static inline mpsx_status mpsx_check_axis(int32_t axis, int32_t rank, const int64_t *shape) {
+    if (axis < -rank || axis >= rank) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "axis %" PRId32 " is out of range for shape %s", axis,
+                         mpsx_shape_text(rank, shape).text);
+    }
+    return MPSX_OK;
+}
+
 /* That the rank, the lengths and the size are within the limits. */
 mpsx_status mpsx_check_shape(int32_t rank, const int64_t *shape);
 

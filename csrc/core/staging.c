@@ -16,11 +16,6 @@ void mpsx_emit_copy(mpsx_lowering *lowering, const mpsx_layout *source, const mp
     }
 }
 
-void mpsx_emit_zeros(mpsx_lowering *lowering, const mpsx_layout *out) {
-    mpsx_layout zeros = mpsx_zeros(lowering, out->dtype, out->rank, out->shape);
-    mpsx_emit_copy(lowering, &zeros, out);
-}
-
 void mpsx_emit_elementwise(mpsx_lowering *lowering, mpsx_elementwise function, const mpsx_layout *a,
                            const mpsx_layout *b, const mpsx_layout *out) {
     mpsx_layout result = *out, first = *a, second = b != NULL ? *b : (mpsx_layout){0};

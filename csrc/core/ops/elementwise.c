@@ -54,12 +54,6 @@ mpsx_status mpsx_kernel_elementwise(mpsx_elementwise function, mpsx_kernel **ker
 
 /* The gradient, times the other source for Multiply, summed over the axes that were broadcast. */
 static void lower_gradient(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
-    if (call->gradient->size == 0) {
-        if (!call->accumulate) {
-            mpsx_emit_zeros(lowering, out);
-        }
-        return;
-    }
     mpsx_layout gradient = mpsx_layout_of(call->gradient), other = {0};
     if (function_of(call->forward) == MPSX_MULTIPLY) {
         other = mpsx_layout_of(call->sources[1 - call->kernel->type->differentiated_source]);

@@ -6,7 +6,7 @@ static int32_t axis_of(const mpsx_kernel *kernel, int32_t rank) {
     return mpsx_axis_from_start(*(const int32_t *)mpsx_parameters(kernel), rank);
 }
 
-static mpsx_status check_indexing(const mpsx_call *call, const mpsx_view *indexed) {
+static inline mpsx_status check_indexing(const mpsx_call *call, const mpsx_view *indexed) {
     const int32_t *axis = mpsx_parameters(call->kernel);
     MPSX_TRY(mpsx_check_axis(*axis, indexed->rank, indexed->shape));
     MPSX_TRY(mpsx_check_integers(mpsx_source(call, 1), "indices"));
@@ -91,12 +91,6 @@ mpsx_status mpsx_kernel_gather(int32_t axis, mpsx_kernel **kernel) {
 }
 
 static void lower_gradient(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
-    if (call->gradient->size == 0) {
-        if (!call->accumulate) {
-            mpsx_emit_zeros(lowering, out);
-        }
-        return;
-    }
     int32_t axis = axis_of(call->forward, out->rank);
     mpsx_layout gradient = mpsx_layout_of(call->gradient);
     mpsx_descriptor picked = picked_shape(call, out, axis);

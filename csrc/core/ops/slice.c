@@ -120,12 +120,6 @@ mpsx_status mpsx_kernel_strided_slice(const mpsx_slice *slices, int32_t count,
 }
 
 static void lower_gradient(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
-    if (call->gradient->size == 0) {
-        if (!call->accumulate) {
-            mpsx_emit_zeros(lowering, out);
-        }
-        return;
-    }
     mpsx_layout gradient = mpsx_layout_of(call->gradient), part = *out;
     selection selected;
     select_elements(call->forward, out->rank, out->shape, &selected);
