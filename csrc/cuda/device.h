@@ -38,9 +38,27 @@ typedef struct {
     cublasHandle_t cublas;
 } mpsx_cuda_device;
 
-static inline void mpsx_cuda_leave(const bool *entered) {
+/* What the calling thread had before it entered a device. */
+typedef struct {
+    bool has_pushed;
+    int capture_mode;
+} mpsx_cuda_caller;
+
+/* In any other capture mode, even a look at an event would spoil a graph that another library is
+ * capturing. */
+static inline mpsx_cuda_caller mpsx_cuda_enter(const mpsx_cuda_device *device) {
+    mpsx_cuda_caller caller = {
+        .has_pushed = mpsx_nvidia.cuCtxPushCurrent(device->context) == CUDA_SUCCESS,
+        .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED,
+    };
+    mpsx_nvidia.cuThreadExchangeStreamCaptureMode(&caller.capture_mode);
+    return caller;
+}
+
+static inline void mpsx_cuda_leave(mpsx_cuda_caller *caller) {
     CUcontext context;
-    if (*entered) {
+    mpsx_nvidia.cuThreadExchangeStreamCaptureMode(&caller->capture_mode);
+    if (caller->has_pushed) {
         mpsx_nvidia.cuCtxPopCurrent(&context);
     }
 }
@@ -48,7 +66,7 @@ static inline void mpsx_cuda_leave(const bool *entered) {
 /* Makes the device's context current until the end of the scope, and then restores the caller's.
  * Should that fail, so will the driver calls that follow. */
 #define MPSX_CUDA_ENTER(device)                                                                    \
-    __attribute__((cleanup(mpsx_cuda_leave), unused)) const bool entered_ =                        \
-        mpsx_nvidia.cuCtxPushCurrent((device)->context) == CUDA_SUCCESS
+    __attribute__((cleanup(mpsx_cuda_leave), unused)) mpsx_cuda_caller caller_ =                   \
+        mpsx_cuda_enter(device)
 
 #endif

@@ -68,6 +68,7 @@ typedef struct {
     X(cuDevicePrimaryCtxRelease, "_v2", int device)                                                \
     X(cuCtxPushCurrent, "_v2", CUcontext)                                                          \
     X(cuCtxPopCurrent, "_v2", CUcontext *)                                                         \
+    X(cuThreadExchangeStreamCaptureMode, "", int *mode)                                            \
     X(cuMemAlloc, "_v2", char **address, size_t size)                                              \
     X(cuMemFree, "_v2", char *address)                                                             \
     X(cuMemAllocHost, "_v2", void **address, size_t size)                                          \
