@@ -52,6 +52,8 @@ def main() -> int:
     setup = Setup(mpsx.device(arguments.device), arguments.quick, arguments.model, arguments.text)
     machine = describe_machine(setup.device)
     print("; ".join(f"{name}: {value}" for name, value in machine.items()), flush=True)
+    if arguments.json:
+        arguments.json.parent.mkdir(parents=True, exist_ok=True)
     records: list[report.Record] = []
     for suite in arguments.suites or SUITES:
         for row in importlib.import_module(f"bench.suites.{suite}").rows(setup):

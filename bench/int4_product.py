@@ -141,7 +141,7 @@ class Int4Product:
 
         packed, scales = self.packed().reshape(self.n, self.groups, -1), self.all_rows(self.scales)
         level = 0 if precision == "exact" else 4
-        settings = {"K": self.k, "N": self.n, "bits": 4, "block_size": self.group}
+        settings: dict[str, Any] = {"K": self.k, "N": self.n, "bits": 4, "block_size": self.group}
         nodes, outputs, constants = [], [], []
         for i in self.copies:
             nodes.append(

@@ -44,7 +44,7 @@ class LlamaCppModel:
     def __init__(self, model: str, context: int, *, flash_attention: bool) -> None:
         path, threads = quantized_file(model), mpsx.get_num_threads()
         self.weight_bytes = sum(tensor.n_bytes for tensor in gguf.GGUFReader(path).tensors)
-        self.options = {
+        self.options: dict[str, Any] = {
             "model_path": str(path),
             "n_ctx": context,
             "n_threads": threads,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 Record = dict[str, Any]
 
@@ -33,7 +34,9 @@ def draw_speedups(rows: list[Record]) -> Figure | None:
     axes.set_yticks(places, labels, fontsize=8)
     axes.set(xscale="log", xlabel="times as fast as the peer", ylim=(len(bars) - 0.4, -0.6))
     axes.set_xlim(min(*speedups, *targets, 1) / 1.5, max(*speedups, *targets, 1) * 1.6)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     axes.legend(loc="lower right")
     return figure
 

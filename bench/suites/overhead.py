@@ -1,8 +1,12 @@
 """What one tiny product costs from Python. Each side pays for its own Python loop."""
 
+import ctypes
+import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,15 +46,33 @@ def encoding(
         buffer.wait()
         del buffer
         end = time.perf_counter()
-        return {"encode": encoded - start, "commit": end - encoded, "both": end - start}[
-            phase
-        ] / COUNT
+        phases = {"encode": encoded - start, "commit": end - encoded, "both": end - start}
+        return phases[phase] / COUNT
 
     return Contender(sample, lambda: relative_error(out.numpy(), expected), 1e-5)
 
 
 def batched(setup: Setup, phase: str) -> Contender:
     return encoding(setup, mpsx.MatrixMultiplication(), [A, B], PRODUCT, phase)
+
+
+def from_c(setup: Setup) -> Contender:
+    source, libraries = Path(__file__).parents[1] / "encode_loop.c", mpsx.get_library_dir()
+    flags = [f"-I{mpsx.get_include()}", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lmpsx"]
+    with tempfile.TemporaryDirectory() as folder:
+        built = f"{folder}/encode_loop.so"
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", built, *flags], check=True)
+        library = ctypes.CDLL(built)
+    library.encode_loop.restype, library.mpsx_last_error.restype = ctypes.c_double, ctypes.c_char_p
+    matrices, name = np.stack([A, B, np.full_like(A, np.nan)]), str(setup.device).encode()
+
+    def sample() -> float:
+        seconds: float = library.encode_loop(name, matrices.ctypes, COUNT)
+        if seconds < 0:
+            raise RuntimeError(library.mpsx_last_error().decode())
+        return seconds / COUNT
+
+    return Contender(sample, lambda: relative_error(matrices[2], PRODUCT), 1e-5)
 
 
 def operands(setup: Setup) -> tuple[mpsx.NDArray, mpsx.NDArray, mpsx.NDArray]:
@@ -128,6 +150,7 @@ def rows(setup: Setup) -> Iterator[Row]:
         {
             OURS: partial(batched, setup, "encode"),
             "(its commit and wait)": partial(batched, setup, "commit"),
+            "(from C)": partial(from_c, setup),
             **numpy,
         },
         {"np.matmul": 10},

@@ -1,14 +1,14 @@
 """A model's weights by name, whichever format holds them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import mpsx
 from mpsx.formats import _bitsandbytes, _gptq, _mlx, _saved
 from mpsx.formats._arrays import DeviceLike
-from mpsx.formats._files import PathLike, locate, read_json, reading
+from mpsx.formats._files import PathLike, download, locate, read_json, reading
 from mpsx.formats._layers import Layer
 from mpsx.formats._reordered import Weight
 from mpsx.formats._safetensors import Tensors
@@ -36,6 +36,10 @@ def quantization_settings(folder: Path, config: dict[str, Any]) -> dict[str, Any
     return settings
 
 
+def read_plain(tensors: Tensors, name: str, device: mpsx.Device) -> mpsx.NDArray:
+    return mpsx.asarray(tensors[name], device=device)
+
+
 class Checkpoint(Mapping[str, Weight]):
     """The weights in a safetensors or GGUF file, a folder or a Hugging Face repository.
 
@@ -50,25 +54,32 @@ class Checkpoint(Mapping[str, Weight]):
         self, name_or_path: PathLike, device: DeviceLike = None, *, mapped: bool = False
     ) -> None:
         self.device = mpsx.device(device)
-        self.path = locate(name_or_path)
+        self.path, self._repository = locate(name_or_path)
         self.is_gguf = is_gguf(self.path)
-        self._single = False
-        self._readers: dict[str, Callable[[], Weight]]
+        self._mapped, self._single = mapped, False
         if self.is_gguf:
             from mpsx.formats import _gguf
 
             with reading(self.path):
                 self.config, self._readers = _gguf.read(self.path, self.device, mapped)
-            return
+        else:
+            self.config = self.read_json("config.json")
 
-        tensors = Tensors(self.path, mapped)
-        self.config = self.read_json("config.json")
-        self._readers = {name: partial(self._read_plain, tensors, name) for name in tensors}
+    @cached_property
+    def _readers(self) -> dict[str, Callable[[], Weight]]:
+        """Made at first use, so that a model can be refused by its config before it downloads."""
+        if self._repository:
+            download(self._repository, ["*.safetensors"], revision=self.path.name)
+        tensors = Tensors(self.path, self._mapped)
+        readers: dict[str, Callable[[], Weight]] = {
+            name: partial(read_plain, tensors, name, self.device) for name in tensors
+        }
         with reading(self.path):
             for layer in self._quantized_layers(tensors):
                 for part in layer.parts:
-                    self._readers.pop(part, None)
-                self._readers[layer.name] = layer.convert
+                    readers.pop(part, None)
+                readers[layer.name] = layer.convert
+        return readers
 
     @property
     def folder(self) -> Path:
@@ -78,9 +89,6 @@ class Checkpoint(Mapping[str, Weight]):
     def read_json(self, name: str) -> dict[str, Any]:
         """The JSON file of that name beside the weights; empty if there is none."""
         return read_json(self.folder / name)
-
-    def _read_plain(self, tensors: Tensors, name: str) -> mpsx.NDArray:
-        return mpsx.asarray(tensors[name], device=self.device)
 
     def _quantized_layers(self, tensors: Tensors) -> Iterator[Layer]:
         if _saved.METADATA_KEY in tensors.metadata:
@@ -108,12 +116,11 @@ class Checkpoint(Mapping[str, Weight]):
         return len(self._readers)
 
     def __repr__(self) -> str:
-        return f"<Checkpoint {str(self.path)!r}: {len(self)} tensors>"
+        return f"<Checkpoint {str(self.path)!r}>"
 
 
 def load(name_or_path: PathLike, device: DeviceLike = None) -> Any:
     """Every weight of a `Checkpoint`, as a dict. A weight that was saved alone comes back alone."""
     checkpoint = Checkpoint(name_or_path, device)
-    if checkpoint._single and _saved.SINGLE_NAME in checkpoint:
-        return checkpoint[_saved.SINGLE_NAME]
-    return dict(checkpoint)
+    weights = dict(checkpoint)
+    return weights.get(_saved.SINGLE_NAME, weights) if checkpoint._single else weights

@@ -37,27 +37,40 @@ def read_json(path: Path) -> dict[str, Any]:
         return {**json.loads(path.read_text("utf-8-sig"))} if path.exists() else {}
 
 
-def locate(name_or_path: PathLike) -> Path:
-    """An existing path as it is. Otherwise downloads OWNER/NAME, or OWNER/NAME/FILE.gguf."""
-    path = Path(name_or_path).expanduser()
-    if os.path.exists(path):
-        return path
-    name = HUB_NAME.fullmatch(name_or_path) if isinstance(name_or_path, str) else None
-    if not name or name["repository"].endswith(WEIGHT_SUFFIXES):
-        raise mpsx.InvalidValueError(f"{path}: no such file or folder")
-
+@contextmanager
+def hugging_face(name: object) -> Iterator[Any]:
     import huggingface_hub
 
     try:
-        if name["file"]:
-            return Path(huggingface_hub.hf_hub_download(name["repository"], name["file"]))
-        folder = huggingface_hub.snapshot_download(
-            name["repository"],
-            allow_patterns=["*.json", "*.safetensors", "*.jinja"],
-            ignore_patterns=["*/*", "consolidated*"],  # the same weights in other layouts
-        )
+        yield huggingface_hub
     except (OSError, ValueError) as error:
         raise mpsx.InvalidValueError(
-            f"{path} is no file or folder, and Hugging Face did not supply it: {error}"
+            f"{name} is no file or folder, and Hugging Face did not supply it: {error}"
         ) from error
+
+
+def download(repository: str, patterns: list[str], revision: str | None = None) -> Path:
+    """The folder, named for its revision, that holds the files which match."""
+    other_layouts = ["*/*", "consolidated*"]
+    with hugging_face(repository) as hub:
+        folder = hub.snapshot_download(
+            repository, revision=revision, allow_patterns=patterns, ignore_patterns=other_layouts
+        )
     return Path(folder)
+
+
+def locate(name_or_path: PathLike) -> tuple[Path, str | None]:
+    """An existing path as it is, or else a download of OWNER/NAME or OWNER/NAME/FILE.gguf.
+
+    Of a whole repository only the small files come, and its name is returned for the weights.
+    """
+    path = Path(os.path.expanduser(name_or_path))
+    if os.path.exists(path):
+        return path, None
+    name = HUB_NAME.fullmatch(name_or_path) if isinstance(name_or_path, str) else None
+    if not name or name["repository"].endswith(WEIGHT_SUFFIXES):
+        raise mpsx.InvalidValueError(f"{path}: no such file or folder")
+    if not name["file"]:
+        return download(name["repository"], ["*.json", "*.jinja", "*.md"]), name["repository"]
+    with hugging_face(path) as hub:
+        return Path(hub.hf_hub_download(name["repository"], name["file"])), None

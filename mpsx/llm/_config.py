@@ -75,7 +75,10 @@ def token_ids(*settings: Any) -> tuple[int, ...]:
 def from_hugging_face(checkpoint: Checkpoint) -> Config:
     config = checkpoint.config
     if not config:
-        raise mpsx.InvalidValueError(f"{checkpoint.folder} has no config.json")
+        raise mpsx.InvalidValueError(
+            f"{checkpoint.folder} has no config.json. A GGUF file needs none, but must be named "
+            "itself, as in FOLDER/FILE.gguf or OWNER/NAME/FILE.gguf"
+        )
     architecture = config.get("model_type")
     require("model_type", architecture, *ARCHITECTURES)
     require("hidden_act", config.get("hidden_act"), "silu", "swish", None)

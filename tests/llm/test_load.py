@@ -137,4 +137,6 @@ def test_models_as_transformers_saves_and_runs_them(tmp_path, change):
             parameter += torch.randn_like(parameter) / 10
         expected = peer(torch.tensor([IDS])).logits[0].numpy()
     peer.save_pretrained(tmp_path, max_shard_size="400KB")
-    assert error(llm.load(tmp_path, device="cpu").logits(IDS), expected) < 1e-4
+    gguf_export.export(formats.Checkpoint(tmp_path, "cpu"), tmp_path / "model.gguf", "F32")
+    for path in (tmp_path, tmp_path / "model.gguf"):
+        assert error(llm.load(path, device="cpu").logits(IDS), expected) < 1e-4

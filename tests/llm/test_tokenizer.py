@@ -2,17 +2,14 @@ import json
 import shutil
 
 import gguf
-import numpy as np
 import pytest
 
 import mpsx
 from bench import gguf_export
 from mpsx import formats, llm
-from tests.formats.packing import write_folder
 
 TEXT = "  Hello, naïve 世界! It's 12345 🙂\n\n\ttabs   and {{ braces }} "
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": TEXT}]
-ANY_TENSOR = {"a": np.zeros(1, np.float32)}
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +39,6 @@ def test_control_tokens_in_a_message_stay_text(tokenizer):
 
 
 def with_template(folder, smollm, template):
-    write_folder(folder, ANY_TENSOR)
     shutil.copy(smollm / "tokenizer.json", folder)
     settings = {"chat_template": template, "eos_token": {"content": "END"}}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
@@ -73,7 +69,7 @@ def test_templates_that_fail(tmp_path, smollm, template, message):
 
 def test_a_missing_tokenizer(tmp_path):
     with pytest.raises(mpsx.InvalidValueError, match="missing or damaged"):
-        llm.Tokenizer(write_folder(tmp_path, ANY_TENSOR))
+        llm.Tokenizer(tmp_path)
 
 
 def from_gguf(path, fill):
@@ -108,6 +104,23 @@ def test_gguf_sentence_piece(tmp_path):
     ids = tokenizer.encode("abc abé")
     assert [tokens[i] for i in ids] == ["<s>", "▁a", "bc", "▁", "ab", "<0xC3>", "<0xA9>"]
     assert tokenizer.decode(ids) == "abc abé"
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [("gpt-2", ["1111"]), ("llama-bpe", ["<s>", "111", "1"]), ("qwen2", ["1"] * 4)],
+)
+def test_gguf_word_rules(tmp_path, rule, expected):
+    tokens = ["<s>", "1", "11", "111", "1111"]
+
+    def fill(writer):
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(rule)
+        writer.add_token_list(tokens)
+        writer.add_token_merges(["1 1", "11 11"])
+        writer.add_bos_token_id(0)
+
+    assert [tokens[i] for i in from_gguf(tmp_path / "a.gguf", fill).encode("1111")] == expected
 
 
 def test_gguf_with_an_unknown_word_rule(tmp_path):
