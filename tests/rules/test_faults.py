@@ -110,6 +110,21 @@ def test_later_runs_do_not_hide_a_fault(device):
     program.run()
 
 
+def test_a_flood_of_faults_does_not_hide_another(device):
+    noisy, dropped = device.command_buffer(), device.command_buffer()
+    encode_fault(noisy)
+    result = encode_fault(dropped, label="the quiet one")
+    program = noisy.compile()
+    for _ in range(200):
+        program.commit()
+    dropped.commit()
+    del dropped
+    with raises(IndexError):
+        program.wait()
+    with raises(IndexError, "the quiet one"):
+        result.numpy()
+
+
 def gather(cb, table, indices):
     mpsx.Gather().encode(cb, table, indices)
 

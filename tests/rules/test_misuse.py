@@ -169,8 +169,9 @@ class Session(RuleBasedStateMachine):
     def use_program(self, program, action):
         if action != "wait":
             self.run_on_the_model(program)
+        if action in ("run", "commit"):
             program.stage = "committed"
-        with self.allowed_if(program.stage == "committed"):
+        with self.allowed_if(action != "wait" or program.stage == "committed"):
             getattr(program.real, action)()
 
     @rule(array=arrays)

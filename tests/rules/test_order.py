@@ -1,5 +1,8 @@
 """When work runs, what it sees, and what the host sees of it."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -139,6 +142,14 @@ def test_numpy_refuses_an_array_that_is_yet_to_be_written(device):
                 view.numpy()
         assert_holds(source, 1)
     assert_holds(memory[:4], 1)
+
+
+def test_no_copy_is_made_of_an_array_that_is_yet_to_be_written(device):
+    with device.command_buffer() as cb:
+        result = identity.encode(cb, full(device, (4,), 1))
+        for read in (copy.copy, pickle.dumps, full(device, (4,), 0).write, mpsx.quantize):
+            with raises(RuntimeError, "commit"):
+                read(result)
 
 
 def test_every_uncommitted_writer_counts(device):

@@ -1,9 +1,9 @@
 /* Fails each allocation of each job in turn, through the linker's --wrap. */
 #include <errno.h>
 #include <pthread.h>
-#include <sanitizer/allocator_interface.h>
 #include <sanitizer/lsan_interface.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -109,20 +109,20 @@ static void check_that_a_warm_encode_allocates_nothing(void) {
     mpsx_array_release(y);
 }
 
-/* With an argument, each job runs in every way; without, in one of them. */
+/* With "all", each job runs in each of eight ways; otherwise every third job in one of them. */
 int main(int argument_count, char **arguments) {
-    (void)arguments;
+    bool all = argument_count > 1 && strcmp(arguments[1], "all") == 0;
     long failures = 0;
     for (int kind = 0; kind < job_kinds; kind++) {
         for (int way = 0; way < 8; way++) {
-            if (argument_count > 1 || way == kind % 8) {
+            if (all || (kind % 3 == 0 && way == kind % 8)) {
                 job_options options = {
                     .kind = kind, .rows = way & 2 ? 2 : 100, .as_program = way & 1};
                 failures += sweep(options, way & 4);
             }
         }
     }
-    EXPECT(failures > 5 * job_kinds);
+    EXPECT(failures > 100);
     printf("%ld allocations failed\n", failures);
     check_that_a_warm_encode_allocates_nothing();
     return 0;

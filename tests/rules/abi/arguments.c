@@ -46,7 +46,8 @@ static struct {
     mpsx_command_buffer *buffer;
     mpsx_program *program;
     mpsx_descriptor descriptor;
-    int64_t loans_ended;
+    void *native;
+    int64_t offset, loans_ended;
     int32_t counts[2];
 } out;
 
@@ -96,6 +97,13 @@ static void null_devices_and_arrays(void) {
     REFUSED(mpsx_array_wrap(device, &square, NULL, &out.array));
     REFUSED(mpsx_array_wrap(device, &square, &loan, NULL));
     EXPECT(mpsx_array_wrap(device, &square, &(mpsx_loan){.release = end_loan}, &out.array));
+    REFUSED(mpsx_array_wrap_native(NULL, &square, values, 0, NULL, &out.array));
+    REFUSED(mpsx_array_wrap_native(device, NULL, values, 0, NULL, &out.array));
+    REFUSED(mpsx_array_wrap_native(device, &square, NULL, 0, NULL, &out.array));
+    REFUSED(mpsx_array_wrap_native(device, &square, values, 0, NULL, NULL));
+    REFUSED(mpsx_array_native(NULL, &out.native, &out.offset));
+    REFUSED(mpsx_array_native(x, NULL, &out.offset));
+    REFUSED(mpsx_array_native(x, &out.native, NULL));
     REFUSED(mpsx_array_view(NULL, 2, fours, steps, 0, &out.array));
     REFUSED(mpsx_array_view(x, 2, NULL, steps, 0, &out.array));
     REFUSED(mpsx_array_view(x, 2, fours, NULL, 0, &out.array));
@@ -184,6 +192,7 @@ static void null_encode_arguments(void) {
     REFUSED(mpsx_command_buffer_compile(NULL, &out.program));
     REFUSED(mpsx_command_buffer_compile(buffer, NULL));
     REFUSED(mpsx_program_commit(NULL));
+    REFUSED(mpsx_program_encode_native(NULL, &out));
     REFUSED(mpsx_program_wait(NULL));
     REFUSED(mpsx_program_run(NULL));
     REFUSED(mpsx_program_profile(NULL, NULL, 0));
@@ -259,6 +268,10 @@ static void near_misses(void) {
     FAILS(MISUSE, mpsx_command_buffer_wait(buffer));
     EXPECT(mpsx_encode(buffer, backward, &x, 1, x));
     EXPECT(mpsx_encode_gradient(buffer, copy, &x, 1, x, state, x, false));
+    /* The CPU has no native objects. */
+    EXPECT(mpsx_array_wrap_native(device, &square, values, 0, NULL, &out.array));
+    EXPECT(mpsx_array_native(x, &out.native, &out.offset));
+    EXPECT(mpsx_queue_wrap(device, values, &out.queue));
     EXPECT(mpsx_device_open("abacus", &out.device));
     EXPECT(mpsx_device_count("abacus", out.counts));
 }
@@ -293,6 +306,8 @@ int main(void) {
     EXPECT(mpsx_program_command_count(program) == 2);
     REFUSED(mpsx_program_profile(program, &entry, 1));
     REFUSED(mpsx_program_profile(program, NULL, 2));
+    REFUSED(mpsx_program_encode_native(program, NULL));
+    EXPECT(mpsx_program_encode_native(program, &entry));
     mpsx_array_release(x);
     mpsx_kernel_release(copy);
     mpsx_kernel_release(backward);

@@ -96,7 +96,7 @@ typedef struct {
     mpsx_device *device;
     job_options options;
     int64_t lengths[128];
-    bool too_large;
+    bool must_not_run;
     mpsx_array *arrays[MOST_ARRAYS];
     int array_count;
     mpsx_kernel *kernel, *backward;
@@ -214,7 +214,7 @@ static mpsx_status make_view(job *self, mpsx_array **array) {
     int32_t axes[MPSX_MAX_RANK], rank = mpsx_array_rank(*array);
     int32_t new_rank = numbers(self, shape, rank, mpsx_array_shape(*array));
     mpsx_array **view = slot(self);
-    switch (next_byte(self) % 4) {
+    switch (next_byte(self) % 5) {
     case 0:
         numbers(self, strides, rank, mpsx_array_strides(*array));
         TRY(mpsx_array_view(base, new_rank, shape, strides, number(self, 0), view));
@@ -228,6 +228,18 @@ static mpsx_status make_view(job *self, mpsx_array **array) {
         }
         TRY(mpsx_array_transpose(base, axes, view));
         break;
+    case 3: {
+        mpsx_descriptor descriptor = {small(self, mpsx_array_dtype(*array)), .rank = new_rank};
+        memcpy(descriptor.shape, shape, sizeof shape);
+        numbers(self, strides, rank, mpsx_array_strides(*array));
+        mpsx_loan loan = {.data = mpsx_array_data(base), .strides = strides};
+        /* Such a loan may promise memory that is not there. */
+        self->must_not_run = true;
+        TRY(rarely(self) ? mpsx_array_wrap_native(self->device, &descriptor, loan.data,
+                                                  number(self, 0), strides, view)
+                         : mpsx_array_wrap(self->device, &descriptor, &loan, view));
+        break;
+    }
     default:
         TRY(mpsx_array_reinterpret(base, small(self, MPSX_UINT4), view));
     }
@@ -241,11 +253,11 @@ static mpsx_status make_like(job *self, const mpsx_descriptor *usual, mpsx_array
     mpsx_array **made = slot(self);
     TRY(mpsx_array_empty(self->device, &descriptor, made));
     *array = *made;
-    self->too_large |= is_large(*array);
+    self->must_not_run |= is_large(*array);
     mpsx_status status = is_large(*array) ? MPSX_OK : fill(self, *array);
     for (int views = 0; status == MPSX_OK && views < 2 && rarely(self); views++) {
         status = make_view(self, array);
-        self->too_large |= is_large(*array);
+        self->must_not_run |= is_large(*array);
     }
     return status;
 }
@@ -444,12 +456,12 @@ static mpsx_status encode(job *self, const recipe *plan, mpsx_array **out) {
 }
 
 static mpsx_status execute(job *self) {
-    if (!self->options.as_program && !self->too_large) {
+    if (!self->options.as_program && !self->must_not_run) {
         TRY(mpsx_command_buffer_commit(self->buffer));
         return mpsx_command_buffer_wait(self->buffer);
     }
     TRY(mpsx_command_buffer_compile(self->buffer, &self->program));
-    if (self->too_large) {
+    if (self->must_not_run) {
         return MPSX_OK;
     }
     TRY(mpsx_program_commit(self->program));
@@ -476,7 +488,7 @@ static mpsx_status run(job *self, uint64_t *checksum) {
     mpsx_array *out = NULL;
     mpsx_status status = encode(self, &recipes[self->options.kind], &out);
     status = status == MPSX_OK ? execute(self) : status;
-    if (status != MPSX_OK || self->too_large) {
+    if (status != MPSX_OK || self->must_not_run) {
         return status;
     }
     TRY(mpsx_array_read(out, result, host_bytes(out)));

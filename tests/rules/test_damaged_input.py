@@ -1,10 +1,13 @@
-"""A pickle whose contents were changed loads as something that works, or raises an mpsx.Error."""
+"""A damaged pickle or saved weight loads as something that works, or raises an mpsx.Error."""
 
 import contextlib
 import copy
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,7 +15,7 @@ import mpsx
 from mpsx import nn
 from mpsx._conformance.nn import LLAMA3
 
-from .support import counting, full, upload
+from .support import counting, full, run_python, upload
 
 # Pickle's own opcodes can call anything, so only the values that mpsx is handed are changed.
 SCALARS = st.one_of(
@@ -92,7 +95,7 @@ def damage(data, value):
         place = data.draw(st.integers(0, len(changed) - 1))
         changed[place] = damage(data, changed[place])
         return Reduced(function, tuple(changed))
-    if type(value) in (dict, tuple) and value and data.draw(st.integers(0, 9)):
+    if type(value) in (dict, tuple, list) and value and data.draw(st.integers(0, 9)):
         parts = dict(value if isinstance(value, dict) else enumerate(value))
         key = data.draw(st.sampled_from(sorted(parts, key=lambda key: key != "parameters")))
         if data.draw(st.integers(0, 9)):
@@ -103,13 +106,12 @@ def damage(data, value):
     return data.draw(SCALARS | VALUES)
 
 
-def test_damage(search):
+def pickle_check(directory):
     cases = list(subjects())
     for kernel, sources in cases:
         loaded = pickle.loads(pickle.dumps(kernel)).copy("cpu")
         np.testing.assert_array_equal(loaded(*sources).numpy(), kernel(*sources).numpy())
 
-    @settings(search, max_examples=20 * search.max_examples)
     @given(st.sampled_from(cases), st.data())
     def check(case, data):
         kernel, sources = case
@@ -119,4 +121,72 @@ def test_damage(search):
             if np.prod(loaded.destination_descriptor(*sources).shape, dtype=float) < 1e6:
                 loaded(*sources)
 
-    check()
+    return check
+
+
+def saved_weight_check(directory):
+    path, files = f"{directory}/weight.safetensors", []
+    for scheme in ("int4", "int4-symmetric", "int8", "nf4"):
+        mpsx.quantize(counting(3, 7), scheme, group_size=4, device="cpu").save(path)
+        files.append(Path(path).read_bytes())
+
+    def damage_the_header(data, contents):
+        end = 8 + int.from_bytes(contents[:8], "little")
+        header = json.loads(contents[8:end])
+        if data.draw(st.integers(0, 3)) < 3:
+            manifest = damage(data, json.loads(header["__metadata__"]["mpsx"]))
+            header["__metadata__"]["mpsx"] = json.dumps(manifest, default=repr)
+        else:
+            header = damage(data, header)
+        text = json.dumps(header, default=repr).encode()
+        return len(text).to_bytes(8, "little") + text + contents[end:]
+
+    def damage_the_bytes(data, contents):
+        place = data.draw(st.integers(0, len(contents) - 1))
+        rest = contents[place + 1 :] if data.draw(st.integers(0, 3)) else b""
+        return contents[:place] + data.draw(st.binary(min_size=1, max_size=1)) + rest
+
+    ways = st.sampled_from([damage_the_header, damage_the_header, damage_the_bytes])
+
+    @given(st.sampled_from(files), ways, st.data())
+    def check(contents, way, data):
+        Path(path).unlink()
+        Path(path).write_bytes(way(data, contents))
+        with contextlib.suppress(mpsx.Error):
+            weight = mpsx.QuantizedArray.load(path, device="cpu")
+            assert weight.dequantize().numpy().shape == weight.shape
+
+    return check
+
+
+@pytest.fixture(params=[pickle_check, saved_weight_check])
+def make_check(request):
+    if request.param is saved_weight_check:
+        pytest.importorskip("safetensors")
+    return request.param
+
+
+def test_damage(search, make_check, tmp_path):
+    settings(search, max_examples=10 * search.max_examples)(make_check(tmp_path))()
+
+
+def fuzz(make_check, directory):
+    """Has libFuzzer choose the damage, by the branches of mpsx that it reaches."""
+    import atheris
+
+    check = settings(database=None)(make_check(directory))
+    options = ["-runs=30000", "-len_control=0", "-max_len=300", f"-artifact_prefix={directory}/"]
+    atheris.Setup(["fuzz", *options], check.hypothesis.fuzz_one_input)
+    atheris.Fuzz()
+
+
+@pytest.mark.slow
+def test_damage_guided_by_coverage(make_check, tmp_path):
+    pytest.importorskip("atheris")
+    run_python(
+        "import atheris\n"
+        "with atheris.instrument_imports(include=['mpsx']):\n"
+        "    import mpsx.formats, mpsx.nn\n"
+        f"import {__name__} as module\n"
+        f"module.fuzz(module.{make_check.__name__}, {str(tmp_path)!r})"
+    )

@@ -1,0 +1,81 @@
+"""The C programs in abi/, and the Python tests of the CPU device, under sanitizers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from .sanitized import CLANG, FLAGS, build, compiler_present, run  # noqa: F401
+
+SOURCES = Path(__file__).parent / "abi"
+ALLOCATORS = "malloc calloc realloc aligned_alloc posix_memalign strdup mmap pthread_create"
+JOB_KINDS = 30
+
+# Inputs with which the fuzzer once found a fault, in hexadecimal.
+FINDINGS = []
+
+slow = pytest.mark.slow
+
+
+def program(name, sanitizer="address", link=()):
+    return build(name, sanitizer, [SOURCES / "job.c", SOURCES / f"{name}.c"], link)
+
+
+def test_bad_arguments():
+    run(program("arguments"))
+
+
+@pytest.mark.parametrize("extent", ["some", pytest.param("all", marks=slow)])
+def test_each_allocation_may_fail(extent):
+    wraps = [f"-Wl,--wrap={name}" for name in ALLOCATORS.split()]
+    run(program("allocations", link=wraps), extent)
+
+
+@pytest.mark.parametrize("sanitizer", FLAGS)
+def test_threads(sanitizer):
+    run(program("threads", sanitizer))
+
+
+@pytest.mark.parametrize("runs", [20_000, pytest.param(1_000_000, marks=slow)])
+def test_fuzzing(tmp_path, runs):
+    valid_jobs = [bytes([kind, kind, *bytes(120)]) for kind in range(JOB_KINDS)]
+    for index, seed in enumerate([*valid_jobs, *map(bytes.fromhex, FINDINGS)]):
+        (tmp_path / str(index)).write_bytes(seed)
+    # A large allocation is to fail, for the library to handle, and not to stop the fuzzer.
+    limits = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=32"}
+    options = [f"-runs={runs}", "-seed=1", "-max_len=200", "-timeout=60", "-malloc_limit_mb=-1"]
+    fuzzer = program("fuzz", link=["-fsanitize=fuzzer"])
+    run(fuzzer, *options, tmp_path, environment=limits, cwd=tmp_path)
+
+
+KERNEL_TESTS = ["tests/test_conformance.py", "tests/rules/test_properties.py"]
+
+
+@pytest.mark.parametrize(
+    ("instruction_set", "tests"),
+    [
+        pytest.param("portable", KERNEL_TESTS, id="portable"),
+        pytest.param("avx2", KERNEL_TESTS, id="avx2", marks=slow),
+        pytest.param("avx512", KERNEL_TESTS, id="avx512", marks=slow),
+        pytest.param(
+            "portable", ["tests/api", "tests/rules", "--ignore", __file__], id="rules", marks=slow
+        ),
+    ],
+)
+def test_python_tests(instruction_set, tests):
+    environment = {"MPSX_CPU_ISA": instruction_set, "MPSX_DEVICE": "cpu"}
+    probe = [sys.executable, "-c", "import mpsx; mpsx.device()"]
+    refusal = subprocess.run(probe, env=os.environ | environment, capture_output=True).stderr
+    if b"MPSX_CPU_ISA" in refusal:
+        pytest.skip(f"this processor lacks {instruction_set}")
+
+    link = ["-shared", "-shared-libasan", "-Wl,-soname,libmpsx.so"]
+    library = build("libmpsx.so", "address", link=link, instruction_set=instruction_set)
+    ask = [CLANG, f"-print-file-name=libclang_rt.asan-{os.uname().machine}.so"]
+    asan = subprocess.check_output(ask, text=True).strip()
+    environment["LD_PRELOAD"] = f"{asan}:{library}"
+    # The C programs look for leaks, without the interpreter's own in the way.
+    environment["ASAN_OPTIONS"] = "allocator_may_return_null=1:detect_leaks=0"
+    run(sys.executable, "-m", "pytest", "-qsx", "--device", "cpu", *tests, environment=environment)
