@@ -216,7 +216,7 @@ def pad(
         expected = np.where(positions == 0, fills.values, expected)
     listed = (fills.exact if dtype in FLOATS else fills.values).tolist()
     options = {"fill_values": listed} if per_channel else {"fill_value": listed[0]}
-    kernel = partial(mpsx.Pad, *sizes, edge_mode=mpsx.EdgeMode[mode], **options)
+    kernel = partial(mpsx.Pad, sizes[0], sizes[1], mpsx.EdgeMode[mode], **options)
     return Problem(kernel, [source], expected, dtype, out_layout, new_dtype=dtype)
 
 

@@ -90,7 +90,7 @@ class Quantized:
     def _spread(self, per_block: Values) -> Values:
         """Each code's entry."""
         positions = (np.arange(n) // size for n, size in zip(self._shape, self._block, strict=True))
-        return per_block[np.ix_(*positions)]
+        return np.asarray(per_block[np.ix_(*positions)])
 
     def _add_extra(self, values: Values, dtype: str) -> Values:
         self.extras.append(Operand(values, dtype, self._layout))

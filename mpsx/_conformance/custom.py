@@ -36,7 +36,8 @@ extern "C" __global__ void add_scaled(const float *x, float *out, float factor, 
 
 def _add_scaled(arguments: Any) -> None:
     count = ctypes.c_int32.from_address(arguments[3]).value
-    x, out = (np.frombuffer((ctypes.c_float * count).from_address(p), "f4") for p in arguments[:2])
+    floats = ctypes.c_float * count
+    x, out = (np.ctypeslib.as_array(floats.from_address(address)) for address in arguments[:2])
     out += ctypes.c_float.from_address(arguments[2]).value * x
 
 

@@ -104,7 +104,8 @@ def gather_gradient(
 
     def derive(data: Values, _: Values, gradient: Values) -> Values:
         total = np.zeros(shape)
-        np.add.at(total, (*[slice(None)] * (axis % len(shape)), positions), gradient)
+        index: Any = (*[slice(None)] * (axis % len(shape)), positions)
+        np.add.at(total, index, gradient)
         return total
 
     forward = partial(mpsx.Gather, axis)

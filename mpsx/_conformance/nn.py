@@ -214,7 +214,7 @@ def rope(
     base: float = 10000.0,
     interleaved: bool = False,
     dims: int | None = None,
-    scaling: Mapping[str, Any] | None = None,
+    scaling: dict[str, Any] | None = None,
     divided: bool = False,
     dtype: str = "float32",
     index_dtype: str = "int32",

@@ -86,7 +86,7 @@ def verify(
     profile = replay(program.profile, "a Program's second run, under profile(),")
     if not all(placed.is_unchanged() for placed in (*held, *sources) if placed is not out):
         raise AssertionError("a source was written")
-    return {name for entry in profile for name in entry.implementation.split(" + ") if name}
+    return {name for entry in profile for name in entry.implementation.split(" + ")} - {"none"}
 
 
 def compare(got: Values, problem: Problem) -> None:

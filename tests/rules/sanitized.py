@@ -17,6 +17,8 @@ FLAGS = {
     "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
     "thread": ["-fsanitize=thread"],
 }
+# In unrolled kernels these checks take most of the compile time, and ASan sees their effects.
+CHEAPER = ["-fno-sanitize=pointer-overflow,null,object-size"]
 ENVIRONMENT = {
     "MPSX_CPU_ISA": "portable",
     "MPSX_NUM_THREADS": "2",
@@ -57,7 +59,7 @@ def build(name, sanitizer, files=(), link=(), instruction_set="portable"):
         objects = compile_objects(
             sanitizer, [p for p in paths if p not in kernels], flags + coverage
         )
-        objects += compile_objects(f"{sanitizer}-kernels", chosen, flags)
+        objects += compile_objects(f"{sanitizer}-kernels", chosen, flags + CHEAPER)
         objects += compile_objects("plain-kernels", [p for p in kernels if p not in chosen], [])
         target = directory / f"{sanitizer}-{instruction_set}-{name}"
         subprocess.run([CLANG, *flags, *objects, *link, "-lm", "-o", target], check=True)

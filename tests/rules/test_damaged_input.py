@@ -150,8 +150,10 @@ def saved_weight_check(directory):
 
     @given(st.sampled_from(files), ways, st.data())
     def check(contents, way, data):
+        damaged = way(data, contents)
+        # An earlier example's weight may still have the old file mapped.
         Path(path).unlink()
-        Path(path).write_bytes(way(data, contents))
+        Path(path).write_bytes(damaged)
         with contextlib.suppress(mpsx.Error):
             weight = mpsx.QuantizedArray.load(path, device="cpu")
             assert weight.dequantize().numpy().shape == weight.shape
