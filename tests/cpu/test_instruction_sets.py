@@ -1,0 +1,33 @@
+import pytest
+
+import mpsx
+from mpsx._conformance import CASES
+
+from . import test_products
+from .support import error_from, run_with
+
+SETS = ("portable", "avx2", "avx512", "neon")
+
+
+def run_every_case(isa):
+    device = mpsx.device("cpu")
+    assert device.details["instruction set"] == isa
+    cases = [case for case in [*CASES, *test_products.CASES] if not case.slow]
+    implementations = set().union(*(case.run(device) for case in cases))
+    assert {name.rpartition("_")[2] for name in implementations} & {*SETS} == {isa}
+
+
+@pytest.mark.parametrize("isa", SETS)
+def test_each_set_conforms(isa):
+    if refusal := error_from("mpsx.device('cpu')", MPSX_CPU_ISA=isa):
+        assert isa != "portable"
+        pytest.skip(refusal)
+    run_with(f"import {__name__} as module; module.run_every_case({isa!r})", MPSX_CPU_ISA=isa)
+
+
+def test_a_set_that_is_not_there_is_refused():
+    message = error_from("mpsx.device('cpu')", MPSX_CPU_ISA="mmx")
+    assert 'MPSX_CPU_ISA is "mmx"' in message
+    best = run_with("print(mpsx.device('cpu').details['instruction set'])")
+    assert f"only: {best}" in message
+    assert message.endswith("portable")

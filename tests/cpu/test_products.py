@@ -1,0 +1,107 @@
+"""Products at the sizes where the CPU changes method, or cuts its work into slabs and blocks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import mpsx
+from mpsx._conformance.case import each, family, rows
+from mpsx._conformance.codes import INT4, INT8, NF4, PER_ROW, PER_TENSOR, SYMMETRIC, Coding
+from mpsx._conformance.matmul import matmul
+from mpsx._conformance.operand import TRANSPOSED, WHOLE, Layout
+from mpsx._conformance.quantized import PRECISIONS, linear
+
+dense = family("MatrixMultiplication", matmul)
+quantized = family("Linear", linear)
+
+CODINGS = (INT4, SYMMETRIC, INT8, NF4, Coding("uint8", zero_point=True, floats="float32"))
+GROUPS = (16, 48, 96, 512, 4096, 6144, PER_ROW, PER_TENSOR)
+SLABS = rows(
+    "a b c",
+    ((1100, 40), (40, 35), (1100, 35)),
+    ((130, 8300), (8300, 17), (130, 17)),
+    ((300, 3), (3, 3600), (300, 3600)),
+    ((2, 70000), (70000, 5), (2, 5)),
+)
+
+CASES = [
+    dense("slabs", SLABS, alpha=0.5),
+    dense("slabs-in-place", SLABS, beta=-2.0, in_place=True),
+    dense("slabs-of-halves", SLABS, dtype="float16", b_layout=TRANSPOSED),
+    dense(
+        "few-rows",
+        each(
+            a=[(m, 4200) for m in (1, 3, 4, 12, 13, 14)],
+            b_layout=(WHOLE, TRANSPOSED, Layout(step=2)),
+        ),
+        b=(4200, 75),
+    ),
+    dense("few-wide-rows", a=(2, 20), b=(20, 9000)),
+    quantized(
+        "rows",
+        each(x=[(m, 1130) for m in range(1, 12)], coding=CODINGS, precision=PRECISIONS),
+        n=43,
+    ),
+    quantized(
+        "groups",
+        each(
+            x=[(m, 12288) for m in (1, 6, 10)],
+            coding=[replace(INT4, group=group, zero_point=True) for group in GROUPS],
+            precision=PRECISIONS,
+        ),
+        n=9,
+    ),
+    quantized(
+        "blocks-across-columns",
+        each(x=[(m, 256) for m in (1, 13)], precision=PRECISIONS),
+        coding=replace(INT8, across=8),
+        n=40,
+    ),
+    quantized("slabs", each(x=[(1, 70000), (130, 8300)], precision=PRECISIONS), coding=INT4, n=9),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_case(case):
+    case.run(mpsx.device("cpu"))
+
+
+def relative_error(got, expected):
+    return np.linalg.norm(got.numpy() - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int4-symmetric", "int8", "nf4"])
+@pytest.mark.parametrize("m", [1, 4, 16])
+def test_exact_stays_exact_for_long_rows_of_positive_activations(scheme, m):
+    rng = np.random.default_rng(0)
+    weight = mpsx.quantize(rng.standard_normal((16, 1 << 17), np.float32), scheme, device="cpu")
+    x = rng.uniform(1, 2, (m, 1 << 17)).astype(np.float32)
+    expected = x.astype(np.float64) @ weight.dequantize().numpy().T
+    assert relative_error(mpsx.Linear(weight)(x), expected) < 3e-6
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int8"])
+@pytest.mark.parametrize("value", [np.inf, 1e38])
+def test_exact_treats_huge_activations_as_a_dense_product_would(scheme, value):
+    rng = np.random.default_rng(0)
+    values = rng.choice([-1, 1], (40, 100)) * rng.uniform(0.01, 0.02, (40, 100))
+    weight = mpsx.quantize(values.astype(np.float32), scheme, device="cpu")
+    x = rng.standard_normal((2, 100), np.float32)
+    x[0, 77] = value
+    expected = x.astype(np.float64) @ weight.dequantize().numpy().T
+    np.testing.assert_allclose(mpsx.Linear(weight)(x).numpy(), expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("m", [2, 7, 16])
+def test_a_nan_reaches_its_own_row_or_column_alone(precision, m):
+    rng = np.random.default_rng(0)
+    weight = mpsx.quantize(rng.standard_normal((21, 96), np.float32), device="cpu")
+    weight.sources[1].numpy(copy=False)[6, 0] = np.nan
+    x = rng.standard_normal((m, 96), np.float32)
+    x[1, 95] = np.nan
+    expected = np.zeros((m, 21), bool)
+    expected[1] = expected[:, 6] = True
+    got = mpsx.Linear(weight, precision=precision)(x).numpy()
+    np.testing.assert_array_equal(np.isnan(got), expected)
