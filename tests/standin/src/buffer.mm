@@ -97,7 +97,13 @@ Buffer::~Buffer() {
 
 @implementation StandinBuffer
 - (void *)contents {
-    return state_of<Buffer>(self).bytes;
+    return self.storageMode == MTLStorageModeShared ? state_of<Buffer>(self).bytes : nullptr;
+}
+- (id<MTLDevice>)device {
+    return the_device();
+}
+- (MTLStorageMode)storageMode {
+    return state_of<Buffer>(self).storage_mode;
 }
 - (NSUInteger)length {
     return state_of<Buffer>(self).length;

@@ -9,19 +9,11 @@
 @implementation StandinFence
 @end
 
-namespace {
-
 id<MTLDevice> the_device() {
     static id<MTLDevice> device = [StandinDevice new];
     note_device_opened();
     return device;
 }
-
-void check_options(MTLResourceOptions options) {
-    REQUIRE(options == MTLResourceStorageModeShared, "resource options %lu are unknown", options);
-}
-
-} // namespace
 
 void check_device(id<MTLDevice> device) {
     REQUIRE(MPSSupportsMTLDevice(device), "MPS was given a device that it does not support");
@@ -63,14 +55,19 @@ extern "C" id standin_new_queue(void) {
     return fence;
 }
 - (id<MTLBuffer>)newBufferWithLength:(NSUInteger)length options:(MTLResourceOptions)options {
-    check_options(options);
-    return new_buffer(length);
+    bool is_private = options == MTLResourceStorageModePrivate;
+    REQUIRE(is_private || options == MTLResourceStorageModeShared, "resource options %lu", options);
+    id<MTLBuffer> buffer = new_buffer(length);
+    if (buffer && is_private) {
+        state_of<Buffer>(buffer).storage_mode = MTLStorageModePrivate;
+    }
+    return buffer;
 }
 - (id<MTLBuffer>)newBufferWithBytesNoCopy:(void *)bytes
                                    length:(NSUInteger)length
                                   options:(MTLResourceOptions)options
                               deallocator:(void (^)(void *, NSUInteger))deallocator {
-    check_options(options);
+    REQUIRE(options == MTLResourceStorageModeShared, "a wrap must have shared storage");
     id copy = objc_retainBlock((id)deallocator);
     id<MTLBuffer> buffer = new_wrapping_buffer(bytes, length, copy);
     objc_release(copy);

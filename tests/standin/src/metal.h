@@ -20,6 +20,7 @@ struct Buffer : State {
     char *bytes;
     size_t length;
     bool borrowed;
+    MTLStorageMode storage_mode = MTLStorageModeShared;
     Ref deallocator;
     std::shared_ptr<std::atomic<bool>> aliased; // another buffer has covered some of its pages
 };
@@ -106,4 +107,5 @@ struct Dispatch {
 };
 
 void run_dispatch(Dispatch &dispatch, Pass &pass);
+id<MTLDevice> the_device();
 void check_device(id<MTLDevice> device);

@@ -23,6 +23,11 @@ struct Queue : State {
     std::deque<Pass> recent; // passes that later ones may have been running beside
 };
 
+struct WrappedCommandBuffer : State {
+    static constexpr auto description = "an MPSCommandBuffer";
+    Ref root;
+};
+
 // Its lock also guards the counts of every queue.
 struct GPU {
     std::mutex lock;
@@ -179,6 +184,9 @@ CommandBuffer::~CommandBuffer() {
     std::unique_lock guard(gpu.lock);
     gpu.changed.wait(guard, [&] { return commands.handled; });
 }
+- (id<MTLCommandQueue>)commandQueue {
+    return state_of<CommandBuffer>(self).queue.get();
+}
 - (MTLCommandBufferStatus)status {
     return state_of<CommandBuffer>(self).status;
 }
@@ -195,5 +203,17 @@ CommandBuffer::~CommandBuffer() {
 - (double)GPUEndTime {
     bool ended = self.status >= MTLCommandBufferStatusCompleted;
     return ended ? state_of<CommandBuffer>(self).end_time : 0;
+}
+@end
+
+@implementation MPSCommandBuffer
++ (instancetype)commandBufferWithCommandBuffer:(id<MTLCommandBuffer>)commands {
+    state_of<CommandBuffer>(commands);
+    MPSCommandBuffer *wrapper = [MPSCommandBuffer new];
+    attach<WrappedCommandBuffer>(wrapper).root = commands;
+    return objc_autorelease(wrapper);
+}
+- (id<MTLCommandBuffer>)rootCommandBuffer {
+    return state_of<WrappedCommandBuffer>(self).root.get();
 }
 @end

@@ -5,7 +5,13 @@
 
 typedef enum MTLResourceOptions : NSUInteger {
     MTLResourceStorageModeShared = 0,
+    MTLResourceStorageModePrivate = 32,
 } MTLResourceOptions;
+
+typedef enum MTLStorageMode : NSUInteger {
+    MTLStorageModeShared = 0,
+    MTLStorageModePrivate = 2,
+} MTLStorageMode;
 
 typedef enum MTLGPUFamily : NSInteger {
     MTLGPUFamilyApple7 = 1007,
@@ -59,11 +65,14 @@ static inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUIntege
 }
 
 @protocol MTLCommandBuffer;
+@protocol MTLCommandQueue;
 @protocol MTLDevice;
 
 @protocol MTLBuffer <NSObject>
 - (void *)contents;
 @property(readonly) NSUInteger length;
+@property(readonly) id<MTLDevice> device;
+@property(readonly) MTLStorageMode storageMode;
 @end
 
 @protocol MTLFence <NSObject>
@@ -112,6 +121,7 @@ typedef void (^MTLCommandBufferHandler)(id<MTLCommandBuffer>);
 - (void)addCompletedHandler:(MTLCommandBufferHandler)handler;
 - (void)commit;
 - (void)waitUntilCompleted;
+@property(readonly) id<MTLCommandQueue> commandQueue;
 @property(readonly) MTLCommandBufferStatus status;
 @property(readonly) NSError *error;
 @property(readonly) double GPUStartTime;
