@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from mpsx._array import NDArray, empty, zeros
+from mpsx._array import NDArray, empty, from_metal_buffer, zeros
 from mpsx._commands import CommandBuffer, Program
 from mpsx._creation import asarray, from_dlpack, pack
 from mpsx._custom import CustomKernel
@@ -47,6 +47,7 @@ from mpsx._errors import (
     SharingError,
     UnavailableError,
 )
+from mpsx._installation import get_include, get_library_dir
 from mpsx._kernel import GatherGradientState, GradientState
 from mpsx._kernel_base import MultiaryBase
 from mpsx._kernel_tree import (
@@ -134,6 +135,9 @@ __all__ = [
     "float16",
     "float32",
     "from_dlpack",
+    "from_metal_buffer",
+    "get_include",
+    "get_library_dir",
     "get_num_threads",
     "int4",
     "int8",

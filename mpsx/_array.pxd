@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
-from mpsx._abi cimport mpsx_array, mpsx_descriptor, mpsx_device
+from mpsx.abi cimport mpsx_array, mpsx_descriptor, mpsx_device
 
 
 @cython.no_gc

@@ -18,6 +18,15 @@ def empty(
 def zeros(
     shape: _Shape, dtype: DTypeLike = ..., *, device: Device | str | None = None
 ) -> NDArray: ...
+def from_metal_buffer(
+    handle: int,
+    shape: _Shape,
+    dtype: DTypeLike,
+    *,
+    strides: Sequence[int] | None = None,
+    offset: int = 0,
+    device: Device | str | None = None,
+) -> NDArray: ...
 def wrap(
     device: Device | str | None,
     dtype: DTypeLike,
@@ -47,6 +56,8 @@ class NDArray:
     def size(self) -> int: ...
     @property
     def nbytes(self) -> int: ...
+    @property
+    def metal_buffer(self) -> tuple[int, int]: ...
     @property
     def T(self) -> NDArray: ...
     @property

@@ -8,7 +8,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uintptr_t
 
-from mpsx cimport _abi as abi
+from mpsx cimport abi
 from mpsx._device cimport Device, as_device, device_at
 from mpsx._dlpack cimport export_capsule
 from mpsx._library cimport check, refuse_uninitialized, release_owner
@@ -85,17 +85,43 @@ def zeros(shape, dtype=float32, *, device=None):
     return array
 
 
+cdef const int64_t *store_strides(int64_t *steps, strides, int32_t rank) except? NULL:
+    if strides is None:
+        return NULL
+    if store_lengths(steps, _arguments.lengths(strides, "strides")) != rank:
+        raise InvalidValueError(f"strides {strides} do not match a shape of rank {rank}")
+    return steps
+
+
+def from_metal_buffer(handle, shape, dtype, *, strides=None, offset=0, device=None):
+    """An array over the MTLBuffer at that address, which it retains.
+
+    The buffer must have shared storage. The first element is `offset` bytes in, and `strides`
+    count elements, with None for C order.
+    """
+    cdef mpsx_descriptor descriptor
+    cdef int64_t steps[abi.MPSX_MAX_RANK]
+    cdef uintptr_t native = _arguments.address(handle, "handle")
+    cdef int64_t start = _arguments.int64(offset, "offset")
+    describe(&descriptor, shape, dtype)
+    given_steps = store_strides(steps, strides, descriptor.rank)
+    cdef Device target = as_device("metal" if device is None else device)
+    cdef NDArray array = NDArray.__new__(NDArray)
+    with nogil:
+        status = abi.mpsx_array_wrap_native(
+            target.pointer, &descriptor, <void *>native, start, given_steps, &array.pointer)
+    check(status)
+    return array
+
+
 def wrap(device, dtype, shape, strides, uintptr_t address, bint read_only, owner):
     """An array over the memory at `address`, which lasts while `owner` is alive."""
     cdef mpsx_descriptor descriptor
     cdef int64_t steps[abi.MPSX_MAX_RANK]
     describe(&descriptor, shape, dtype)
     cdef abi.mpsx_loan loan = abi.mpsx_loan(
-        <void *>address, NULL, read_only, release_owner, <void *>owner)
-    if strides is not None:
-        if store_lengths(steps, _arguments.lengths(strides, "strides")) != descriptor.rank:
-            raise InvalidValueError(f"strides {strides} do not match shape {shape}")
-        loan.strides = steps
+        <void *>address, store_strides(steps, strides, descriptor.rank), read_only, release_owner,
+        <void *>owner)
     cdef Device target = as_device(device)
     cdef NDArray array = NDArray.__new__(NDArray)
     with nogil:
@@ -246,6 +272,17 @@ cdef class NDArray:
             if stride == 1:
                 row = max(row, length)
         return size // row * ((row + 1) // 2)
+
+    @property
+    def metal_buffer(self):
+        """The address of its MTLBuffer, and its first element's byte offset there.
+
+        The buffer lasts while the array does. This waits for nothing, and raises off Metal.
+        """
+        cdef void *native
+        cdef int64_t offset
+        check(abi.mpsx_array_native(own_pointer(self), &native, &offset))
+        return <uintptr_t>native, offset
 
     @property
     def T(self):

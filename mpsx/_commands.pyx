@@ -5,11 +5,12 @@
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport isnan
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uintptr_t
 
-from mpsx cimport _abi as abi
+from mpsx cimport abi
 from mpsx._library cimport check, decode, refuse_uninitialized, unpicklable
 
+from mpsx import _arguments
 from mpsx._enums import Status
 from mpsx._errors import InvalidTypeError, OutOfMemoryError
 from mpsx._profile import ProfileEntry
@@ -24,13 +25,13 @@ cdef CommandBuffer new_command_buffer(object device, mpsx_queue *queue):
     return buffer
 
 
-cdef inline mpsx_command_buffer *buffer_pointer(CommandBuffer buffer) except NULL:
+cdef mpsx_command_buffer *buffer_pointer(CommandBuffer buffer) except NULL:
     if buffer.pointer == NULL:
         refuse_uninitialized(buffer)
     return buffer.pointer
 
 
-cdef inline abi.mpsx_program *program_pointer(Program program) except NULL:
+cdef mpsx_program *program_pointer(Program program) except NULL:
     if program.pointer == NULL:
         refuse_uninitialized(program)
     return program.pointer
@@ -131,10 +132,6 @@ cdef class Program:
     Each run reads its sources afresh, so write into them what changes between runs.
     """
 
-    cdef abi.mpsx_program *pointer
-    cdef object owning_device
-    cdef object __weakref__
-
     def __init__(self, *arguments, **keywords):
         raise InvalidTypeError("get a Program from CommandBuffer.compile()")
 
@@ -165,6 +162,18 @@ cdef class Program:
         pointer = program_pointer(self)
         with nogil:
             status = abi.mpsx_program_commit(pointer)
+        check(status)
+
+    def encode_into(self, handle):
+        """In place of `commit`: encodes one run into the MTLCommandBuffer at that address.
+
+        The buffer must be of the Program's queue and have no encoder open. You must then commit
+        it, since the run holds its memory until it is done.
+        """
+        pointer = program_pointer(self)
+        cdef uintptr_t native = _arguments.address(handle, "handle")
+        with nogil:
+            status = abi.mpsx_program_encode_native(pointer, <void *>native)
         check(status)
 
     def wait(self):

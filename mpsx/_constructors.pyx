@@ -7,7 +7,7 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int32_t, int64_t, uint16_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from mpsx cimport _abi as abi
+from mpsx cimport abi
 from mpsx._array cimport array_pointer, load_lengths, store_lengths
 from mpsx._device cimport Device
 from mpsx._kernel cimport Handle

@@ -1,4 +1,4 @@
-from mpsx._abi cimport mpsx_device
+from mpsx.abi cimport mpsx_device, mpsx_queue
 
 
 cdef class Device:
@@ -6,5 +6,12 @@ cdef class Device:
     cdef object __weakref__
 
 
+cdef class CommandQueue:
+    cdef mpsx_queue *pointer
+    cdef Device owning_device
+    cdef object __weakref__
+
+
+cdef mpsx_queue *queue_pointer(CommandQueue queue) except NULL
 cdef Device device_at(mpsx_device *pointer)
 cdef Device as_device(object name)

@@ -4,7 +4,7 @@
 
 from libc.stdint cimport int32_t, uintptr_t
 
-from mpsx cimport _abi as abi
+from mpsx cimport abi
 from mpsx._commands cimport new_command_buffer
 from mpsx._library cimport check, decode, refuse_uninitialized, unpicklable
 
@@ -185,10 +185,6 @@ cdef class Device:
 cdef class CommandQueue:
     """Runs its command buffers in the order of their commits. See `Device.command_queue()`."""
 
-    cdef abi.mpsx_queue *pointer
-    cdef Device owning_device
-    cdef object __weakref__
-
     def __init__(self, *arguments, **keywords):
         raise InvalidTypeError("get a CommandQueue from Device.command_queue()")
 
@@ -221,7 +217,7 @@ cdef class CommandQueue:
         return f"<mpsx.CommandQueue on {self.owning_device}>"
 
 
-cdef inline abi.mpsx_queue *queue_pointer(CommandQueue queue) except NULL:
+cdef mpsx_queue *queue_pointer(CommandQueue queue) except NULL:
     if queue.pointer == NULL:
         refuse_uninitialized(queue)
     return queue.pointer

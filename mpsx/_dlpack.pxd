@@ -1,4 +1,4 @@
-from mpsx._abi cimport mpsx_array
+from mpsx.abi cimport mpsx_array
 
 
 cdef object export_capsule(mpsx_array *array, tuple device, bint versioned, bint is_copy)

@@ -7,7 +7,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 
-from mpsx cimport _abi as abi
+from mpsx cimport abi
 from mpsx._library cimport decode
 
 from mpsx._dtypes import BY_CODE

@@ -1,4 +1,4 @@
-from mpsx._abi cimport mpsx_kernel
+from mpsx.abi cimport mpsx_kernel, mpsx_state
 
 
 cdef class Handle:
@@ -6,3 +6,11 @@ cdef class Handle:
     cdef readonly dict parameters
     cdef readonly object device
     cdef readonly dict variants
+
+
+cdef class Kernel:
+    cdef Handle handle
+
+
+cdef Handle handle_on(Kernel kernel, object device)
+cdef mpsx_state *state_pointer(Kernel kernel, object state) except NULL

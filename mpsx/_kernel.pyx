@@ -7,7 +7,7 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.type cimport PyType_Modified
 from libc.stdint cimport int32_t
 
-from mpsx cimport _abi as abi
+from mpsx cimport abi
 from mpsx._array cimport NDArray, allocate, array_pointer, load_lengths
 from mpsx._commands cimport CommandBuffer
 from mpsx._library cimport check, refuse_uninitialized, unpicklable
@@ -95,8 +95,6 @@ cdef struct Sources:
 cdef class Kernel:
     """Holds the current Handle, which is swapped whole when a parameter changes."""
 
-    cdef Handle handle
-
     @property
     def _handle(self):
         return current_handle(self)
@@ -161,7 +159,7 @@ cdef inline Handle current_handle(Kernel kernel):
     return handle
 
 
-cdef inline Handle handle_on(Kernel kernel, object device):
+cdef Handle handle_on(Kernel kernel, object device):
     handle = current_handle(kernel)
     if handle.pointer != NULL and (handle.device is None or handle.device is device):
         return handle
@@ -204,9 +202,10 @@ cdef inline abi.mpsx_array *named_array(Kernel kernel, PyObject *argument, str n
     return pointer if pointer != NULL else array_pointer(<object>argument, place(kernel, name))
 
 
-cdef abi.mpsx_state *state_pointer(Kernel kernel, object state) except NULL:
+cdef mpsx_state *state_pointer(Kernel kernel, object state) except NULL:
     if not isinstance(state, GradientState):
-        raise _arguments.wrong_type(state, place(kernel, "state"), "a GradientState")
+        name = "state" if kernel is None else place(kernel, "state")
+        raise _arguments.wrong_type(state, name, "a GradientState")
     if (<GradientState>state).pointer == NULL:
         refuse_uninitialized(state)
     return (<GradientState>state).pointer

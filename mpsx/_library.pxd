@@ -1,4 +1,4 @@
-from mpsx._abi cimport MPSX_OK, mpsx_status
+from mpsx.abi cimport MPSX_OK, mpsx_status
 
 
 cdef int fail(mpsx_status status) except -1

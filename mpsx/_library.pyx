@@ -6,7 +6,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport Py_XDECREF, PyObject
 from libc.stdint cimport int32_t
 
-from mpsx cimport _abi as abi
+from mpsx cimport abi
 
 import os
 

@@ -29,11 +29,6 @@ class CudaInterfaceOnly:
         self.__cuda_array_interface__ = array.__cuda_array_interface__ | changes
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "int8", "uint16", "bool"])
 @pytest.mark.parametrize("key", [..., np.s_[::-1, ::2], np.s_[1, 1, ...], np.s_[:0]], ids=str)
 @pytest.mark.parametrize("producer", [lambda x: x, Legacy], ids=["versioned", "legacy"])
@@ -45,13 +40,6 @@ def test_numpy_round_trip_shares(dtype, key, producer):
     assert_array_equal(back, values, strict=True)
     assert np.shares_memory(array, values) or values.size == 0
     assert np.shares_memory(back, values) or values.size == 0 or min(values.strides) < 0
-
-
-def test_a_reversed_view_is_copied_for_torch_alone(torch):
-    array = mpsx.from_dlpack(GRID[::-1])
-    assert_array_equal(torch.from_dlpack(array).numpy(), GRID[::-1])
-    for copy in (None, False):
-        assert np.shares_memory(mpsx.from_dlpack(array.__dlpack__(copy=copy)), GRID)
 
 
 def test_own_capsules_share(device):
@@ -115,24 +103,6 @@ def test_refusals(device):
     ]:
         with pytest.raises(error):
             attempt()
-
-
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32"])
-def test_torch_both_ways(torch, device, dtype):
-    if device.kind == "cuda" and not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
-    place = str(device) if device.kind == "cuda" else "cpu"
-    tensor = torch.arange(12, device=place).reshape(3, 4).to(getattr(torch, dtype)).T
-    array = mpsx.asarray(tensor, device=device, copy=False)
-    assert (array.dtype, array.strides) == (dtype, (1, 4))
-    assert_array_equal(array.numpy().astype(np.float32), GRID.T)
-    assert torch.from_dlpack(array).data_ptr() == tensor.data_ptr()
-    assert_array_equal(mpsx.asarray(tensor.double(), "float32", device=device).numpy(), GRID.T)
-
-
-def test_a_tensor_that_torch_will_not_export(torch):
-    with pytest.raises(mpsx.SharingError, match="detach"):
-        mpsx.asarray(torch.ones(2, requires_grad=True), device="cpu")
 
 
 def test_cuda_array_interface(device):

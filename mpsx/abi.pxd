@@ -1,4 +1,4 @@
-# What the Cython modules use of mpsx.h.
+# mpsx.h for Cython. The header's comments are the reference, and nothing here needs the GIL.
 
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 
@@ -7,9 +7,14 @@ cdef extern from "mpsx.h" nogil:
     ctypedef bint c_bool "bool"
 
     enum:
+        MPSX_ABI_VERSION
         MPSX_MAX_RANK
         MPSX_MAX_SOURCES
         MPSX_MAX_SCALARS
+        MPSX_MAX_THREADS
+        MPSX_MAX_COMMANDS
+
+    enum:
         MPSX_OK
         MPSX_ERROR_VALUE
         MPSX_ERROR_TYPE
@@ -22,22 +27,48 @@ cdef extern from "mpsx.h" nogil:
         MPSX_ERROR_UNAVAILABLE
         MPSX_ERROR_COMPILE
         MPSX_ERROR_INTERRUPTED
+
+    enum:
         MPSX_FLOAT32
         MPSX_FLOAT16
         MPSX_BFLOAT16
+        MPSX_INT64
+        MPSX_INT32
+        MPSX_INT16
+        MPSX_INT8
+        MPSX_UINT64
+        MPSX_UINT32
+        MPSX_UINT16
+        MPSX_UINT8
+        MPSX_BOOL
+        MPSX_INT4
+        MPSX_UINT4
+
+    enum:
+        MPSX_SCHEME_NONE
         MPSX_SCHEME_AFFINE
         MPSX_SCHEME_LUT
+
+    enum:
         MPSX_PRECISION_EXACT
         MPSX_PRECISION_FAST
-        MPSX_STAGE_ENCODING
-        MPSX_STAGE_COMPILED
-        MPSX_STAGE_DISCARDED
+
+    enum:
+        MPSX_EDGE_ZERO
+        MPSX_EDGE_CLAMP
+        MPSX_EDGE_MIRROR
+        MPSX_EDGE_MIRROR_WITH_EDGE
+        MPSX_EDGE_CONSTANT
+
+    enum:
         MPSX_ADD
         MPSX_MULTIPLY
         MPSX_SILU
         MPSX_GELU
         MPSX_GELU_TANH
         MPSX_SWIGLU
+
+    enum:
         MPSX_GRADIENT_GATHER
         MPSX_GRADIENT_STRIDED_SLICE
         MPSX_GRADIENT_MATMUL_PRIMARY
@@ -47,6 +78,15 @@ cdef extern from "mpsx.h" nogil:
         MPSX_GRADIENT_MULTIPLY_PRIMARY
         MPSX_GRADIENT_MULTIPLY_SECONDARY
 
+    enum:
+        MPSX_STAGE_ENCODING
+        MPSX_STAGE_COMMITTED
+        MPSX_STAGE_COMPLETED
+        MPSX_STAGE_ERROR
+        MPSX_STAGE_COMPILED
+        MPSX_STAGE_DISCARDED
+
+    const int64_t MPSX_MAX_ARRAY_SIZE
     const int64_t MPSX_SLICE_DEFAULT
 
     ctypedef int32_t mpsx_status
@@ -82,6 +122,7 @@ cdef extern from "mpsx.h" nogil:
     mpsx_status mpsx_queue_create(mpsx_device *device, mpsx_queue **queue)
     mpsx_status mpsx_queue_wrap(mpsx_device *device, void *native, mpsx_queue **queue)
     void mpsx_queue_release(mpsx_queue *queue)
+    mpsx_device *mpsx_queue_device(const mpsx_queue *queue)
     void *mpsx_queue_native(const mpsx_queue *queue)
 
     # Arrays
@@ -97,11 +138,16 @@ cdef extern from "mpsx.h" nogil:
         void (*release)(void *context) noexcept nogil
         void *context
 
+    const char *mpsx_dtype_name(mpsx_dtype dtype)
     int32_t mpsx_dtype_bits(mpsx_dtype dtype)
     mpsx_status mpsx_array_empty(mpsx_device *, const mpsx_descriptor *, mpsx_array **)
     mpsx_status mpsx_array_zeros(mpsx_device *, const mpsx_descriptor *, mpsx_array **)
     mpsx_status mpsx_array_wrap(
         mpsx_device *, const mpsx_descriptor *, const mpsx_loan *, mpsx_array **)
+    mpsx_status mpsx_array_wrap_native(
+        mpsx_device *, const mpsx_descriptor *, void *native, int64_t offset,
+        const int64_t *strides, mpsx_array **)
+    mpsx_status mpsx_array_native(const mpsx_array *, void **native, int64_t *offset)
     mpsx_status mpsx_array_view(
         mpsx_array *base, int32_t rank, const int64_t *shape, const int64_t *strides,
         int64_t offset, mpsx_array **)
@@ -174,7 +220,11 @@ cdef extern from "mpsx.h" nogil:
         uint16_t divisor, recip, addend, shift
 
     ctypedef struct mpsx_custom_kernel_info:
-        pass
+        uint16_t clip_origin[4]
+        uint16_t clip_size[4]
+        uint16_t destination_feature_channels, dest_image_array_size, source_image_count
+        uint16_t threadgroup_size, subbatch_index, subbatch_stride
+        mpsx_integer_division idiv
 
     ctypedef struct mpsx_custom:
         const char *source
@@ -190,6 +240,7 @@ cdef extern from "mpsx.h" nogil:
         int64_t grid[3]
         int32_t threadgroup[3]
 
+    void mpsx_kernel_retain(mpsx_kernel *kernel)
     void mpsx_kernel_release(mpsx_kernel *kernel)
     mpsx_status mpsx_kernel_set_label(mpsx_kernel *kernel, const char *label)
     mpsx_status mpsx_kernel_identity(mpsx_kernel **)
@@ -255,6 +306,7 @@ cdef extern from "mpsx.h" nogil:
     mpsx_status mpsx_command_buffer_compile(mpsx_command_buffer *buffer, mpsx_program **)
     void mpsx_program_release(mpsx_program *program)
     mpsx_status mpsx_program_commit(mpsx_program *program)
+    mpsx_status mpsx_program_encode_native(mpsx_program *program, void *native)
     mpsx_status mpsx_program_wait(mpsx_program *program)
     mpsx_status mpsx_program_run(mpsx_program *program)
     double mpsx_program_device_time(mpsx_program *program)
