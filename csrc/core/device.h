@@ -21,7 +21,13 @@ struct mpsx_device {
 
     /* Under the core's lock, oldest first. */
     struct mpsx_submission_list running, unreported;
-    int32_t unreported_count;
+    /* Unreported failures for which the list had no room. Reporting them ends a round. */
+    struct {
+        int64_t count;
+        uint64_t rounds_ended;
+        mpsx_status status;
+        mpsx_text message;
+    } overflow;
 };
 
 mpsx_status mpsx_fail_orphaned(const char *kind);

@@ -1,7 +1,6 @@
 #include "core/submission.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/failure.h"
@@ -9,31 +8,9 @@
 #include "core/recording.h"
 #include "core/references.h"
 #include "core/system.h"
+#include "core/unreported.h"
 
-/* Later failures still reach their own waits; a synchronize has enough to report without them. */
-enum { MAX_UNREPORTED = 64 };
 static const double SECONDS_BETWEEN_HOOKS = 0.05;
-
-struct mpsx_submission {
-    atomic_long references; /* its owner's, each waiter's, and that of the list that it is in */
-    mpsx_device *device;
-    uint64_t recording_id, order;
-    bool is_guest; /* in the caller's own command buffer, so outside its queue's order and count */
-    atomic_bool has_ended;
-
-    /* Under the core's lock. The recording is held while it runs or is unreported. */
-    TAILQ_ENTRY(mpsx_submission) link;
-    mpsx_recording *recording;
-    void *work;
-    int32_t users; /* of the recording and the work: the list, and threads inside the back end */
-    bool has_committer;
-    pthread_t committer;
-
-    /* Fixed once it has ended. */
-    mpsx_status status;
-    double seconds;
-    mpsx_text message;
-};
 
 static uint64_t last_order;
 
@@ -53,15 +30,12 @@ mpsx_submission *mpsx_submission_share(mpsx_submission *const *latest) {
     return submission;
 }
 
-/* With the lock held. */
-static void start_using(mpsx_submission *submission) {
+void mpsx_submission_use(mpsx_submission *submission) {
     submission->users++;
     mpsx_add_reference(&submission->references);
 }
 
-/* Gives up the lock, since the last user frees the work, and that may call into the caller's code.
- */
-static void stop_using_and_unlock(mpsx_submission *submission) {
+void mpsx_submission_leave_and_unlock(mpsx_submission *submission) {
     bool is_last = --submission->users == 0;
     mpsx_unlock();
     if (is_last) {
@@ -76,16 +50,11 @@ static void stop_using_and_unlock(mpsx_submission *submission) {
 
 /* With the lock held, for a submission that is in no list. */
 static void record_end(mpsx_submission *submission, const mpsx_outcome *outcome) {
-    mpsx_device *device = submission->device;
     submission->status = outcome->status;
     submission->seconds = outcome->seconds;
     if (outcome->status != MPSX_OK) {
         submission->message = mpsx_failure_text(submission->recording, outcome);
-        if (device->unreported_count < MAX_UNREPORTED) {
-            device->unreported_count++;
-            start_using(submission);
-            TAILQ_INSERT_TAIL(&device->unreported, submission, link);
-        }
+        mpsx_keep_failure(submission);
     }
     atomic_store_explicit(&submission->has_ended, true, memory_order_release);
 }
@@ -103,21 +72,21 @@ static bool has_ended(const mpsx_submission *submission) {
     return atomic_load_explicit(&submission->has_ended, memory_order_acquire);
 }
 
-static bool start_using_if_running(mpsx_submission *submission) {
+static bool use_if_running(mpsx_submission *submission) {
     if (has_ended(submission)) {
         return false;
     }
     mpsx_lock();
     bool is_running = !has_ended(submission);
     if (is_running) {
-        start_using(submission);
+        mpsx_submission_use(submission);
     }
     mpsx_unlock();
     return is_running;
 }
 
 static bool poll(mpsx_submission *submission, double timeout) {
-    if (!start_using_if_running(submission)) {
+    if (!use_if_running(submission)) {
         return true;
     }
     mpsx_outcome outcome = {0};
@@ -128,18 +97,18 @@ static bool poll(mpsx_submission *submission, double timeout) {
     if (ended && !has_ended(submission)) {
         end_running(submission, &outcome);
     }
-    stop_using_and_unlock(submission);
+    mpsx_submission_leave_and_unlock(submission);
     return ended;
 }
 
 static bool awaits_commit(mpsx_submission *submission) {
-    if (!submission->is_guest || !start_using_if_running(submission)) {
+    if (!submission->is_guest || !use_if_running(submission)) {
         return false;
     }
     mpsx_stream *stream = &submission->recording->queue->stream;
     bool is_committed = submission->device->backend->is_committed(stream, submission->work);
     mpsx_lock();
-    stop_using_and_unlock(submission);
+    mpsx_submission_leave_and_unlock(submission);
     return !is_committed;
 }
 
@@ -226,11 +195,11 @@ mpsx_status mpsx_order_after_running(const mpsx_memory *memory, void *native) {
             mpsx_unlock();
             break;
         }
-        start_using(next);
+        mpsx_submission_use(next);
         mpsx_unlock();
         status = device->backend->order_after(&next->recording->queue->stream, next->work, native);
         mpsx_lock();
-        stop_using_and_unlock(next);
+        mpsx_submission_leave_and_unlock(next);
     }
     return status;
 }
@@ -288,13 +257,14 @@ mpsx_status mpsx_submit(mpsx_recording *recording, void *native, mpsx_submission
     submission->work = work;
     submission->is_guest = native != NULL;
     submission->users = 0;
+    submission->overflow_round = 0;
     submission->has_committer = true;
     submission->committer = pthread_self();
 
     mpsx_lock();
     submission->order = ++last_order;
     if (work != NULL) {
-        start_using(submission);
+        mpsx_submission_use(submission);
         TAILQ_INSERT_TAIL(&device->running, submission, link);
         queue->running_count += !submission->is_guest;
     } else {
@@ -311,48 +281,9 @@ mpsx_status mpsx_submit(mpsx_recording *recording, void *native, mpsx_submission
     return MPSX_OK;
 }
 
-/* Which unreported failures a caller is to hear of: a recording's, a host access's, or all. */
-typedef struct {
-    uint64_t recording_id;
-    const mpsx_memory *memory;
-} audience;
-
-static bool concerns(const mpsx_submission *failed, audience listener) {
-    if (listener.recording_id != 0) {
-        return failed->recording_id == listener.recording_id;
-    }
-    return listener.memory == NULL ||
-           (failed->has_committer && pthread_equal(failed->committer, pthread_self())) ||
-           mpsx_recording_writes(failed->recording, listener.memory);
-}
-
-/* Reports the oldest, and counts the others as reported with it. */
-static mpsx_status report_failures(mpsx_device *device, audience listener) {
-    mpsx_status status = MPSX_OK;
-    mpsx_text message;
-    for (;;) {
-        mpsx_lock();
-        mpsx_submission *failed = TAILQ_FIRST(&device->unreported);
-        while (failed != NULL && !concerns(failed, listener)) {
-            failed = TAILQ_NEXT(failed, link);
-        }
-        if (failed == NULL) {
-            mpsx_unlock();
-            return status == MPSX_OK ? status : mpsx_fail(status, "%s", message.text);
-        }
-        if (status == MPSX_OK) {
-            status = failed->status;
-            message = failed->message;
-        }
-        TAILQ_REMOVE(&device->unreported, failed, link);
-        device->unreported_count--;
-        stop_using_and_unlock(failed);
-    }
-}
-
 mpsx_status mpsx_synchronize(mpsx_device *device, const mpsx_memory *memory) {
     MPSX_TRY(mpsx_wait_for_running(device, memory));
-    return report_failures(device, (audience){.memory = memory});
+    return mpsx_report_failures(device, memory);
 }
 
 mpsx_status mpsx_submission_wait(mpsx_submission *submission) {
@@ -364,11 +295,7 @@ mpsx_status mpsx_submission_wait(mpsx_submission *submission) {
     }
     selection runs = {.up_to = submission->order, .recording_id = submission->recording_id};
     MPSX_TRY(wait_for_selection(device, runs));
-    MPSX_TRY(report_failures(device, (audience){.recording_id = submission->recording_id}));
-    if (submission->status != MPSX_OK) {
-        return mpsx_fail(submission->status, "%s", submission->message.text);
-    }
-    return MPSX_OK;
+    return mpsx_report_outcome(submission);
 }
 
 mpsx_stage mpsx_submission_stage(mpsx_submission *submission) {
@@ -390,7 +317,7 @@ void mpsx_abandon_running(mpsx_device *device) {
     };
     for (mpsx_submission *running; (running = TAILQ_FIRST(&device->running)) != NULL;) {
         /* A use that never stops, so that the back end is not asked to free the parent's work. */
-        start_using(running);
+        mpsx_submission_use(running);
         running->has_committer = false;
         end_running(running, &abandoned);
     }
