@@ -24,6 +24,17 @@ static inline int32_t mpsx_metal_dimension(int32_t rank, int32_t axis) {
     return rank - 1 - axis;
 }
 
+static inline bool mpsx_metal_has_addend(const mpsx_matmul_command *product) {
+    return product->c.memory != NULL && product->beta != 0;
+}
+
+/* An addend in place must cost no copy, and MPS is not known to allow one. */
+static inline bool mpsx_metal_takes_product(const mpsx_matmul_command *product) {
+    bool is_in_place = mpsx_metal_has_addend(product) &&
+                       mpsx_view_address(&product->c) == mpsx_view_address(&product->out);
+    return product->k <= MPSX_METAL_MAX_DEPTH && !is_in_place;
+}
+
 /* ---- operand.m ------------------------------------------------------------------------------ */
 
 /* One array of a call. MPS takes it packed in C order, or with its last two axes swapped. */

@@ -10,10 +10,6 @@
 
 MPSX_MACOS_15_BEGIN
 
-static bool has_addend(const mpsx_matmul_command *product) {
-    return product->c.memory != NULL && product->beta != 0;
-}
-
 static bool holds_exactly(mpsx_dtype dtype, float value) {
     return dtype == MPSX_FLOAT16 ? mpsx_float16_to_float(mpsx_float_to_float16(value)) == value
                                  : mpsx_bfloat16_to_float(mpsx_float_to_bfloat16(value)) == value;
@@ -28,7 +24,7 @@ static mpsx_dtype source_dtype(const mpsx_matmul_command *product) {
         return MPSX_FLOAT32;
     }
     bool is_uniform = product->out.dtype == dtype;
-    if (has_addend(product)) {
+    if (mpsx_metal_has_addend(product)) {
         is_uniform &= product->c.dtype == dtype && holds_exactly(dtype, product->beta);
         return is_uniform ? dtype : MPSX_FLOAT32;
     }
@@ -47,7 +43,7 @@ static void collapse_broadcasts(mpsx_metal_operand *a, mpsx_metal_operand *b) {
     }
 }
 
-/* An addend goes in as one row or at full size, and never as the destination itself. */
+/* An addend goes in as one row or at full size. */
 static mpsx_status describe_addend(const mpsx_matmul_command *product, mpsx_dtype dtype,
                                    mpsx_metal_operand *addend) {
     mpsx_view c = product->c;
@@ -62,18 +58,16 @@ static mpsx_status describe_addend(const mpsx_matmul_command *product, mpsx_dtyp
         c.strides += last;
     }
     MPSX_TRY(mpsx_metal_operand_of(&c, addend));
-    MPSX_TRY(mpsx_metal_give_as(addend, dtype, false, MPSX_METAL_ANY_OFFSET));
-    addend->staged |= mpsx_view_address(&c) == mpsx_view_address(&product->out);
-    return MPSX_OK;
+    return mpsx_metal_give_as(addend, dtype, false, MPSX_METAL_ANY_OFFSET);
 }
 
 static mpsx_status plan_piece(mpsx_metal_plan *plan, const mpsx_matmul_command *product,
                               mpsx_dtype dtype) {
-    mpsx_metal_call call = {.source_count = has_addend(product) ? 3 : 2};
+    mpsx_metal_call call = {.source_count = mpsx_metal_has_addend(product) ? 3 : 2};
     call.recipe = (mpsx_metal_recipe){.kind = MPSX_METAL_MATMUL,
                                       .source_count = call.source_count,
                                       .alpha = product->alpha,
-                                      .beta = has_addend(product) ? product->beta : 1};
+                                      .beta = mpsx_metal_has_addend(product) ? product->beta : 1};
     mpsx_metal_operand *a = &call.sources[0], *b = &call.sources[1];
     MPSX_TRY(mpsx_metal_operand_of(&product->a, a));
     MPSX_TRY(mpsx_metal_operand_of(&product->b, b));
@@ -88,7 +82,7 @@ static mpsx_status plan_piece(mpsx_metal_plan *plan, const mpsx_matmul_command *
     MPSX_METAL_DECLINE_UNLESS(!b->staged || product->m >= MIN_SIDE_TO_REPACK);
 
     const char *name = mpsx_metal_dtype_name(dtype), *out_name = mpsx_metal_dtype_name(out_dtype);
-    if (has_addend(product)) {
+    if (mpsx_metal_has_addend(product)) {
         MPSX_TRY(describe_addend(product, dtype, &call.sources[2]));
         MPSX_TRY(mpsx_metal_claim(plan, &call.key, MPSX_METAL_MATMUL, "%s,%s,%s>%s", name, name,
                                   name, out_name));
@@ -129,9 +123,9 @@ mpsx_status mpsx_metal_plan_matmul(mpsx_metal_plan *plan, const mpsx_command *co
     const mpsx_matmul_command *product = &command->matmul;
     mpsx_dtype dtype = source_dtype(product);
     bool is_half = dtype != MPSX_FLOAT32;
-    MPSX_METAL_DECLINE_UNLESS(product->k <= MPSX_METAL_MAX_DEPTH);
+    MPSX_METAL_DECLINE_UNLESS(mpsx_metal_takes_product(product));
     /* With one row, the M1 loses the addend on macOS 26. */
-    MPSX_METAL_DECLINE_UNLESS(product->m > 1 || !has_addend(product));
+    MPSX_METAL_DECLINE_UNLESS(product->m > 1 || !mpsx_metal_has_addend(product));
     /* A half-precision matrix-vector path aborts, and nobody knows on what. */
     MPSX_METAL_DECLINE_UNLESS(!is_half || (product->m > 1 && product->n > 1));
 

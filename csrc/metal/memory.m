@@ -72,6 +72,34 @@ mpsx_status mpsx_metal_wrap(mpsx_memory *memory) {
     }
 }
 
+mpsx_status mpsx_metal_wrap_native(mpsx_memory *memory, void *native) {
+    const mpsx_metal_device *device = mpsx_device_state(memory->device);
+    @autoreleasepool {
+        id<MTLBuffer> buffer = (__bridge id<MTLBuffer>)native;
+        if (![buffer respondsToSelector:@selector(contents)] ||
+            ![buffer respondsToSelector:@selector(storageMode)]) {
+            return mpsx_fail(MPSX_ERROR_BUFFER, "the handle is not an MTLBuffer");
+        }
+        if (buffer.device != device->gpu) {
+            return mpsx_fail(MPSX_ERROR_BUFFER, "the MTLBuffer belongs to another MTLDevice");
+        }
+        if (buffer.storageMode != MTLStorageModeShared) {
+            return mpsx_fail(MPSX_ERROR_BUFFER,
+                             "the MTLBuffer must have shared storage, so that the host can see it");
+        }
+        MPSX_TRY(adopt(memory, buffer, 0));
+        memory->address = buffer.contents;
+        memory->size = (int64_t)buffer.length;
+        return MPSX_OK;
+    }
+}
+
+void *mpsx_metal_native_buffer(const mpsx_memory *memory, int64_t *offset) {
+    const mpsx_metal_memory *state = memory->state;
+    *offset = state->offset;
+    return (__bridge void *)state->buffer;
+}
+
 void mpsx_metal_free(mpsx_memory *memory) {
     mpsx_metal_memory *state = memory->state;
     @autoreleasepool {

@@ -59,9 +59,17 @@ void *mpsx_metal_add_step(mpsx_metal_plan *plan, const mpsx_metal_step_kind *kin
 mpsx_status mpsx_metal_take_scratch(mpsx_metal_plan *plan, int64_t bytes, mpsx_memory **memory);
 mpsx_status mpsx_metal_reserve_workspace(mpsx_metal_plan *plan, int64_t bytes);
 
-/* Encodes the steps from `first` up to `end`, and leaves no encoder open. */
-mpsx_status mpsx_metal_encode(const mpsx_metal_plan *plan, const mpsx_metal_step *first,
-                              const mpsx_metal_step *end, mpsx_metal_encoding *encoding);
+/* The steps of a plan from `first` up to `end`. */
+typedef struct {
+    const mpsx_metal_plan *plan;
+    const mpsx_metal_step *first, *end;
+} mpsx_metal_part;
+
+/* Leaves no encoder open, also when it fails. */
+mpsx_status mpsx_metal_encode(mpsx_metal_part steps, mpsx_metal_encoding *encoding);
+
+/* stream.m: encodes into the caller's command buffer, or if that is NULL commits a new one. */
+mpsx_status mpsx_metal_start(mpsx_stream *stream, mpsx_metal_part steps, void *native, void **work);
 
 /* dispatch.m: steps that run the portable kernels and users' own. */
 mpsx_gpu_target mpsx_metal_target(mpsx_metal_plan *plan);

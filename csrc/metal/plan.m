@@ -195,10 +195,9 @@ static void end_encoder(mpsx_metal_encoding *encoding) {
     encoding->encoder = nil;
 }
 
-static mpsx_status encode_steps(const mpsx_metal_step *first, const mpsx_metal_step *end,
-                                mpsx_metal_encoding *encoding) {
+static mpsx_status encode_steps(mpsx_metal_part steps, mpsx_metal_encoding *encoding) {
     MPSX_TRY(open_encoder(encoding));
-    for (const mpsx_metal_step *step = first; step != end; step = step->next) {
+    for (const mpsx_metal_step *step = steps.first; step != steps.end; step = step->next) {
         if (step->kind->needs_own_encoder) {
             end_encoder(encoding);
         } else {
@@ -209,18 +208,17 @@ static mpsx_status encode_steps(const mpsx_metal_step *first, const mpsx_metal_s
     return MPSX_OK;
 }
 
-mpsx_status mpsx_metal_encode(const mpsx_metal_plan *plan, const mpsx_metal_step *first,
-                              const mpsx_metal_step *end, mpsx_metal_encoding *encoding) {
-    if (plan->uses_mps) {
+mpsx_status mpsx_metal_encode(mpsx_metal_part steps, mpsx_metal_encoding *encoding) {
+    if (steps.plan->uses_mps) {
         pthread_mutex_lock(&mpsx_metal_mps_lock);
     }
     mpsx_status status;
     @try {
-        status = encode_steps(first, end, encoding);
+        status = encode_steps(steps, encoding);
     } @catch (NSException *exception) {
         status = fail_with_exception(exception);
     }
-    if (plan->uses_mps) {
+    if (steps.plan->uses_mps) {
         pthread_mutex_unlock(&mpsx_metal_mps_lock);
     }
     end_encoder(encoding);

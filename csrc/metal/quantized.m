@@ -150,29 +150,32 @@ static bool is_affine(const mpsx_codebook *codebook) {
     return codebook != NULL && codebook->scheme == MPSX_SCHEME_AFFINE;
 }
 
-/* MPS dequantizes to its scales' dtype. Unless the result is as coarse as that, or the values are
- * exact in it, every float goes in as float32. So it does for a matrix-vector product, which has
- * aborted in float16. */
+/* MPS dequantizes to its scales' dtype, which rounds the weights. So unless they are exact in it,
+ * or the product may be rough, every float goes in as float32. So it does for a matrix-vector
+ * product, which has aborted in float16. */
 static mpsx_dtype product_dtype(const mpsx_matmul_command *product, mpsx_dtype out_dtype) {
     mpsx_dtype dtype = natural_dtype(&product->a, product->a_codebook);
     if (dtype != natural_dtype(&product->b, product->b_codebook) || product->m == 1 ||
         product->n == 1) {
         return MPSX_FLOAT32;
     }
-    bool is_exact = !is_affine(product->a_codebook) && !is_affine(product->b_codebook);
-    return dtype == out_dtype || (dtype == MPSX_FLOAT16 && is_exact) ? dtype : MPSX_FLOAT32;
+    bool is_rounded = is_affine(product->a_codebook) || is_affine(product->b_codebook);
+    if (is_rounded && product->precision == MPSX_PRECISION_EXACT) {
+        return MPSX_FLOAT32;
+    }
+    return dtype == out_dtype || dtype == MPSX_FLOAT16 ? dtype : MPSX_FLOAT32;
 }
 
 mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan, const mpsx_command *command) {
     const mpsx_matmul_command *product = &command->matmul;
-    MPSX_METAL_DECLINE_UNLESS(product->out.rank == 2 && product->k <= MPSX_METAL_MAX_DEPTH);
+    MPSX_METAL_DECLINE_UNLESS(product->out.rank == 2 && mpsx_metal_takes_product(product));
     MPSX_METAL_DECLINE_UNLESS(product->alpha == 1);
     mpsx_metal_call call = {.recipe.kind = MPSX_METAL_QUANTIZED_MATMUL, .source_count = 2};
 
     /* The kernel has no addend, so that is added to a float32 product afterwards. */
     mpsx_metal_operand addend;
     mpsx_dtype out_dtype = product->out.dtype;
-    if (product->c.memory != NULL && product->beta != 0) {
+    if (mpsx_metal_has_addend(product)) {
         MPSX_METAL_DECLINE_UNLESS(product->beta == 1);
         MPSX_TRY(mpsx_metal_operand_of(&product->c, &addend));
         call.addend = &addend;

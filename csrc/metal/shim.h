@@ -48,6 +48,8 @@ mpsx_status mpsx_metal_allocate_on(const mpsx_metal_device *device, mpsx_memory 
                                    bool zeroed);
 mpsx_status mpsx_metal_allocate(mpsx_memory *memory, bool zeroed);
 mpsx_status mpsx_metal_wrap(mpsx_memory *memory);
+mpsx_status mpsx_metal_wrap_native(mpsx_memory *memory, void *native);
+void *mpsx_metal_native_buffer(const mpsx_memory *memory, int64_t *offset);
 void mpsx_metal_free(mpsx_memory *memory);
 
 /* operand.m */
@@ -70,9 +72,13 @@ void mpsx_metal_close_stream(mpsx_stream *stream);
 mpsx_status mpsx_metal_submit(mpsx_stream *stream, const mpsx_command_list *list, void **work,
                               mpsx_outcome *outcome);
 mpsx_status mpsx_metal_launch(mpsx_stream *stream, void *plan, void **work, mpsx_outcome *outcome);
-mpsx_status mpsx_metal_profile(mpsx_stream *stream, void *plan, mpsx_timing *timings,
-                               mpsx_outcome *outcome);
+mpsx_status mpsx_metal_launch_into(mpsx_stream *stream, void *plan, void *native, void **work);
+bool mpsx_metal_is_committed(mpsx_stream *stream, void *work);
 bool mpsx_metal_wait(mpsx_stream *stream, void *work, double timeout, mpsx_outcome *outcome);
 void mpsx_metal_free_work(mpsx_stream *stream, void *work);
+
+/* profile.m */
+mpsx_status mpsx_metal_profile(mpsx_stream *stream, void *plan, mpsx_timing *timings,
+                               mpsx_outcome *outcome);
 
 #endif

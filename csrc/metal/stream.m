@@ -6,18 +6,18 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "metal/plan.h"
 
-#define LONGEST_WAIT_SECONDS 3600.0
+#define LONGEST_WAIT_SECONDS 1e9
 
 typedef struct work {
     struct work *next_spare;
     id<MTLBuffer> fault_buffer; /* made for the first plan that may fault, and then kept */
     mpsx_gpu_fault *fault;
-    mpsx_metal_plan *own_plan; /* of a one-shot submit */
+    mpsx_metal_plan *own_plan;           /* of a one-shot submit */
+    id<MTLCommandBuffer> callers_buffer; /* where it is not one of our own */
     bool ended;
     mpsx_outcome outcome;
 } work;
@@ -99,6 +99,7 @@ static work *new_work(stream_state *state) {
         state->spares = item->next_spare;
         state->spare_count--;
         item->ended = false;
+        item->outcome = (mpsx_outcome){0};
     }
     pthread_mutex_unlock(&state->lock);
     return item != NULL ? item : calloc(1, sizeof *item);
@@ -110,6 +111,9 @@ void mpsx_metal_free_work(mpsx_stream *stream, void *opaque) {
     if (item->own_plan != NULL) {
         mpsx_metal_free_plan(stream, item->own_plan);
         item->own_plan = NULL;
+    }
+    @autoreleasepool {
+        item->callers_buffer = nil;
     }
     pthread_mutex_lock(&state->lock);
     bool is_kept = state->spare_count < MPSX_MAX_IN_FLIGHT;
@@ -137,7 +141,7 @@ static mpsx_status status_of(NSError *error) {
 
 /* On one of Metal's threads. */
 static void finish(stream_state *state, work *item, id<MTLCommandBuffer> buffer) {
-    mpsx_outcome outcome = {0};
+    mpsx_outcome outcome = item->outcome;
     @autoreleasepool {
         outcome.seconds = fmax(buffer.GPUEndTime - buffer.GPUStartTime, 0);
         if (buffer.status != MTLCommandBufferStatusCompleted) {
@@ -173,32 +177,69 @@ static mpsx_status clear_fault(const mpsx_metal_plan *plan, work *item) {
     return MPSX_OK;
 }
 
-static mpsx_status commit(stream_state *state, const mpsx_metal_plan *plan,
-                          const mpsx_metal_step *first, const mpsx_metal_step *end, work *item) {
-    @autoreleasepool {
-        MPSX_TRY(clear_fault(plan, item));
-        id<MTLCommandBuffer> buffer = [state->queue commandBuffer];
-        if (buffer == nil) {
-            return mpsx_fail(MPSX_ERROR_DEVICE, "Metal could not make a command buffer");
-        }
-        mpsx_metal_encoding encoding = {
-            .buffer = buffer, .fence = state->fence, .fault = item->fault_buffer};
-        MPSX_TRY(mpsx_metal_encode(plan, first, end, &encoding));
-        [buffer addCompletedHandler:^(id<MTLCommandBuffer> completed) {
-            finish(state, item, completed);
-        }];
-        [buffer commit];
-        return MPSX_OK;
-    }
+static mpsx_status encode(stream_state *state, mpsx_metal_part steps, id<MTLCommandBuffer> buffer,
+                          const work *item) {
+    mpsx_metal_encoding encoding = {
+        .buffer = buffer, .fence = state->fence, .fault = item->fault_buffer};
+    return mpsx_metal_encode(steps, &encoding);
 }
 
-static mpsx_status start(mpsx_stream *stream, const mpsx_metal_plan *plan,
-                         const mpsx_metal_step *first, const mpsx_metal_step *end, void **result) {
+static void finish_with(id<MTLCommandBuffer> buffer, stream_state *state, work *item) {
+    [buffer addCompletedHandler:^(id<MTLCommandBuffer> completed) {
+        finish(state, item, completed);
+    }];
+}
+
+static mpsx_status commit(stream_state *state, mpsx_metal_part steps, work *item) {
+    id<MTLCommandBuffer> buffer = [state->queue commandBuffer];
+    if (buffer == nil) {
+        return mpsx_fail(MPSX_ERROR_DEVICE, "Metal could not make a command buffer");
+    }
+    MPSX_TRY(encode(state, steps, buffer, item));
+    finish_with(buffer, state, item);
+    [buffer commit];
+    return MPSX_OK;
+}
+
+static mpsx_status join(stream_state *state, mpsx_metal_part steps, id native, work *item) {
+    /* An MPSCommandBuffer would let MPS commit it, and moves on to another root when it is. */
+    id<MTLCommandBuffer> buffer = [native respondsToSelector:@selector(rootCommandBuffer)]
+                                      ? [(MPSCommandBuffer *)native rootCommandBuffer]
+                                      : native;
+    if (![buffer respondsToSelector:@selector(computeCommandEncoder)]) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "the handle is not an MTLCommandBuffer");
+    }
+    if (buffer.commandQueue != state->queue) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "the MTLCommandBuffer is not of the queue that the Program was made on");
+    }
+    if (buffer.status >= MTLCommandBufferStatusCommitted) {
+        return mpsx_fail(MPSX_ERROR_MISUSE, "the MTLCommandBuffer has already been committed");
+    }
+    /* What has been encoded cannot be taken back and needs its memory, so the wait reports this. */
+    item->outcome.status = encode(state, steps, buffer, item);
+    if (item->outcome.status != MPSX_OK) {
+        snprintf(item->outcome.message, sizeof item->outcome.message, "%s", mpsx_last_error());
+    }
+    item->callers_buffer = buffer;
+    finish_with(buffer, state, item);
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_metal_start(mpsx_stream *stream, mpsx_metal_part steps, void *native,
+                             void **result) {
     work *item = new_work(stream->state);
     if (item == NULL) {
         return mpsx_fail_host_memory();
     }
-    mpsx_status status = commit(stream->state, plan, first, end, item);
+    mpsx_status status;
+    @autoreleasepool {
+        status = clear_fault(steps.plan, item);
+        if (status == MPSX_OK) {
+            status = native != NULL ? join(stream->state, steps, (__bridge id)native, item)
+                                    : commit(stream->state, steps, item);
+        }
+    }
     if (status != MPSX_OK) {
         mpsx_metal_free_work(stream, item);
         return status;
@@ -207,11 +248,26 @@ static mpsx_status start(mpsx_stream *stream, const mpsx_metal_plan *plan,
     return MPSX_OK;
 }
 
-mpsx_status mpsx_metal_launch(mpsx_stream *stream, void *opaque, void **result,
+static mpsx_metal_part whole_plan(const mpsx_metal_plan *plan) {
+    return (mpsx_metal_part){.plan = plan, .first = plan->steps};
+}
+
+mpsx_status mpsx_metal_launch(mpsx_stream *stream, void *plan, void **result,
                               mpsx_outcome *outcome) {
     (void)outcome;
-    const mpsx_metal_plan *plan = opaque;
-    return start(stream, plan, plan->steps, NULL, result);
+    return mpsx_metal_start(stream, whole_plan(plan), NULL, result);
+}
+
+mpsx_status mpsx_metal_launch_into(mpsx_stream *stream, void *plan, void *native, void **result) {
+    return mpsx_metal_start(stream, whole_plan(plan), native, result);
+}
+
+bool mpsx_metal_is_committed(mpsx_stream *stream, void *opaque) {
+    (void)stream;
+    const work *item = opaque;
+    @autoreleasepool {
+        return item->callers_buffer.status >= MTLCommandBufferStatusCommitted;
+    }
 }
 
 mpsx_status mpsx_metal_submit(mpsx_stream *stream, const mpsx_command_list *list, void **result,
@@ -251,61 +307,4 @@ bool mpsx_metal_wait(mpsx_stream *stream, void *opaque, double timeout, mpsx_out
     }
     pthread_mutex_unlock(&state->lock);
     return ended;
-}
-
-/* Adds a name unless it is there already, or would be cut. */
-static void add_name(mpsx_timing *timing, const char *name) {
-    char *names = timing->implementation;
-    size_t used = strlen(names), length = strlen(name);
-    for (const char *at = strstr(names, name); at != NULL; at = strstr(at + 1, name)) {
-        if (at[length] == '\0' || at[length] == ' ') {
-            return;
-        }
-    }
-    const char *separator = used > 0 ? " + " : "";
-    if (used + strlen(separator) + length < sizeof timing->implementation) {
-        snprintf(names + used, sizeof timing->implementation - used, "%s%s", separator, name);
-    }
-}
-
-/* Apple's kernel comes first, so that the copies around it cannot crowd it out. */
-static void name_steps(const mpsx_metal_step *first, const mpsx_metal_step *end,
-                       mpsx_timing *timing) {
-    timing->implementation[0] = '\0';
-    for (const mpsx_metal_step *step = first; step != end; step = step->next) {
-        if (strncmp(step->name, "MPS", 3) == 0) {
-            add_name(timing, step->name);
-        }
-    }
-    for (const mpsx_metal_step *step = first; step != end; step = step->next) {
-        add_name(timing, step->name);
-    }
-}
-
-/* Timestamps are for whole command buffers, so each command gets its own. */
-mpsx_status mpsx_metal_profile(mpsx_stream *stream, void *opaque, mpsx_timing *timings,
-                               mpsx_outcome *outcome) {
-    const mpsx_metal_plan *plan = opaque;
-    const mpsx_metal_step *end = plan->steps;
-    double seconds = 0;
-    for (int64_t command = 0; command < plan->command_count; command++) {
-        const mpsx_metal_step *first = end;
-        while (end != NULL && end->command == command) {
-            end = end->next;
-        }
-        void *item;
-        MPSX_TRY(start(stream, plan, first, end, &item));
-        mpsx_outcome part;
-        while (!mpsx_metal_wait(stream, item, LONGEST_WAIT_SECONDS, &part)) {
-        }
-        mpsx_metal_free_work(stream, item);
-        name_steps(first, end, &timings[command]);
-        timings[command].seconds = part.seconds;
-        seconds += part.seconds;
-        if (outcome->status == MPSX_OK) {
-            *outcome = part;
-        }
-    }
-    outcome->seconds = seconds;
-    return MPSX_OK;
 }
