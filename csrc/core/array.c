@@ -68,6 +68,7 @@ mpsx_status mpsx_array_create(const mpsx_layout *layout, mpsx_array **result) {
     array->view.strides = array->geometry + rank;
     array->device = layout->memory->device;
     array->size = mpsx_layout_size(layout);
+    array->form = mpsx_form_of(&array->view);
     array->why_unwritable = why_unwritable(array);
     atomic_init(&array->references, 1);
     atomic_init(&array->held_by, 0);

@@ -2,12 +2,14 @@
 #ifndef MPSX_CORE_ARRAY_H
 #define MPSX_CORE_ARRAY_H
 
+#include "core/forms.h"
 #include "core/layout.h"
 
 struct mpsx_array {
     mpsx_view view;
     mpsx_device *device;
     int64_t size;
+    mpsx_form form;
     const char *why_unwritable; /* completes "out ...", or is NULL */
     atomic_long references;
     /* The latest recordings to hold and to write it, so that each does its bookkeeping once. */

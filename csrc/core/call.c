@@ -78,8 +78,7 @@ static inline mpsx_status check_sources(const mpsx_call *call, const mpsx_device
     return MPSX_OK;
 }
 
-static mpsx_status describe_gradient(const mpsx_call *call, const mpsx_device *device,
-                                     mpsx_descriptor *result) {
+static mpsx_status describe_gradient(const mpsx_call *call, mpsx_descriptor *result) {
     if (call->forward == NULL) {
         return mpsx_fail(MPSX_ERROR_TYPE, "needs a gradient and the forward pass's state");
     }
@@ -87,9 +86,6 @@ static mpsx_status describe_gradient(const mpsx_call *call, const mpsx_device *d
     mpsx_descriptor forward_result = {.rank = 0};
     MPSX_TRY(call->forward->type->describe(&forward, &forward_result));
     if (call->gradient != NULL) {
-        if (call->gradient->device != device) {
-            return fail_device("the gradient", call->gradient->device, device);
-        }
         const mpsx_view *gradient = &call->gradient->view;
         MPSX_TRY(mpsx_check_floats(gradient, "the gradient"));
         MPSX_TRY(mpsx_check_exact_shape(gradient, "the gradient", forward_result.rank,
@@ -101,39 +97,93 @@ static mpsx_status describe_gradient(const mpsx_call *call, const mpsx_device *d
     return MPSX_OK;
 }
 
-static inline mpsx_status check_out(const mpsx_array *out, const mpsx_device *device,
-                                    const mpsx_descriptor *result) {
-    const mpsx_view *view = &out->view;
-    if (out->device != device) {
-        return fail_device("out", out->device, device);
-    }
-    if (view->dtype != result->dtype) {
-        if (!mpsx_is_float(result->dtype)) {
-            return mpsx_fail(MPSX_ERROR_TYPE, "out must be %s, not %s",
-                             mpsx_dtype_name(result->dtype), mpsx_dtype_name(view->dtype));
+static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
+    const mpsx_kernel_type *type = call->kernel->type;
+    result->rank = 0;
+    return type->forward != NULL ? describe_gradient(call, result) : type->describe(call, result);
+}
+
+static mpsx_status check_and_describe(const mpsx_call *call, const mpsx_device *device,
+                                      mpsx_descriptor *result) {
+    MPSX_TRY(check_sources(call, device));
+    MPSX_TRY(describe(call, result));
+    return mpsx_check_shape(result->rank, result->shape);
+}
+
+mpsx_status mpsx_describe_call(const mpsx_call *call, const mpsx_device *device,
+                               mpsx_descriptor *result) {
+    MPSX_TRY_FOR_KERNEL(call->kernel, check_and_describe(call, device, result));
+    return MPSX_OK;
+}
+
+static inline bool was_accepted(const mpsx_call *call) {
+    const mpsx_accepted_forms *accepted = &call->kernel->accepted;
+    for (int32_t entry = 0; entry < MPSX_REMEMBERED_CALLS; entry++) {
+        mpsx_form out = atomic_load_explicit(&accepted->calls[entry].out, memory_order_acquire);
+        bool matches = out != 0 && out == call->out->form &&
+                       accepted->calls[entry].source_count == call->source_count;
+        for (int32_t i = 0; matches && i < call->source_count; i++) {
+            matches = accepted->calls[entry].sources[i] == call->sources[i]->form;
         }
-        MPSX_TRY(mpsx_check_floats(view, "out"));
+        if (matches) {
+            return true;
+        }
     }
-    MPSX_TRY(mpsx_check_exact_shape(view, "out", result->rank, result->shape));
-    if (out->why_unwritable != NULL) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "out %s", out->why_unwritable);
+    return false;
+}
+
+/* A gradient's checks depend on its state too, so those are never remembered. */
+static void remember(const mpsx_call *call) {
+    mpsx_accepted_forms *accepted = &call->kernel->accepted;
+    bool fits = accepted->claimed < MPSX_REMEMBERED_CALLS && call->forward == NULL &&
+                call->source_count <= MPSX_REMEMBERED_SOURCES && call->out->form != 0;
+    for (int32_t i = 0; fits && i < call->source_count; i++) {
+        fits = call->sources[i]->form != 0;
+    }
+    int32_t entry = fits ? atomic_fetch_add(&accepted->claimed, 1) : MPSX_REMEMBERED_CALLS;
+    if (entry >= MPSX_REMEMBERED_CALLS) {
+        return;
+    }
+    accepted->calls[entry].source_count = call->source_count;
+    for (int32_t i = 0; i < call->source_count; i++) {
+        accepted->calls[entry].sources[i] = call->sources[i]->form;
+    }
+    atomic_store_explicit(&accepted->calls[entry].out, call->out->form, memory_order_release);
+}
+
+static mpsx_status check_forms(const mpsx_call *call) {
+    const mpsx_view *out = &call->out->view;
+    mpsx_descriptor result;
+    MPSX_TRY(describe(call, &result));
+    if (mpsx_is_float(result.dtype)) {
+        MPSX_TRY(mpsx_check_floats(out, "out"));
+    } else if (out->dtype != result.dtype) {
+        return mpsx_fail(MPSX_ERROR_TYPE, "out must be %s, not %s", mpsx_dtype_name(result.dtype),
+                         mpsx_dtype_name(out->dtype));
+    }
+    MPSX_TRY(mpsx_check_exact_shape(out, "out", result.rank, result.shape));
+    remember(call);
+    return MPSX_OK;
+}
+
+static inline mpsx_status check_call(const mpsx_call *call, const mpsx_device *device) {
+    MPSX_TRY(check_sources(call, device));
+    if (call->gradient != NULL && call->gradient->device != device) {
+        return fail_device("the gradient", call->gradient->device, device);
+    }
+    if (call->out->device != device) {
+        return fail_device("out", call->out->device, device);
+    }
+    if (!was_accepted(call)) {
+        MPSX_TRY(check_forms(call));
+    }
+    if (call->out->why_unwritable != NULL) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "out %s", call->out->why_unwritable);
     }
     return MPSX_OK;
 }
 
-static inline mpsx_status check_call(const mpsx_call *call, const mpsx_device *device,
-                                     mpsx_descriptor *result) {
-    MPSX_TRY(check_sources(call, device));
-    const mpsx_kernel_type *type = call->kernel->type;
-    result->rank = 0;
-    MPSX_TRY(type->forward ? describe_gradient(call, device, result)
-                           : type->describe(call, result));
-    return call->out != NULL ? check_out(call->out, device, result)
-                             : mpsx_check_shape(result->rank, result->shape);
-}
-
-mpsx_status mpsx_check_call(const mpsx_call *call, const mpsx_device *device,
-                            mpsx_descriptor *result) {
-    MPSX_TRY_FOR_KERNEL(call->kernel, check_call(call, device, result));
+mpsx_status mpsx_check_call(const mpsx_call *call, const mpsx_device *device) {
+    MPSX_TRY_FOR_KERNEL(call->kernel, check_call(call, device));
     return MPSX_OK;
 }

@@ -4,10 +4,11 @@
 
 #include "core/kernel.h"
 
-/* Checks a call whose kernel is not NULL, with its `out` if it has one, and describes its result.
- * `device` is the command buffer's, or NULL where there is none. */
-mpsx_status mpsx_check_call(const mpsx_call *call, const mpsx_device *device,
-                            mpsx_descriptor *result);
+/* Checks a call that has an `out`, for a command buffer on `device`. */
+mpsx_status mpsx_check_call(const mpsx_call *call, const mpsx_device *device);
+/* Checks a call that has none, and describes its result. `device` may be NULL. */
+mpsx_status mpsx_describe_call(const mpsx_call *call, const mpsx_device *device,
+                               mpsx_descriptor *result);
 
 static inline const mpsx_view *mpsx_source(const mpsx_call *call, int32_t index) {
     return &call->sources[index]->view;

@@ -70,8 +70,7 @@ mpsx_recording *mpsx_command_buffer_close(mpsx_command_buffer *buffer, mpsx_stag
 }
 
 static inline mpsx_status encode(mpsx_command_buffer *buffer, const mpsx_call *call) {
-    mpsx_descriptor result;
-    MPSX_TRY(mpsx_check_call(call, buffer->queue->stream.device, &result));
+    MPSX_TRY(mpsx_check_call(call, buffer->queue->stream.device));
     MPSX_TRY(mpsx_command_buffer_enter(buffer, "encode onto"));
     mpsx_status status = mpsx_record(buffer->recording, call);
     mpsx_command_buffer_leave(buffer);

@@ -22,8 +22,9 @@ typedef struct {
 typedef struct mpsx_kernel_type {
     const char *name;
     int32_t min_sources, max_sources;
-    /* Checks the sources. `result` arrives with a rank of 0. A float result may go to any float
-     * `out`; an op that allows more than that gives the dtype of `out` as its result's. */
+    /* Checks the sources, by dtype and shape alone. `result` arrives with a rank of 0. A float
+     * result may go to any float `out`; an op that allows more than that gives the dtype of `out`
+     * as its result's. */
     mpsx_status (*describe)(const mpsx_call *call, mpsx_descriptor *result);
     /* Neither `out` nor a gradient is empty, and `out` overlaps no source but one in place. */
     void (*lower)(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out);
@@ -43,6 +44,7 @@ struct mpsx_kernel {
     mpsx_device *device; /* NULL unless it holds something of one device's */
     atomic_long references;
     _Atomic uint64_t held_by; /* as for an array */
+    mpsx_accepted_forms accepted;
     char *label;
     mpsx_array *bound[MPSX_MAX_BOUND_ARRAYS]; /* weights that every run reads */
     int32_t bound_count;

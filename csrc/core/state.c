@@ -23,7 +23,7 @@ mpsx_status mpsx_state_create(mpsx_kernel *kernel, mpsx_array *const *sources, i
     MPSX_REQUIRE(result);
     mpsx_call call = {kernel, sources, .source_count = source_count};
     mpsx_descriptor unused;
-    MPSX_TRY(mpsx_check_call(&call, mpsx_command_buffer_device(temporary_on), &unused));
+    MPSX_TRY(mpsx_describe_call(&call, mpsx_command_buffer_device(temporary_on), &unused));
     mpsx_state *state =
         calloc(1, sizeof *state + kernel->type->max_sources * sizeof(mpsx_descriptor));
     if (state == NULL) {
@@ -126,7 +126,7 @@ mpsx_status mpsx_kernel_describe_result(const mpsx_kernel *kernel, mpsx_array *c
         MPSX_TRY(mpsx_state_apply(state, &call, 0));
     }
     mpsx_descriptor described = {.rank = 0};
-    mpsx_status status = mpsx_check_call(&call, NULL, &described);
+    mpsx_status status = mpsx_describe_call(&call, NULL, &described);
     mpsx_kernel_release(call.forward);
     if (status == MPSX_OK) {
         *result = described;

@@ -1,0 +1,15 @@
+#include "core/forms.h"
+
+enum { DTYPE_BITS = 4, RANK_BITS = 5, LENGTH_BITS = 64 - DTYPE_BITS - RANK_BITS };
+
+mpsx_form mpsx_form_of(const mpsx_view *view) {
+    mpsx_form form = 0;
+    for (int32_t axis = 0; axis < view->rank; axis++) {
+        int32_t bits = LENGTH_BITS / view->rank;
+        if (view->shape[axis] >> bits != 0) {
+            return 0;
+        }
+        form = form << bits | (mpsx_form)view->shape[axis];
+    }
+    return (form << RANK_BITS | (mpsx_form)view->rank) << DTYPE_BITS | (mpsx_form)view->dtype;
+}
