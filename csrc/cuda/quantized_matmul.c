@@ -1,6 +1,5 @@
 /* Chooses and launches a variant of kernels/quantized_matmul.cu. The command's m, n and k are that
  * kernel's tokens, rows and depth. */
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,25 +15,49 @@
 /* Up to here, the product sums the activations itself for less than a second launch would cost. */
 #define MAX_TOKENS_TO_SUM 32
 #define PREPARE_WARPS 4
-/* Shared memory starts with a barrier for each stage. */
-#define ARRIVAL_BYTES 128
+/* How much of the depth one warp multiplies in a stage. */
+#define WARP_DEPTH 128
+/* Shared memory starts with two barriers for each stage. */
+#define BARRIER_BYTES 128
 
 /* How a block's warps divide its work. A row tile is 16 rows, and a token tile 8 tokens. */
 typedef struct {
-    int row_tiles, token_tiles, warp_depth;
+    /* It suits up to this many tokens, in up to this many blocks for each multiprocessor. */
+    int most_tokens, most_blocks;
+    int row_tiles, token_tiles;
     int row_warps, token_warps, depth_warps;
-    int stages;
+    int stages, resident_blocks;
     bool warp_groups; /* Hopper's instructions, in which four row warps multiply as one */
 } tiling;
 
-/* In order of tokens, and then from the most rows to the fewest. */
+#define ANY MAX_LENGTH
+
+/* The first that suits is taken. Small blocks finish soonest while all of them run at once; beyond
+ * that large ones do, since every block reads its tokens' activations. Tuned on an H100. */
+// clang-format off
 static const tiling tilings[] = {
-    {2, 1, 128, 1, 1, 8, 4, false}, {1, 1, 128, 1, 1, 8, 4, false}, {1, 1, 128, 1, 1, 4, 4, false},
-    {2, 2, 128, 4, 1, 4, 3, false}, {2, 2, 128, 1, 1, 8, 3, false}, {1, 2, 128, 2, 1, 2, 4, false},
-    {2, 4, 128, 4, 1, 2, 4, false}, {2, 4, 128, 1, 1, 4, 4, false}, {1, 4, 128, 2, 1, 1, 4, false},
-    {2, 8, 128, 4, 1, 2, 3, false}, {2, 4, 128, 2, 2, 2, 4, false}, {2, 8, 128, 4, 2, 1, 4, false},
-    {1, 8, 128, 4, 1, 2, 4, true},  {1, 16, 128, 8, 1, 1, 4, true},
+    /* suits    tiles   warps      */
+    {  2,   2,  1,  1,  1, 1, 8,  6, 2, false},
+    {  8,   1,  1,  1,  1, 1, 8,  6, 2, false},
+    {  8,   1,  2,  1,  1, 1, 8,  4, 2, false},
+    {  8,   3,  1,  1,  1, 1, 8,  2, 3, false},
+    {  8,   3,  2,  1,  1, 1, 4,  4, 3, false},
+    {  8, ANY,  4,  1,  1, 1, 4,  4, 2, false},
+    {ANY,   1,  1,  2,  1, 1, 8,  4, 1, false},
+    {ANY,   1,  2,  2,  1, 1, 8,  4, 1, false},
+    { 16,   2,  2,  2,  1, 1, 4,  3, 2, false},
+    { 16, ANY,  4,  2,  1, 1, 4,  3, 2, false},
+    {ANY,   1,  2,  4,  1, 1, 4,  4, 1, false},
+    {ANY,   1,  2,  4,  2, 1, 4,  4, 1, false},
+    { 32, ANY,  2,  4,  4, 1, 2,  4, 1, false},
+    {ANY,   1,  1,  8,  4, 1, 2,  4, 1, true},
+    { 64, ANY,  1,  8,  4, 1, 1,  4, 2, true},
+    {ANY,   1,  1, 16,  4, 1, 2,  3, 1, true},
+    {ANY, ANY,  1, 16,  8, 1, 1,  4, 1, true},
+    {ANY, ANY,  2,  4,  4, 2, 1,  4, 1, false},
+    {ANY, ANY,  1,  4,  4, 1, 1,  3, 1, false},
 };
+// clang-format on
 
 typedef union {
     struct {
@@ -61,22 +84,27 @@ static int64_t block_count(const tiling *tiles, const mpsx_matmul_command *comma
            mpsx_divide_up(command->m, block_tokens(tiles));
 }
 
+/* One for each stage, but warp groups come whole. */
+static int loading_warps(variant choice) {
+    return tilings[choice.tiling].warp_groups ? 4 : choice.stages;
+}
+
 /* Each pitch is padded so that the rows which a warp reads at once lie in different banks. */
 typedef struct {
     int code_pitch, token_pitch;   /* in bytes */
     int factor_pitch, total_pitch; /* in elements */
-    int factor_bytes, sum_bytes;
+    int sum_bytes;
 } shared_layout;
 
 static shared_layout lay_out(variant choice) {
     const tiling *tiles = &tilings[choice.tiling];
-    int depth = tiles->warp_depth * tiles->depth_warps, spans = depth / (32 * choice.span_chunks);
+    int depth = WARP_DEPTH * tiles->depth_warps, spans = depth / (32 * choice.span_chunks);
     return (shared_layout){
         .code_pitch = choice.has_bytes ? depth + 32 : depth / 2 + 16,
         .token_pitch = choice.terms * depth * 2 + (tiles->warp_groups ? 0 : 64),
         .factor_pitch = spans | 1,
         .total_pitch = block_rows(tiles) + 4,
-        .factor_bytes = 2 * block_rows(tiles) * (spans | 1) * 8,
+
         .sum_bytes = choice.is_prepared && choice.has_offset ? spans * block_tokens(tiles) * 4 : 0,
     };
 }
@@ -85,9 +113,9 @@ static int shared_bytes(variant choice, const mpsx_matmul_command *command) {
     const tiling *tiles = &tilings[choice.tiling];
     shared_layout layout = lay_out(choice);
     int tokens = (int)mpsx_min(tiles->warp_groups ? MAX_LENGTH : command->m, block_tokens(tiles));
-    int stage =
-        block_rows(tiles) * layout.code_pitch + layout.sum_bytes + tokens * layout.token_pitch;
-    return ARRIVAL_BYTES + (int)mpsx_max(layout.factor_bytes + choice.stages * stage,
+    int stage = block_rows(tiles) * (layout.code_pitch + layout.factor_pitch * 8) +
+                layout.sum_bytes + tokens * layout.token_pitch;
+    return BARRIER_BYTES + (int)mpsx_max(choice.stages * stage,
                                          tokens * tiles->depth_warps * layout.total_pitch * 4);
 }
 
@@ -101,7 +129,7 @@ static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
     } choices[] = {
         {"ROW_TILES", tiles->row_tiles},
         {"TOKEN_TILES", tiles->token_tiles},
-        {"WARP_DEPTH", tiles->warp_depth},
+        {"WARP_DEPTH", WARP_DEPTH},
         {"ROW_WARPS", tiles->row_warps},
         {"TOKEN_WARPS", tiles->token_warps},
         {"DEPTH_WARPS", tiles->depth_warps},
@@ -121,8 +149,9 @@ static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
         {"TOKEN_PITCH", layout.token_pitch},
         {"FACTOR_PITCH", layout.factor_pitch},
         {"TOTAL_PITCH", layout.total_pitch},
-        {"ARRIVAL_BYTES", ARRIVAL_BYTES},
-        {"FACTOR_BYTES", layout.factor_bytes},
+        {"BARRIER_BYTES", BARRIER_BYTES},
+        {"LOADING_WARPS", loading_warps(choice)},
+        {"RESIDENT_BLOCKS", tiles->resident_blocks},
         {"SUM_BYTES", layout.sum_bytes},
     };
     char *end = source->defines;
@@ -145,19 +174,25 @@ static bool runs_on(const tiling *tiles, int architecture) {
 
 /* Every tiling, with the other choices going round at different rates. */
 static bool product_example(int32_t index, int architecture, uint32_t *bits) {
-    if (index >= (int32_t)MPSX_COUNT_OF(tilings) || !runs_on(&tilings[index], architecture)) {
+    uint32_t which = 0;
+    for (int32_t skipped = 0; which < MPSX_COUNT_OF(tilings); which++) {
+        if (runs_on(&tilings[which], architecture) && skipped++ == index) {
+            break;
+        }
+    }
+    if (which == MPSX_COUNT_OF(tilings)) {
         return false;
     }
     bool has_table = index % 5 == 4, has_bytes = index % 5 == 2, is_float32 = index % 6 == 1;
     variant choice = {
-        .tiling = index,
+        .tiling = which,
         .stages = 2 + index % 3,
         .has_bytes = has_bytes,
         .has_table = has_table,
         .copy_words = 4 >> index % 3,
         .half = is_float32 || index % 2 == 0 ? MPSX_BFLOAT16 : MPSX_FLOAT16,
         .terms = is_float32 ? 3 : 1,
-        .is_prepared = is_float32 || index % 4 == 3 || tilings[index].warp_groups,
+        .is_prepared = is_float32 || index % 4 == 3 || tilings[which].warp_groups,
         .span_chunks = 4 >> index / 2 % 3,
         .has_offset = !has_table && index % 8 != 0,
         .scale_dtype = index == 4 ? 0 : 1 + index % 3,
@@ -263,27 +298,19 @@ static bool fit_stages(const mpsx_cuda_device *device, const mpsx_matmul_command
 
 static bool choose_tiling(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
                           variant *choice) {
-    double least = INFINITY;
-    const variant format = *choice;
     for (uint32_t index = 0; index < MPSX_COUNT_OF(tilings); index++) {
-        variant candidate = format;
-        candidate.tiling = index;
-        candidate.is_prepared |= tilings[index].warp_groups;
-        if (!runs_on(&tilings[index], device->architecture) ||
-            !fit_stages(device, command, &candidate)) {
-            continue;
-        }
         const tiling *tiles = &tilings[index];
-        double waves = (double)mpsx_divide_up(block_count(tiles, command), device->multiprocessors);
-        double rows = block_rows(tiles), tokens = block_tokens(tiles);
-        double cost = waves * (rows * (16 + tokens * (tiles->warp_groups ? 0.6 : 1)) +
-                               32 * (double)mpsx_min(command->m, tokens));
-        if (cost < least) {
-            least = cost;
+        variant candidate = *choice;
+        candidate.tiling = index;
+        candidate.is_prepared |= tiles->warp_groups;
+        if (command->m <= tiles->most_tokens && runs_on(tiles, device->architecture) &&
+            block_count(tiles, command) <= (int64_t)tiles->most_blocks * device->multiprocessors &&
+            fit_stages(device, command, &candidate)) {
             *choice = candidate;
+            return true;
         }
     }
-    return least < INFINITY;
+    return false;
 }
 
 static bool choose(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
@@ -316,7 +343,7 @@ static mpsx_cuda_prepare_arguments plan_preparation(const mpsx_matmul_command *c
         .source = describe_matrix(&command->a),
         .tokens = (int)command->m,
         .depth = (int)command->k,
-        .padded_depth = (int)mpsx_round_up(command->k, tiles->warp_depth * tiles->depth_warps),
+        .padded_depth = (int)mpsx_round_up(command->k, WARP_DEPTH * tiles->depth_warps),
         .term_count = choice.terms,
         .half_dtype = choice.half,
         .span = 32 * choice.span_chunks,
@@ -439,7 +466,9 @@ mpsx_status mpsx_cuda_add_quantized_matmul(mpsx_cuda_steps *steps,
         .name = function->name,
         .function = function->handle,
         .grid = {(uint32_t)block_count(tiles, command), 1, 1},
-        .block = {32 * tiles->row_warps * tiles->token_warps * tiles->depth_warps, 1, 1},
+        .block = {32 * (tiles->row_warps * tiles->token_warps * tiles->depth_warps +
+                        loading_warps(choice)),
+                  1, 1},
         .shared_bytes = shared_bytes(choice, command),
     };
     return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&arguments, sizeof arguments},

@@ -35,6 +35,10 @@ INLINE unsigned short float_to_float16(float value) {
 
 #if __CUDA_ARCH__ >= 800
 
+INLINE unsigned shared_address(const void *pointer) {
+    return __cvta_generic_to_shared(pointer);
+}
+
 // (bits & mask) ^ flips. Left to itself, the compiler spends two instructions on it.
 INLINE unsigned mask_and_flip(unsigned bits, unsigned mask, unsigned flips) {
     unsigned result;
@@ -54,7 +58,7 @@ template <int DTYPE> INLINE unsigned add_pairs(unsigned a, unsigned b) {
 
 // Starts a copy from global to shared memory, or of zeros if not `is_present`.
 template <int BYTES> INLINE void start_copy(char *to, const char *from, bool is_present) {
-    unsigned address = __cvta_generic_to_shared(to), size = is_present ? BYTES : 0;
+    unsigned address = shared_address(to), size = is_present ? BYTES : 0;
     if constexpr (BYTES == 16) {
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
                      "r"(size)
@@ -66,19 +70,55 @@ template <int BYTES> INLINE void start_copy(char *to, const char *from, bool is_
     }
 }
 
-INLINE void close_copy_group() {
-    asm volatile("cp.async.commit_group;" ::: "memory");
+INLINE void wait_for_copies() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-template <int UNFINISHED_GROUPS> INLINE void wait_for_copies() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(UNFINISHED_GROUPS) : "memory");
+// Lies in shared memory. A round ends when a set number of warps have arrived.
+using Barrier = unsigned long long;
+
+INLINE void create_barrier(Barrier *barrier, int warps) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(warps)
+                 : "memory");
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
+}
+
+INLINE void arrive_as_warp(Barrier *barrier) {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) {
+        asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
+                         shared_address(barrier))
+                     : "memory");
+    }
+}
+
+#if __CUDA_ARCH__ >= 900
+#define LOOK_AT_BARRIER "mbarrier.try_wait"
+#else
+#define LOOK_AT_BARRIER "mbarrier.test_wait"
+#endif
+
+// `round` counts from 0, and must be the barrier's present round or the one before.
+INLINE void wait_at(Barrier *barrier, int round) {
+    asm volatile(
+        "{ .reg .pred done; again: " LOOK_AT_BARRIER
+        ".parity.shared.b64 done, [%0], %1; @!done bra again; }" ::"r"(shared_address(barrier)),
+        "r"(round & 1)
+        : "memory");
+}
+
+// As __syncthreads, for the first THREADS of the block.
+template <int THREADS> INLINE void synchronize_first() {
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
 // Lanes 8i to 8i + 7 each name a row of 16 bytes. Lane l gets word l % 4 of row l / 4 in words[i].
 INLINE void load_matrices(unsigned (&words)[4], const char *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"((unsigned)__cvta_generic_to_shared(row))
+                 : "r"(shared_address(row))
                  : "memory");
 }
 
@@ -105,33 +145,26 @@ INLINE void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, 
 // Names a second operand in shared memory, which is made of blocks of 8 tokens by 8 of the depth.
 // Blocks of neighbouring tokens are neighbours. Adding 1 to the result moves it by 16 bytes.
 INLINE unsigned long long describe_operand(const char *first, int bytes_to_next_depth) {
-    unsigned long long address = __cvta_generic_to_shared(first) & 0x3ffff;
+    unsigned long long address = shared_address(first) & 0x3ffff;
     return address / 16 | bytes_to_next_depth / 16ull << 16 | 128 / 16ull << 32;
 }
 
-// An arrival is a barrier in shared memory that tells when one bulk copy after another has ended.
-INLINE void create_arrival(unsigned long long *arrival) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(
-                     (unsigned)__cvta_generic_to_shared(arrival))
-                 : "memory");
-}
-
-INLINE void start_bulk_copy(char *to, const char *from, int bytes, unsigned long long *arrival) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2; "
+// The barrier's present round lasts until the copy has ended.
+INLINE void start_bulk_copy(char *to, const char *from, int bytes, Barrier *barrier) {
+    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2; "
                  "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
-                 "[%0], [%1], %2, [%3];" ::"r"((unsigned)__cvta_generic_to_shared(to)),
-                 "l"(from), "r"(bytes), "r"((unsigned)__cvta_generic_to_shared(arrival))
+                 "[%0], [%1], %2, [%3];" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(barrier))
                  : "memory");
 }
 
-// `earlier_copies` is how many have used the arrival before.
-INLINE void wait_for_bulk_copy(unsigned long long *arrival, int earlier_copies) {
-    asm volatile(
-        "{ .reg .pred done; again: "
-        "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
-            (unsigned)__cvta_generic_to_shared(arrival)),
-        "r"(earlier_copies & 1)
-        : "memory");
+// These move registers between the warp groups of a block.
+template <int REGISTERS> INLINE void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS> INLINE void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
 INLINE void begin_group_products() {

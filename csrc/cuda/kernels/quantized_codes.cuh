@@ -29,13 +29,20 @@ struct Decoder {
         }
     }
 
+    // An entry's two halves can be multiplied side by side, by the same activation twice. Warp
+    // groups read each activation only once, so for them the halves are sorted into two terms.
     INLINE void look_up(unsigned codes, unsigned (&pairs)[CODE_TERMS][4]) const {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             unsigned even = __shfl_sync(ALL_LANES, entry, codes >> 8 * i);
             unsigned odd = __shfl_sync(ALL_LANES, entry, codes >> (8 * i + 4));
-            pairs[0][i] = __byte_perm(even, odd, 0x5410);
-            pairs[CODE_TERMS - 1][i] = __byte_perm(even, odd, 0x7632);
+            if constexpr (WARP_GROUPS) {
+                pairs[0][i] = __byte_perm(even, odd, 0x5410);
+                pairs[CODE_TERMS - 1][i] = __byte_perm(even, odd, 0x7632);
+            } else {
+                pairs[i % CODE_TERMS][i / 2 * 2] = even;
+                pairs[i % CODE_TERMS][i / 2 * 2 + 1] = odd;
+            }
         }
     }
 

@@ -6,9 +6,10 @@
 // to a float32 total. No weight is ever rounded.
 //
 // A block owns ROWS rows and TOKENS tokens, and streams the depth through shared memory in stages.
-// Its warps divide all three. quantized_matmul.c defines the capitalized choices, and the layout of
-// shared memory.
+// Its first warps divide all three and multiply, and the others load. quantized_matmul.c defines
+// the capitalized choices, and the layout of shared memory.
 
+constexpr int THREADS = 32 * ROW_WARPS * TOKEN_WARPS * DEPTH_WARPS; // that multiply
 // The depth that two multiplications cover. Each lane holds 8 neighbouring codes and activations of
 // it, which is not the instruction's order, but a sum does not mind.
 constexpr int CHUNK = 32;
@@ -18,26 +19,30 @@ using Sums = float[ROW_TILES][TOKEN_TILES][4];
 // For each row tile, term and half of a chunk: the first operand of a multiplication.
 using Weights = unsigned[ROW_TILES][CODE_TERMS][2][4];
 
+// The shuffle tells the compiler that every lane has the same number.
+INLINE int warp_number() {
+    return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+}
+
 struct Warp {
     const Block &block;
     int lane, first_row, first_token, depth_part;
     Sums totals = {};
 
     INLINE explicit Warp(const Block &owner) : block(owner), lane(threadIdx.x % 32) {
-        // The shuffle tells the compiler that every lane has the same number.
-        unsigned warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+        unsigned warp = warp_number();
         first_row = warp % ROW_WARPS * 16 * ROW_TILES;
         first_token = warp / ROW_WARPS % TOKEN_WARPS * 8 * TOKEN_TILES;
         depth_part = warp / (ROW_WARPS * TOKEN_WARPS);
     }
 
     // `nibbles` carries the odd chunks' codes over from the even ones.
-    INLINE void decode(const Decoder &decoder, int stage, int chunk,
+    INLINE void decode(const Decoder &decoder, int slot, int chunk,
                        unsigned (&nibbles)[ROW_TILES][4], Weights &weights) const {
         int byte = (depth_part * WARP_DEPTH + chunk * CHUNK) * CODE_BITS / 8;
 #pragma unroll
         for (int tile = 0; tile < ROW_TILES; tile++) {
-            const char *codes = block.codes(stage) + (first_row + 16 * tile) * CODE_PITCH + byte;
+            const char *codes = block.codes(slot) + (first_row + 16 * tile) * CODE_PITCH + byte;
             if (CODE_BITS == 4 && chunk % 2 == 0) {
                 load_matrices(nibbles[tile], codes + lane % 16 * CODE_PITCH + lane / 16 * 16);
             }
@@ -60,19 +65,19 @@ struct Warp {
         }
     }
 
-    INLINE void add_span(int stage, int span, const Sums &products,
+    INLINE void add_span(int slot, int span, const Sums &products,
                          const float (&sums)[TOKEN_TILES][4], int first_column, int columns) {
 #pragma unroll
         for (int column = first_column; column < first_column + columns; column++) {
             float2 sum = {sums[column][0], sums[column][1]};
             if constexpr (SUM_BYTES > 0) {
                 int token = first_token + 8 * column + lane % 4 * 2;
-                sum = *(const float2 *)(block.sums(stage) + span * TOKENS + token);
+                sum = *(const float2 *)(block.sums(slot) + span * TOKENS + token);
             }
 #pragma unroll
             for (int j = 0; j < 4 * ROW_TILES; j++) {
                 int tile = j / 4, i = j % 4, row = first_row + 16 * tile + lane / 4 + i / 2 * 8;
-                float2 factors = block.factors(stage)[row * FACTOR_PITCH + span];
+                float2 factors = block.factors(slot)[row * FACTOR_PITCH + span];
                 totals[tile][column][i] += factors.x * products[tile][column][i];
                 if constexpr (HAS_OFFSET) {
                     totals[tile][column][i] += factors.y * (i % 2 ? sum.y : sum.x);
@@ -84,19 +89,18 @@ struct Warp {
 #if WARP_GROUPS
     // Four warps multiply together, 64 tokens at a time, and read the activations in place. The
     // products of the first tokens are added up while the rest are still being made.
-    INLINE void multiply_span(const Decoder &decoder, int stage, int span,
+    INLINE void multiply_span(const Decoder &decoder, int slot, int span,
                               unsigned (&nibbles)[ROW_TILES][4]) {
         constexpr int CHUNKS = SPAN / CHUNK, PARTS = TOKEN_TILES / 8;
         constexpr int COLUMN_BYTES = TERMS * TOKENS * 16; // 8 of the depth
         Weights weights[CHUNKS];
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
-            decode(decoder, stage, span * CHUNKS + chunk, nibbles, weights[chunk]);
+            decode(decoder, slot, span * CHUNKS + chunk, nibbles, weights[chunk]);
         }
-        unsigned long long activations =
-            describe_operand(block.activations(stage) + depth_part * WARP_DEPTH / 8 * COLUMN_BYTES +
-                                 first_token * 16,
-                             COLUMN_BYTES);
+        unsigned long long activations = describe_operand(
+            block.activations(slot) + depth_part * WARP_DEPTH / 8 * COLUMN_BYTES + first_token * 16,
+            COLUMN_BYTES);
         Sums products = {};
         begin_group_products();
 #pragma unroll
@@ -123,11 +127,11 @@ struct Warp {
             for (int tile = 0; tile < ROW_TILES; tile++) {
                 mark_as_written(products[tile][8 * part]);
             }
-            add_span(stage, depth_part * WARP_DEPTH / SPAN + span, products, {}, 8 * part, 8);
+            add_span(slot, depth_part * WARP_DEPTH / SPAN + span, products, {}, 8 * part, 8);
         }
     }
 #else
-    INLINE void multiply(int stage, int chunk, const Weights &weights, Sums &products,
+    INLINE void multiply(int slot, int chunk, const Weights &weights, Sums &products,
                          float (&sums)[TOKEN_TILES][4]) const {
         constexpr unsigned ONES = HALF == FLOAT16 ? 0x3c003c00 : 0x3f803f80;
         int byte = (depth_part * WARP_DEPTH + chunk * CHUNK + lane % 4 * 8) * 2;
@@ -135,13 +139,19 @@ struct Warp {
         for (int i = 0; i < TOKEN_TILES * TERMS; i++) {
             int column = i % TOKEN_TILES, term = i / TOKEN_TILES;
             int token = min(first_token + 8 * column + lane / 4, block.tokens - 1);
-            uint4 x = *(const uint4 *)(block.activations(stage) + token * TOKEN_PITCH +
+            uint4 x = *(const uint4 *)(block.activations(slot) + token * TOKEN_PITCH +
                                        term * STAGE_DEPTH * 2 + byte);
+            const unsigned pairs[4] = {x.x, x.y, x.z, x.w};
 #pragma unroll
-            for (int j = 0; j < ROW_TILES * CODE_TERMS; j++) {
-                int tile = j % ROW_TILES, code_term = j / ROW_TILES;
-                multiply_add<HALF>(products[tile][column], weights[tile][code_term][0], x.x, x.y);
-                multiply_add<HALF>(products[tile][column], weights[tile][code_term][1], x.z, x.w);
+            for (int j = 0; j < 2 * CODE_TERMS; j++) {
+                unsigned first = HAS_TABLE ? __byte_perm(pairs[j], 0, 0x1010) : pairs[2 * j];
+                unsigned second = HAS_TABLE ? __byte_perm(pairs[j], 0, 0x3232) : pairs[2 * j + 1];
+#pragma unroll
+                for (int tile = 0; tile < ROW_TILES; tile++) {
+                    multiply_add<HALF>(products[tile][column],
+                                       weights[tile][j % CODE_TERMS][j / CODE_TERMS], first,
+                                       second);
+                }
             }
             if constexpr (HAS_OFFSET && SUM_BYTES == 0) {
                 multiply_add<HALF>(sums[column], {ONES, ONES, ONES, ONES}, x.x, x.y);
@@ -150,25 +160,25 @@ struct Warp {
         }
     }
 
-    INLINE void multiply_span(const Decoder &decoder, int stage, int span,
+    INLINE void multiply_span(const Decoder &decoder, int slot, int span,
                               unsigned (&nibbles)[ROW_TILES][4]) {
         Sums products = {};
         float sums[TOKEN_TILES][4] = {};
 #pragma unroll
         for (int chunk = span * SPAN / CHUNK; chunk < (span + 1) * SPAN / CHUNK; chunk++) {
             Weights weights;
-            decode(decoder, stage, chunk, nibbles, weights);
-            multiply(stage, chunk, weights, products, sums);
+            decode(decoder, slot, chunk, nibbles, weights);
+            multiply(slot, chunk, weights, products, sums);
         }
-        add_span(stage, depth_part * WARP_DEPTH / SPAN + span, products, sums, 0, TOKEN_TILES);
+        add_span(slot, depth_part * WARP_DEPTH / SPAN + span, products, sums, 0, TOKEN_TILES);
     }
 #endif
 
-    INLINE void add_stage(const Decoder &decoder, int stage) {
+    INLINE void add_slot(const Decoder &decoder, int slot) {
         unsigned nibbles[ROW_TILES][4];
 #pragma unroll
         for (int span = 0; span < WARP_DEPTH / SPAN; span++) {
-            multiply_span(decoder, stage, span, nibbles);
+            multiply_span(decoder, slot, span, nibbles);
         }
     }
 
@@ -188,7 +198,7 @@ struct Warp {
 
 // Adds up the parts of the depth, in a fixed order. The addend may be the destination, so the
 // compiler cannot move a load of it ahead of a store: load several first.
-INLINE void write_results(const Block &block, const float *totals) {
+INLINE void write_results(const Block &block, const float *totals, float alpha) {
     constexpr int BATCH = TOKENS * ROWS >= 8 * THREADS ? 8 : 1;
     const Arguments &arguments = block.arguments;
     const mpsx_cuda_matrix &addend = arguments.addend, &out = arguments.out;
@@ -216,7 +226,7 @@ INLINE void write_results(const Block &block, const float *totals) {
                 for (int part = 0; part < DEPTH_WARPS; part++) {
                     sum += totals[(token * DEPTH_WARPS + part) * TOTAL_PITCH + row];
                 }
-                float result = arguments.alpha * sum;
+                float result = alpha * sum;
                 if (addend.data) {
                     result += arguments.beta * float_from(addends[i], addend.dtype);
                 }
@@ -228,61 +238,63 @@ INLINE void write_results(const Block &block, const float *totals) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+INLINE void multiply_stages(const Block &block) {
+    const Decoder decoder(block.arguments);
+    Warp warp(block);
+    wait_for_earlier_kernels();
+#pragma unroll 1
+    for (int stage = 0, slot = 0, round = 0; stage < block.stages; stage++) {
+        wait_at(block.filled(slot), round);
+        warp.add_slot(decoder, slot);
+        arrive_as_warp(block.emptied(slot));
+        if (++slot == STAGES) {
+            slot = 0;
+            round++;
+        }
+    }
+
+    float *totals = (float *)block.codes(0);
+    synchronize_first<THREADS>();
+    warp.share_totals(totals);
+    synchronize_first<THREADS>();
+    write_results(block, totals, block.arguments.alpha * decoder.table_unit);
+}
+
+// With three warp groups, a thread starts with 168 registers. Those that multiply need more.
+#define MOVES_REGISTERS                                                                            \
+    (WARP_GROUPS && ROW_WARPS * TOKEN_WARPS * DEPTH_WARPS == 8 && ROW_TILES * TOKEN_TILES > 8)
+
+extern "C" __global__ void __launch_bounds__(THREADS + 32 * LOADING_WARPS, RESIDENT_BLOCKS)
     quantized_matmul(const __grid_constant__ Arguments arguments) {
     let_next_kernel_start();
     // Blocks that read the same weights are neighbours, so that they run at the same time.
     unsigned token_blocks = (arguments.tokens + TOKENS - 1u) / TOKENS;
     int first_row = blockIdx.x / token_blocks * ROWS;
     int first_token = blockIdx.x % token_blocks * TOKENS;
-    const Block block = {arguments, first_row, first_token, min(ROWS, arguments.rows - first_row),
-                         min(TOKENS, arguments.tokens - first_token)};
-    int stages = (arguments.depth + STAGE_DEPTH - 1u) / STAGE_DEPTH;
-
-    // The weights are settled, so they stream in while earlier kernels are still at work.
-    Extras extras;
-    extras.fetch(block, 0);
-#pragma unroll 1
-    for (int stage = 0; stage < min(STAGES - 1, stages); stage++) {
-        copy_codes(block, stage);
+    const Block block = {arguments,
+                         first_row,
+                         first_token,
+                         min(ROWS, arguments.rows - first_row),
+                         min(TOKENS, arguments.tokens - first_token),
+                         (int)((arguments.depth + STAGE_DEPTH - 1u) / STAGE_DEPTH)};
+    if (threadIdx.x < STAGES) {
+        create_barrier(block.filled(threadIdx.x), 1);
+        create_barrier(block.emptied(threadIdx.x), THREADS / 32);
     }
-    const Decoder decoder(arguments);
-    Warp warp(block);
-#if WARP_GROUPS
-    for (int stage = 0; stage < STAGES && threadIdx.x == 0; stage++) {
-        create_arrival(block.arrival(stage));
-    }
-#endif
-    wait_for_earlier_kernels();
-#pragma unroll 1
-    for (int stage = 0; stage < STAGES - 1; stage++) {
-        if (stage < stages) {
-            copy_activations(block, stage);
-        }
-        close_copy_group();
-    }
-
-#pragma unroll 1
-    for (int stage = 0; stage < stages; stage++) {
-        extras.store_factors(block, stage, decoder.table_unit);
-        // After the barrier, the compiler would put these loads off until their use.
-        extras.fetch(block, stage + 1);
-        wait_for_copies<STAGES - 2>();
-        __syncthreads();
-        if (stage + STAGES - 1 < stages) {
-            copy_codes(block, stage + STAGES - 1);
-            copy_activations(block, stage + STAGES - 1);
-        }
-        close_copy_group();
-#if WARP_GROUPS
-        wait_for_bulk_copy(block.arrival(stage), stage / STAGES);
-#endif
-        warp.add_stage(decoder, stage);
-    }
-
     __syncthreads();
-    float *totals = (float *)block.factors(0);
-    warp.share_totals(totals);
-    __syncthreads();
-    write_results(block, totals);
+
+    int slot = warp_number() - THREADS / 32;
+    if (slot < 0) {
+#if MOVES_REGISTERS
+        grow_registers<216>();
+#endif
+        multiply_stages(block);
+    } else {
+#if MOVES_REGISTERS
+        shrink_registers<72>();
+#endif
+        if (slot < STAGES) {
+            keep_slot_filled(block, slot);
+        }
+    }
 }

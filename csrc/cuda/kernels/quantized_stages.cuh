@@ -1,149 +1,175 @@
-// How the quantized product's operands reach shared memory.
+// How the quantized product's operands reach shared memory. It holds STAGES slots, and each has a
+// loading warp of its own, so the slots fill side by side.
 
 using Arguments = mpsx_cuda_quantized_arguments;
 
-constexpr int THREADS = 32 * ROW_WARPS * TOKEN_WARPS * DEPTH_WARPS;
 constexpr int ROWS = 16 * ROW_TILES * ROW_WARPS;
 constexpr int TOKENS = 8 * TOKEN_TILES * TOKEN_WARPS;
 constexpr int STAGE_DEPTH = WARP_DEPTH * DEPTH_WARPS;
 constexpr int SPANS = STAGE_DEPTH / SPAN;
-constexpr int EXTRAS_PER_THREAD = (ROWS * SPANS + THREADS - 1) / THREADS;
 
 struct Block {
     const Arguments &arguments;
-    int first_row, first_token, rows, tokens;
+    int first_row, first_token, rows, tokens, stages;
 
-    INLINE unsigned long long *arrival(int stage) const {
-        return (unsigned long long *)shared_memory + stage % STAGES;
+    INLINE Barrier *filled(int slot) const {
+        return (Barrier *)shared_memory + slot;
     }
-    INLINE float2 *factors(int stage) const {
-        return (float2 *)((char *)shared_memory + ARRIVAL_BYTES) + stage % 2 * ROWS * FACTOR_PITCH;
+    INLINE Barrier *emptied(int slot) const {
+        return filled(STAGES + slot);
     }
-    INLINE char *codes(int stage) const {
-        int stage_bytes =
-            ROWS * CODE_PITCH + SUM_BYTES + (WARP_GROUPS ? TOKENS : tokens) * TOKEN_PITCH;
-        return (char *)shared_memory + ARRIVAL_BYTES + FACTOR_BYTES + stage % STAGES * stage_bytes;
+    INLINE char *codes(int slot) const {
+        int slot_bytes = ROWS * (CODE_PITCH + FACTOR_PITCH * 8) + SUM_BYTES +
+                         (WARP_GROUPS ? TOKENS : tokens) * TOKEN_PITCH;
+        return (char *)shared_memory + BARRIER_BYTES + slot * slot_bytes;
     }
-    INLINE float *sums(int stage) const {
-        return (float *)(codes(stage) + ROWS * CODE_PITCH);
+    // The scale and the offset of each row and span.
+    INLINE float2 *factors(int slot) const {
+        return (float2 *)(codes(slot) + ROWS * CODE_PITCH);
     }
-    INLINE char *activations(int stage) const {
-        return codes(stage) + ROWS * CODE_PITCH + SUM_BYTES;
+    INLINE float *sums(int slot) const {
+        return (float *)(factors(slot) + ROWS * FACTOR_PITCH);
+    }
+    INLINE char *activations(int slot) const {
+        return (char *)sums(slot) + SUM_BYTES;
     }
 };
 
-// Shares a grid of cells among the block's threads, and calls visit(line, column, pass) for each.
-template <int LINES, int COLUMNS, typename Visitor> INLINE void for_each_cell(Visitor visit) {
+// Starts copying `lines` lines of LINE_BYTES, with zeros for all after a line's first `bytes`.
+template <int LINE_BYTES, int UNIT>
+INLINE void copy_lines(char *to, int to_pitch, const char *from, long long from_pitch, int lines,
+                       int bytes) {
+    constexpr int ACROSS = LINE_BYTES / UNIT < 32 ? LINE_BYTES / UNIT : 32, DOWN = 32 / ACROSS;
+    unsigned lane = threadIdx.x % 32;
+    to += lane / ACROSS * to_pitch + lane % ACROSS * UNIT;
+    from += lane / ACROSS * from_pitch + lane % ACROSS * UNIT;
+    bytes -= lane % ACROSS * UNIT;
+#pragma unroll 4
+    for (int line = lane / ACROSS; line < lines; line += DOWN) {
 #pragma unroll
-    for (int pass = 0; pass * THREADS < LINES * COLUMNS; pass++) {
-        // Where a pass is whole lines, the compiler must see that a thread keeps its column.
-        constexpr bool WHOLE_LINES = THREADS % COLUMNS == 0;
-        unsigned cell = threadIdx.x + (WHOLE_LINES ? 0 : pass * THREADS);
-        int line = cell / COLUMNS + (WHOLE_LINES ? pass * THREADS / COLUMNS : 0);
-        if ((pass + 1) * THREADS <= LINES * COLUMNS || line < LINES) {
-            visit(line, (int)(cell % COLUMNS), pass);
+        for (int byte = 0; byte < LINE_BYTES; byte += ACROSS * UNIT) {
+            start_copy<UNIT>(to + byte, from + byte, byte < bytes);
         }
+        to += DOWN * to_pitch;
+        from += DOWN * from_pitch;
     }
 }
 
-INLINE void copy_codes(const Block &block, int stage) {
+INLINE void copy_codes(const Block &block, int slot, int stage) {
     constexpr int STAGE_BYTES = STAGE_DEPTH * CODE_BITS / 8;
     const Arguments &arguments = block.arguments;
-    const char *from = arguments.codes + (long long)block.first_row * arguments.code_row_bytes +
-                       stage * STAGE_BYTES;
-    char *to = block.codes(stage);
-    int bytes_left = arguments.depth * CODE_BITS / 8 - stage * STAGE_BYTES;
-    for_each_cell<ROWS, STAGE_BYTES / COPY_BYTES>([&](int row, int column, int) {
-        int byte = column * COPY_BYTES;
-        start_copy<COPY_BYTES>(to + row * CODE_PITCH + byte,
-                               from + byte + (long long)row * arguments.code_row_bytes,
-                               row < block.rows && byte < bytes_left);
-    });
+    long long pitch = arguments.code_row_bytes;
+    copy_lines<STAGE_BYTES, COPY_BYTES>(
+        block.codes(slot), CODE_PITCH,
+        arguments.codes + block.first_row * pitch + stage * STAGE_BYTES, pitch, block.rows,
+        arguments.depth * CODE_BITS / 8 - stage * STAGE_BYTES);
 }
 
-INLINE void copy_activations(const Block &block, int stage) {
+INLINE void copy_activations(const Block &block, int slot, int stage) {
     const Arguments &arguments = block.arguments;
     const char *from = arguments.activations + (long long)block.first_token * arguments.token_bytes;
-    char *to = block.activations(stage);
-    int bytes_left = (arguments.activation_depth - stage * STAGE_DEPTH) * 2;
 #if WARP_GROUPS
     // They were prepared in whole stages, in the very order that shared memory wants.
-    if (threadIdx.x == 0) {
-        start_bulk_copy(to, from + (long long)stage * TOKENS * TOKEN_PITCH, TOKENS * TOKEN_PITCH,
-                        block.arrival(stage));
+    if (threadIdx.x % 32 == 0) {
+        start_bulk_copy(block.activations(slot), from + (long long)stage * TOKENS * TOKEN_PITCH,
+                        TOKENS * TOKEN_PITCH, block.filled(slot));
     }
 #else
-    from += stage * STAGE_DEPTH * 2;
-    for_each_cell<TOKENS, STAGE_DEPTH / 8>([&](int token, int column, int) {
-        int byte = column * 16;
 #pragma unroll
-        for (int term = 0; term < TERMS && token < block.tokens; term++) {
-            start_copy<16>(to + token * TOKEN_PITCH + term * STAGE_DEPTH * 2 + byte,
-                           from + byte + term * arguments.activation_depth * 2 +
-                               (long long)token * arguments.token_bytes,
-                           byte < bytes_left);
-        }
-    });
+    for (int term = 0; term < TERMS; term++) {
+        copy_lines<STAGE_DEPTH * 2, 16>(
+            block.activations(slot) + term * STAGE_DEPTH * 2, TOKEN_PITCH,
+            from + (term * arguments.activation_depth + stage * STAGE_DEPTH) * 2,
+            arguments.token_bytes, block.tokens,
+            (arguments.activation_depth - stage * STAGE_DEPTH) * 2);
+    }
 #endif
     if constexpr (SUM_BYTES > 0) {
-        for_each_cell<SPANS, TOKENS / 4>([&](int span, int column, int) {
-            long long line = stage * SPANS + span;
-            const float *sums = arguments.sums + line * arguments.sums_stride + block.first_token;
-            start_copy<16>((char *)(block.sums(stage) + span * TOKENS + column * 4),
-                           (const char *)(sums + column * 4), span * SPAN * 2 < bytes_left);
-        });
+        long long pitch = arguments.sums_stride;
+        const float *sums = arguments.sums + stage * SPANS * pitch + block.first_token;
+        copy_lines<TOKENS * 4, 16>((char *)block.sums(slot), TOKENS * 4, (const char *)sums,
+                                   pitch * 4, SPANS, TOKENS * 4);
     }
 }
 
-// A stage's scales, minimums and zero points, on their way to shared memory. They may have any
-// strides, so they pass through registers, one stage ahead.
+INLINE int index_in(const mpsx_cuda_extra &extra, int row, int span) {
+    return row * extra.row_stride +
+           (int)__umulhi(2 * span, extra.group_multiplier) * extra.group_stride;
+}
+
+// The scale, minimum and zero point of one row and span, as they were loaded.
 struct Extras {
-    unsigned scales[EXTRAS_PER_THREAD], minimums[EXTRAS_PER_THREAD], zeros[EXTRAS_PER_THREAD];
+    unsigned scale, minimum, zero_point;
 
-    static INLINE int index_of(const mpsx_cuda_extra &extra, const Block &block, int stage, int row,
-                               int span) {
-        int last_span = (block.arguments.depth - 1u) / SPAN;
-        int group = __umulhi(2 * min(stage * SPANS + span, last_span), extra.group_multiplier);
-        return (block.first_row + min(row, block.rows - 1)) * extra.row_stride +
-               group * extra.group_stride;
+    INLINE void load(const Arguments &arguments, int row, int span) {
+        if constexpr (SCALE_DTYPE != 0) {
+            int index = index_in(arguments.scale, row, span);
+            scale = load_bits(arguments.scale.data, index, SCALE_DTYPE);
+        }
+        if constexpr (MINIMUM_DTYPE != 0) {
+            int index = index_in(arguments.minimum, row, span);
+            minimum = load_bits(arguments.minimum.data, index, MINIMUM_DTYPE);
+        }
+        if constexpr (ZERO_POINT_BITS != 0) {
+            int index = index_in(arguments.zero_point, row, span);
+            const unsigned char *bytes = (const unsigned char *)arguments.zero_point.data;
+            zero_point =
+                ZERO_POINT_BITS == 4 ? bytes[index >> 1] >> (index & 1) * 4 & 15 : bytes[index];
+        }
     }
 
-    INLINE void fetch(const Block &block, int stage) {
-        const Arguments &arguments = block.arguments;
-        for_each_cell<ROWS, SPANS>([&](int row, int span, int pass) {
-            if constexpr (SCALE_DTYPE != 0) {
-                int index = index_of(arguments.scale, block, stage, row, span);
-                scales[pass] = load_bits(arguments.scale.data, index, SCALE_DTYPE);
-            }
-            if constexpr (MINIMUM_DTYPE != 0) {
-                int index = index_of(arguments.minimum, block, stage, row, span);
-                minimums[pass] = load_bits(arguments.minimum.data, index, MINIMUM_DTYPE);
-            }
-            if constexpr (ZERO_POINT_BITS != 0) {
-                int index = index_of(arguments.zero_point, block, stage, row, span);
-                zeros[pass] =
-                    (unsigned char)
-                        arguments.zero_point.data[ZERO_POINT_BITS == 4 ? index >> 1 : index];
-            }
-        });
-    }
-
-    INLINE void store_factors(const Block &block, int stage, float table_unit) const {
-        const Arguments &arguments = block.arguments;
-        for_each_cell<ROWS, SPANS>([&](int row, int span, int pass) {
-            float scale = SCALE_DTYPE ? float_from(scales[pass], SCALE_DTYPE) : 1;
-            float minimum = MINIMUM_DTYPE ? float_from(minimums[pass], MINIMUM_DTYPE) : 0;
-            int shift = arguments.code_shift;
-            if constexpr (ZERO_POINT_BITS != 0) {
-                int zero = zeros[pass], sign = arguments.zero_point_sign;
-                if constexpr (ZERO_POINT_BITS == 4) {
-                    int index = index_of(arguments.zero_point, block, stage, row, span);
-                    zero = zero >> (index & 1) * 4 & 15;
-                }
-                shift -= (zero ^ sign) - sign;
-            }
-            block.factors(stage)[row * FACTOR_PITCH + span] = {scale * table_unit,
-                                                               scale * shift + minimum};
-        });
+    INLINE float2 factors(const Arguments &arguments) const {
+        float step = SCALE_DTYPE ? float_from(scale, SCALE_DTYPE) : 1;
+        int sign = arguments.zero_point_sign;
+        int shift = arguments.code_shift - (ZERO_POINT_BITS ? (int)(zero_point ^ sign) - sign : 0);
+        return {step, step * shift + (MINIMUM_DTYPE ? float_from(minimum, MINIMUM_DTYPE) : 0)};
     }
 };
+
+// Extras may have any strides, so they pass through registers, a batch of loads at a time.
+INLINE void load_factors(const Block &block, int slot, int stage) {
+    constexpr int ACROSS = SPANS < 32 ? SPANS : 32, DOWN = 32 / ACROSS;
+    constexpr int PASSES = (ROWS + DOWN - 1) / DOWN, MOST = WARP_GROUPS ? 8 : 16;
+    constexpr int BATCH = PASSES < MOST ? PASSES : MOST;
+    const Arguments &arguments = block.arguments;
+    unsigned lane = threadIdx.x % 32;
+    int last_span = (arguments.depth - 1u) / SPAN;
+#pragma unroll 1
+    for (int span = lane % ACROSS; span < SPANS; span += ACROSS) {
+#pragma unroll 1
+        for (int first = lane / ACROSS; first < block.rows; first += BATCH * DOWN) {
+            Extras extras[BATCH];
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) {
+                extras[i].load(arguments, block.first_row + min(first + i * DOWN, block.rows - 1),
+                               min(stage * SPANS + span, last_span));
+            }
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) {
+                if (ROWS % (BATCH * DOWN) == 0 || first + i * DOWN < ROWS) {
+                    block.factors(slot)[(first + i * DOWN) * FACTOR_PITCH + span] =
+                        extras[i].factors(arguments);
+                }
+            }
+        }
+    }
+}
+
+INLINE void keep_slot_filled(const Block &block, int slot) {
+#pragma unroll 1
+    for (int stage = slot, round = 0; stage < block.stages; stage += STAGES, round++) {
+        if (round > 0) {
+            wait_at(block.emptied(slot), round - 1);
+            copy_activations(block, slot, stage);
+        }
+        copy_codes(block, slot, stage);
+        load_factors(block, slot, stage);
+        if (round == 0) {
+            // The weights are settled, so they have come in while earlier kernels were at work.
+            wait_for_earlier_kernels();
+            copy_activations(block, slot, stage);
+        }
+        wait_for_copies();
+        arrive_as_warp(block.filled(slot));
+    }
+}
