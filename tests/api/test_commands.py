@@ -144,3 +144,15 @@ def test_live_objects_do_not_pickle(device):
     for live in (cb, cb.compile(), device.command_queue()):
         with pytest.raises(mpsx.InvalidTypeError, match="pickled"):
             pickle.dumps(live)
+
+
+def test_metal_handles_are_refused_elsewhere():
+    array, program = mpsx.zeros(1, device="cpu"), mpsx.device("cpu").command_buffer().compile()
+    for attempt in (
+        lambda: array.metal_buffer,
+        lambda: mpsx.from_metal_buffer(64, 1, "float32", device="cpu"),
+        lambda: program.encode_into(64),
+        lambda: program.encode_into(None),
+    ):
+        with pytest.raises(mpsx.Error):
+            attempt()

@@ -50,6 +50,10 @@ def test_everything_public_has_a_docstring():
     assert missing == []
 
 
+def test_every_class_has_its_own_repr():
+    assert [name for name, cls in CLASSES.items() if cls.__repr__ is object.__repr__] == []
+
+
 def test_stubs_match_the_compiled_modules(tmp_path):
     pytest.importorskip("mypy")
     modules = [f"mpsx.{stub.stem}" for stub in Path(mpsx.__file__).parent.glob("*.pyi")]

@@ -1,3 +1,5 @@
+import runpy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -19,6 +21,11 @@ def place(device):
     if not torch.cuda.is_available():
         pytest.skip("this torch has no CUDA")
     return str(device)
+
+
+@pytest.fixture
+def int4_linear(examples):
+    return runpy.run_path(str(examples / "torch_linear.py"))["Int4Linear"]
 
 
 def delayed_stream():
@@ -101,11 +108,11 @@ def test_an_export_orders_the_consumers_stream(gpu, place, protocol):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 1e-2)])
-def test_the_int4_module(device, place, example, dtype, tolerance):
+def test_the_int4_module(device, place, int4_linear, dtype, tolerance):
     torch.manual_seed(0)
     options = {"device": place, "dtype": getattr(torch, dtype)}
     dense, x = torch.nn.Linear(96, 40, **options), torch.randn(2, 3, 96, **options)
-    module = example("torch_linear.py")["Int4Linear"](dense)
+    module = int4_linear(dense)
     y = torch.nn.Sequential(module, torch.nn.ReLU())(x)
     weight = torch.from_dlpack(module.kernel.weight.dequantize()).double()
     expected = (x.double() @ weight.T + dense.bias.double()).relu()
@@ -114,8 +121,8 @@ def test_the_int4_module(device, place, example, dtype, tolerance):
     assert (weight - dense.weight).norm() < 0.1 * weight.norm()
 
 
-def test_the_int4_module_joins_torchs_stream(gpu, place, example):
-    module = example("torch_linear.py")["Int4Linear"](torch.nn.Linear(64, 8, device=place))
+def test_the_int4_module_joins_torchs_stream(gpu, place, int4_linear):
+    module = int4_linear(torch.nn.Linear(64, 8, device=place))
     x = torch.ones(1, 64, device=place)
     stream = torch.cuda.Stream()
     torch.cuda.synchronize()
