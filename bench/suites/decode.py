@@ -63,8 +63,8 @@ def real_model(setup: Setup, name: str) -> tuple[Any, float]:
     load = partial(llm.load, device=setup.device, context=CONTEXT)
     if name == "unquantized":
         model = load(setup.model)
-    elif name == "int4":
-        model = load(setup.model, quantize="int4", precision="fast")
+    elif name.startswith("int4"):
+        model = load(setup.model, quantize=name, precision="fast")
     else:
         from bench.llama_cpp_model import LlamaCppModel, quantized_file
 
@@ -117,6 +117,7 @@ def rows(setup: Setup) -> Iterator[Row]:
     for weights, work, counts, target in (
         ("int4", "decode", (PROMPT_TOKENS, NEW_TOKENS), 1.4),
         ("int4", f"{PREFILL_TOKENS}-token prefill", (PREFILL_TOKENS, 0), 1),
+        ("int4-symmetric", "decode", (PROMPT_TOKENS, NEW_TOKENS), 1.4),
         (SAME_FILE, "decode", (PROMPT_TOKENS, NEW_TOKENS), 1),
     ):
         contenders: dict[str, Callable[[], Contender]] = {
