@@ -1,6 +1,8 @@
 /* Attention with a running softmax: a tile of query rows meets one block of keys at a time.
  *
- * The rows of a group are its queries, each with all the heads that share the group's keys. */
+ * The rows of a group are its queries, each with all the heads that share the group's keys. Where
+ * tiles are too few to keep the threads busy, as in decoding, each tile's keys are split into
+ * shares, whose results are merged. */
 #include <float.h>
 #include <math.h>
 
@@ -9,12 +11,15 @@
 
 #define TILE_ROWS 48
 #define BLOCK_KEYS 128
+#define FEWEST_KEYS_PER_SHARE 16
 /* From this many rows on, transposing a block of keys pays for itself. */
 #define FEWEST_ROWS_TO_TRANSPOSE 12
 
 typedef struct {
     const mpsx_attention_command *command;
-    int64_t heads_per_group, rows_per_group, tile_rows, tiles_per_group;
+    int64_t heads_per_group, rows_per_group, tiles_per_group, shares;
+    /* For each row of each share of each tile: its results, greatest score and total weight. */
+    float *partial_rows;
 } attention_job;
 
 typedef struct {
@@ -42,9 +47,11 @@ static bool is_valid(const mpsx_attention_command *command, int64_t position) {
 static mpsx_cpu_block rows_of(tile *work, const mpsx_cpu_matrix *matrix, mpsx_cpu_range range,
                               int64_t size, bool as_float32) {
     if (matrix->column_stride == 1 && (matrix->dtype == MPSX_FLOAT32 || !as_float32)) {
-        return (mpsx_cpu_block){.b = mpsx_cpu_matrix_address(matrix, range.start, 0),
+        mpsx_cpu_block block = {.b = mpsx_cpu_matrix_address(matrix, range.start, 0),
                                 .b_stride = matrix->row_stride,
                                 .b_dtype = matrix->dtype};
+        block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, size);
+        return block;
     }
     mpsx_cpu_load_block(work->block, size, matrix, range, (mpsx_cpu_range){0, size});
     return (mpsx_cpu_block){.b = work->block, .b_stride = size, .b_dtype = MPSX_FLOAT32};
@@ -120,66 +127,121 @@ static void attend_to_block(tile *work, mpsx_cpu_range keys) {
     }
 }
 
-static mpsx_cpu_matrix group_of(const mpsx_view *view, int64_t batch, int64_t group) {
+/* Where a tile lies. */
+typedef struct {
+    int64_t batch, group;
+    mpsx_cpu_range rows;
+} place;
+
+static mpsx_cpu_matrix group_of(const mpsx_view *view, const place *at) {
     mpsx_cpu_matrix matrix = mpsx_cpu_matrix_of(view, NULL);
-    matrix.first = batch * view->strides[0] + group * view->strides[1];
+    matrix.first = at->batch * view->strides[0] + at->group * view->strides[1];
     return matrix;
 }
 
-static mpsx_cpu_line row_of(const attention_job *job, const mpsx_view *view, int64_t batch,
-                            int64_t group, int64_t row) {
-    int64_t head = group * job->heads_per_group + row % job->heads_per_group;
-    return mpsx_cpu_view_row(view, batch * view->strides[0] + head * view->strides[1] +
+static mpsx_cpu_line row_of(const attention_job *job, const mpsx_view *view, const place *at,
+                            int64_t row) {
+    row += at->rows.start;
+    int64_t head = at->group * job->heads_per_group + row % job->heads_per_group;
+    return mpsx_cpu_view_row(view, at->batch * view->strides[0] + head * view->strides[1] +
                                        row / job->heads_per_group * view->strides[2]);
 }
 
-static void attend(const attention_job *job, int64_t batch, int64_t group, mpsx_cpu_range rows,
-                   tile *work) {
+/* Tiles are numbered by group within batch within rows, the latest rows, which see most, first. */
+static place place_of(const attention_job *job, int64_t tile_index) {
+    int64_t batches = job->command->k.shape[0], groups = job->command->k.shape[1];
+    int64_t first_row = (job->tiles_per_group - 1 - tile_index / groups / batches) * TILE_ROWS;
+    return (place){
+        tile_index / groups % batches, tile_index % groups,
+        mpsx_cpu_part_of((mpsx_cpu_range){0, job->rows_per_group}, first_row, TILE_ROWS)};
+}
+
+/* Returns how many keys any of the rows sees. */
+static int64_t start_tile(tile *work, const attention_job *job, const place *at) {
     const mpsx_attention_command *command = job->command;
-    work->rows = rows.count;
+    work->rows = at->rows.count;
     work->key_size = command->k.shape[3];
     work->value_size = command->v.shape[3];
-    work->keys = group_of(&command->k, batch, group);
-    work->values = group_of(&command->v, batch, group);
+    work->keys = group_of(&command->k, at);
+    work->values = group_of(&command->v, at);
     int64_t key_count = 0;
-    for (int64_t row = 0; row < rows.count; row++) {
+    for (int64_t row = 0; row < work->rows; row++) {
         float *query = work->queries + row * work->key_size;
-        mpsx_cpu_line line = row_of(job, &command->q, batch, group, rows.start + row);
+        mpsx_cpu_line line = row_of(job, &command->q, at, row);
         mpsx_cpu_isa.scale_add(query, command->scale,
                                mpsx_cpu_read_floats(&line, work->key_size, query), 0, NULL,
                                work->key_size);
-        int64_t position =
-            position_of(&command->positions, batch, (rows.start + row) / job->heads_per_group);
+        int64_t position = position_of(&command->positions, at->batch,
+                                       (at->rows.start + row) / job->heads_per_group);
         work->visible[row] = is_valid(command, position) ? position + 1 : 0;
         key_count = mpsx_max(key_count, work->visible[row]);
         /* Finite, so that a block of scores that are all -inf gets weights of 0. */
         work->greatest[row] = -FLT_MAX;
-        work->totals[row] = 0;
+        /* A row whose position is out of range gathers nothing, and must come out as 0. */
+        work->totals[row] = work->visible[row] == 0 ? 1 : 0;
     }
-    memset(work->results, 0, (size_t)(rows.count * work->value_size) * sizeof(float));
-    for (int64_t done = 0; done < key_count; done += BLOCK_KEYS) {
-        attend_to_block(work, mpsx_cpu_part_of((mpsx_cpu_range){0, key_count}, done, BLOCK_KEYS));
-    }
-    for (int64_t row = 0; row < rows.count; row++) {
-        float *sums = work->results + row * work->value_size;
-        mpsx_cpu_line out = row_of(job, &command->out, batch, group, rows.start + row);
-        float *results = mpsx_cpu_floats_or(&out, sums);
-        float factor = work->visible[row] > 0 ? 1 / work->totals[row] : 0;
-        mpsx_cpu_isa.scale_add(results, factor, sums, 0, NULL, work->value_size);
-        mpsx_cpu_write_floats(&out, results, work->value_size);
+    memset(work->results, 0, (size_t)(work->rows * work->value_size) * sizeof(float));
+    return key_count;
+}
+
+static void finish_row(const attention_job *job, const place *at, int64_t row, float *sums,
+                       float total) {
+    int64_t size = job->command->v.shape[3];
+    mpsx_cpu_line out = row_of(job, &job->command->out, at, row);
+    float *results = mpsx_cpu_floats_or(&out, sums);
+    mpsx_cpu_isa.scale_add(results, 1 / total, sums, 0, NULL, size);
+    mpsx_cpu_write_floats(&out, results, size);
+}
+
+static float *partial_row(const attention_job *job, int64_t share_index, int64_t row) {
+    int64_t rows = mpsx_min(job->rows_per_group, TILE_ROWS);
+    return job->partial_rows + (share_index * rows + row) * (job->command->v.shape[3] + 2);
+}
+
+static void attend(const void *argument, int64_t begin, int64_t end, void *scratch) {
+    const attention_job *job = argument;
+    tile *work = scratch;
+    for (int64_t index = begin; index < end; index++) {
+        place at = place_of(job, index / job->shares);
+        int64_t key_count = start_tile(work, job, &at), size = work->value_size;
+        int64_t share_length = mpsx_divide_up(key_count, job->shares);
+        mpsx_cpu_range keys = mpsx_cpu_part_of((mpsx_cpu_range){0, key_count},
+                                               index % job->shares * share_length, share_length);
+        for (int64_t done = 0; done < keys.count; done += BLOCK_KEYS) {
+            attend_to_block(work, mpsx_cpu_part_of(keys, done, BLOCK_KEYS));
+        }
+        for (int64_t row = 0; row < work->rows; row++) {
+            if (job->shares == 1) {
+                finish_row(job, &at, row, work->results + row * size, work->totals[row]);
+                continue;
+            }
+            float *partial = partial_row(job, index, row);
+            memcpy(partial, work->results + row * size, (size_t)size * sizeof(float));
+            partial[size] = work->greatest[row];
+            partial[size + 1] = work->totals[row];
+        }
     }
 }
 
-/* Tiles are numbered by group within batch within rows, the latest rows, which see most, first. */
-static void attend_tiles(const void *argument, int64_t begin, int64_t end, void *scratch) {
+static void merge_shares(const void *argument, int64_t begin, int64_t end, void *scratch) {
     const attention_job *job = argument;
-    int64_t batches = job->command->k.shape[0], groups = job->command->k.shape[1];
+    int64_t size = job->command->v.shape[3];
     for (int64_t index = begin; index < end; index++) {
-        int64_t first_row = (job->tiles_per_group - 1 - index / groups / batches) * job->tile_rows;
-        attend(
-            job, index / groups % batches, index % groups,
-            mpsx_cpu_part_of((mpsx_cpu_range){0, job->rows_per_group}, first_row, job->tile_rows),
-            scratch);
+        place at = place_of(job, index);
+        for (int64_t row = 0; row < at.rows.count; row++) {
+            float greatest = -FLT_MAX, total = 0, *sums = scratch;
+            for (int64_t share = 0; share < job->shares; share++) {
+                greatest =
+                    fmaxf(greatest, partial_row(job, index * job->shares + share, row)[size]);
+            }
+            for (int64_t share = 0; share < job->shares; share++) {
+                const float *partial = partial_row(job, index * job->shares + share, row);
+                float factor = expf(partial[size] - greatest);
+                mpsx_cpu_isa.scale_add(sums, factor, partial, 1, share > 0 ? sums : NULL, size);
+                total += factor * partial[size + 1];
+            }
+            finish_row(job, &at, row, sums, total);
+        }
     }
 }
 
@@ -200,18 +262,38 @@ static double check_positions(const mpsx_attention_command *command, mpsx_cpu_co
     return total / (double)(batches * queries);
 }
 
+/* The fewest that give every thread the same amount of work. */
+static int64_t count_shares(int64_t tiles, int64_t width, double keys) {
+    int64_t shares = 1;
+    while (tiles < 4 * width && tiles * shares % width != 0 &&
+           (double)(shares + 1) * FEWEST_KEYS_PER_SHARE <= keys) {
+        shares++;
+    }
+    return shares;
+}
+
 void mpsx_cpu_run_attention(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     const mpsx_attention_command *command = &step->command->attention;
-    int64_t groups = command->k.shape[0] * command->k.shape[1];
     attention_job job = {.command = command,
                          .heads_per_group = command->q.shape[1] / command->k.shape[1]};
     job.rows_per_group = job.heads_per_group * command->q.shape[2];
-    int64_t tiles_for_threads = mpsx_divide_up(mpsx_cpu_width(context), groups);
-    job.tile_rows = mpsx_min(mpsx_divide_up(job.rows_per_group, tiles_for_threads), TILE_ROWS);
-    job.tiles_per_group = mpsx_divide_up(job.rows_per_group, job.tile_rows);
+    job.tiles_per_group = mpsx_divide_up(job.rows_per_group, TILE_ROWS);
+    int64_t tiles = command->k.shape[0] * command->k.shape[1] * job.tiles_per_group;
+    double keys = check_positions(command, context);
+    job.shares = count_shares(tiles, mpsx_cpu_width(context), keys);
 
-    double key_cost = (double)(command->k.shape[3] + command->v.shape[3]) *
-                      (4 * MPSX_CPU_BYTE_COST + MPSX_CPU_MULTIPLY_ADD_COST * (double)job.tile_rows);
-    mpsx_cpu_parallel(context, groups * job.tiles_per_group,
-                      key_cost * check_positions(command, context), attend_tiles, &job);
+    int64_t rows = mpsx_min(job.rows_per_group, TILE_ROWS), value_size = command->v.shape[3];
+    int64_t partial_size = job.shares * rows * (value_size + 2) * (int64_t)sizeof(float);
+    if (job.shares > 1 && !mpsx_cpu_reserve(context, tiles * partial_size)) {
+        return;
+    }
+    job.partial_rows = context->shared;
+    double key_cost = (double)(command->k.shape[3] + value_size) *
+                      (4 * MPSX_CPU_BYTE_COST + MPSX_CPU_MULTIPLY_ADD_COST * (double)rows);
+    mpsx_cpu_parallel(context, tiles * job.shares, key_cost * keys / (double)job.shares, attend,
+                      &job);
+    if (job.shares > 1) {
+        mpsx_cpu_parallel(context, tiles, MPSX_CPU_BYTE_COST * (double)partial_size, merge_shares,
+                          &job);
+    }
 }

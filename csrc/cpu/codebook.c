@@ -16,7 +16,7 @@ mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t 
         offset += block_of(position[each], extra->block[each]) * extra->view.strides[each];
     }
     return (mpsx_cpu_line){mpsx_view_address(&extra->view), offset, extra->view.strides[axis],
-                           extra->view.dtype};
+                           extra->view.dtype, false};
 }
 
 int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis) {
@@ -49,6 +49,7 @@ typedef struct {
     mpsx_cpu_line codes;
     int64_t position[MPSX_CPU_MAX_RANK];
     int32_t axis;
+    bool bypasses_cache;
 } cursor;
 
 static void advance(cursor *at, int64_t count) {
@@ -133,6 +134,7 @@ static void decode_groups(float *values, cursor *at, int64_t group_length, int64
     mpsx_cpu_groups groups = {
         .bits = bits,
         .is_signed = mpsx_is_signed_integer(at->codes.dtype),
+        .bypasses_cache = at->bypasses_cache,
         .code_offset = (float)codebook->code_offset,
         .length = group_length,
         .scales = scales,
@@ -181,9 +183,10 @@ static bool starts_on_bytes(const cursor *at, int64_t group_length, int64_t axis
     return !mpsx_is_4bit(at->codes.dtype) || (at->codes.first % 2 == 0 && groups_do);
 }
 
-void mpsx_cpu_decode(float *values, const mpsx_view *codes, const mpsx_codebook *codebook,
-                     const int64_t *position, int32_t axis, int64_t count) {
+static void decode(float *values, const mpsx_view *codes, const mpsx_codebook *codebook,
+                   const int64_t *position, int32_t axis, int64_t count, bool bypasses_cache) {
     cursor at;
+    at.bypasses_cache = bypasses_cache;
     at.codebook = codebook;
     at.axis = axis;
     int64_t offset = 0, component = 0;
@@ -218,16 +221,24 @@ void mpsx_cpu_decode(float *values, const mpsx_view *codes, const mpsx_codebook 
     }
 }
 
+void mpsx_cpu_decode(float *values, const mpsx_view *codes, const mpsx_codebook *codebook,
+                     const int64_t *position, int32_t axis, int64_t count) {
+    decode(values, codes, codebook, position, axis, count, false);
+}
+
 void mpsx_cpu_decode_line(const mpsx_cpu_line *out, const mpsx_view *codes,
                           const mpsx_codebook *codebook, int64_t *position, int32_t axis,
                           int64_t count) {
-    float buffer[4 * MPSX_CPU_CHUNK];
-    int64_t chunk = mpsx_cpu_floats_or(out, NULL) ? count : (int64_t)MPSX_COUNT_OF(buffer);
-    for (int64_t done = 0; done < count; done += chunk, position[axis] += chunk) {
-        int64_t length = mpsx_min(chunk, count - done);
+    if (out->dtype == MPSX_FLOAT32 && out->stride == 1) {
+        decode((float *)mpsx_cpu_line_address(out), codes, codebook, position, axis, count,
+               out->bypasses_cache);
+        return;
+    }
+    float values[4 * MPSX_CPU_CHUNK];
+    for (int64_t done = 0, length; done < count; done += length, position[axis] += length) {
+        length = mpsx_min(MPSX_COUNT_OF(values), count - done);
         mpsx_cpu_line part = mpsx_cpu_line_from(*out, done);
-        float *values = mpsx_cpu_floats_or(&part, buffer);
         mpsx_cpu_decode(values, codes, codebook, position, axis, length);
-        mpsx_cpu_write_floats(&part, values, length);
+        mpsx_cpu_store_floats(&part, values, length);
     }
 }

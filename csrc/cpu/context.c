@@ -9,7 +9,7 @@
 /* Handing a part to another thread costs a few hundred nanoseconds. */
 #define SMALLEST_PART_COST 2e3
 /* More parts than threads let those that run sooner or faster take more of the job. */
-#define FEWEST_PARTS_PER_THREAD 2
+
 #define MOST_PARTS_PER_THREAD 32
 #define PREFERRED_PART_COST 20e3
 
@@ -30,7 +30,7 @@ void mpsx_cpu_parallel_within(const mpsx_cpu_context *context, int64_t most_part
     int64_t parts = width * most_parts_per_thread;
     if (cost < (double)parts * PREFERRED_PART_COST) {
         int64_t rounds = (int64_t)(cost / PREFERRED_PART_COST) / width;
-        parts = mpsx_min(parts, width * mpsx_max(rounds, FEWEST_PARTS_PER_THREAD));
+        parts = mpsx_min(parts, width * mpsx_max(rounds, 1));
         parts = mpsx_min(parts, (int64_t)(cost / SMALLEST_PART_COST));
         parts -= parts > width ? parts % width : 0;
     }

@@ -8,10 +8,14 @@
 
 static void copy_row(const void *argument, const mpsx_cpu_walk *row, int64_t start, int64_t count) {
     const mpsx_copy_command *copy = argument;
-    mpsx_cpu_line out = mpsx_cpu_view_row(&copy->out, row->offsets[0]);
-    mpsx_cpu_line source = mpsx_cpu_view_row(&copy->source, row->offsets[1]);
-    out = mpsx_cpu_line_from(out, start);
-    source = mpsx_cpu_line_from(source, start);
+    mpsx_cpu_line out = mpsx_cpu_out_piece(&copy->out, row, start);
+    mpsx_cpu_line source =
+        mpsx_cpu_line_from(mpsx_cpu_view_row(&copy->source, row->offsets[1]), start);
+    if (row->outgrows_cache && row->rank > 0) {
+        mpsx_cpu_line upcoming = source;
+        upcoming.first += MPSX_CPU_PREFETCH_ROWS * copy->source.strides[row->rank - 1];
+        mpsx_cpu_prefetch_line(&upcoming, count);
+    }
     mpsx_cpu_copy_line(&out, &source, count);
 }
 

@@ -24,13 +24,50 @@ static void dequantize_row(const void *argument, const mpsx_cpu_walk *row, int64
     memcpy(position, row->position, (size_t)row->rank * sizeof *position);
     position[row->rank] = start;
     exchange(position, job->axis, row->rank);
-    mpsx_cpu_line out = mpsx_cpu_line_from(mpsx_cpu_view_row(&job->out, row->offsets[0]), start);
+    mpsx_cpu_line out = mpsx_cpu_out_piece(&job->out, row, start);
     mpsx_cpu_decode_line(&out, &job->command->codes, job->command->codebook, position, job->axis,
                          count);
 }
 
-void mpsx_cpu_run_dequantize(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
-    const mpsx_dequantize_command *command = &step->command->dequantize;
+/* A view whose last two axes have become the last alone. */
+typedef struct {
+    int64_t shape[MPSX_CPU_MAX_RANK], strides[MPSX_CPU_MAX_RANK], block[MPSX_CPU_MAX_RANK];
+} joined_axes;
+
+static bool join_rows(mpsx_view *view, joined_axes *axes) {
+    int32_t last = view->rank - 1;
+    memcpy(axes->shape, view->shape, (size_t)view->rank * sizeof *axes->shape);
+    memcpy(axes->strides, view->strides, (size_t)view->rank * sizeof *axes->strides);
+    if (axes->shape[last] == 1) {
+        axes->strides[last] = axes->strides[last - 1];
+    }
+    bool joins = axes->strides[last - 1] == axes->strides[last] * axes->shape[last];
+    axes->shape[last] *= axes->shape[last - 1];
+    axes->shape[last - 1] = 1;
+    view->shape = axes->shape;
+    view->strides = axes->strides;
+    return joins;
+}
+
+static bool join_entries(mpsx_blocked_view *extra, joined_axes *axes, int64_t row_length) {
+    if (!extra->view.memory) {
+        return true;
+    }
+    int32_t last = extra->view.rank - 1;
+    bool is_constant =
+        !mpsx_cpu_changes_along(extra, last - 1) && !mpsx_cpu_changes_along(extra, last);
+    bool lines_up =
+        extra->block[last - 1] == 1 && extra->block[last] * extra->view.shape[last] == row_length;
+    memcpy(axes->block, extra->block, (size_t)extra->view.rank * sizeof *axes->block);
+    extra->block = axes->block;
+    if (is_constant) {
+        axes->block[last] = MPSX_MAX_ARRAY_SIZE;
+        return true;
+    }
+    return lines_up && join_rows(&extra->view, axes);
+}
+
+static void dequantize(const mpsx_dequantize_command *command, const mpsx_cpu_context *context) {
     const mpsx_view *out = &command->out;
     dequantize_job job = {.command = command, .axis = mpsx_cpu_densest_axis(out), .out = *out};
     memcpy(job.shape, out->shape, (size_t)out->rank * sizeof *job.shape);
@@ -41,4 +78,21 @@ void mpsx_cpu_run_dequantize(const mpsx_cpu_step *step, mpsx_cpu_context *contex
     job.out.strides = job.strides;
     mpsx_cpu_for_rows(context, (const mpsx_view *[]){&job.out}, 1, ELEMENT_COST, dequantize_row,
                       &job);
+}
+
+void mpsx_cpu_run_dequantize(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
+    /* Starting a row costs as much as a few hundred elements, so rows are joined where they can be.
+     */
+    const mpsx_dequantize_command *command = &step->command->dequantize;
+    mpsx_codebook codebook = *command->codebook;
+    mpsx_dequantize_command joined = {command->codes, command->out, &codebook};
+    mpsx_blocked_view *extras[] = {&codebook.scale, &codebook.zero_point, &codebook.min_value,
+                                   &codebook.table};
+    joined_axes axes[2 + MPSX_COUNT_OF(extras)];
+    bool joins = command->out.rank > 1 && codebook.vector_length == 1 &&
+                 join_rows(&joined.codes, &axes[0]) && join_rows(&joined.out, &axes[1]);
+    for (size_t index = 0; joins && index < MPSX_COUNT_OF(extras); index++) {
+        joins = join_entries(extras[index], &axes[2 + index], mpsx_cpu_row_length(&command->codes));
+    }
+    dequantize(joins ? &joined : command, context);
 }

@@ -52,6 +52,7 @@ static void multiply_columns(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mps
         mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, most_depth);
         mpsx_cpu_block block = block_of(slab, rows, columns, depth);
         block.b_stride = slab->product->b.column_stride;
+        block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, depth.count);
         block.sums = mpsx_cpu_sums_at(slab, rows.start, columns.start);
         block.sums_stride = slab->sums_stride;
         block.accumulates = depth.start > 0;
@@ -71,6 +72,7 @@ static void multiply_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_c
             mpsx_cpu_block block =
                 block_of(slab, rows, columns, mpsx_cpu_part_of(depth, top, band_depth));
             block.b_stride = slab->product->b.row_stride;
+            block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, columns.count);
             block.sums = scratch;
             block.sums_stride = stride;
             block.accumulates = top > 0;

@@ -84,17 +84,28 @@ static void gather_within_row(const void *argument, const mpsx_cpu_walk *row, in
     }
 }
 
+static mpsx_cpu_line source_row(const index_job *job, const mpsx_cpu_walk *row, int64_t index,
+                                int64_t start) {
+    return mpsx_cpu_line_from(
+        mpsx_cpu_view_row(job->source, row->offsets[1] + index * job->indexed_stride), start);
+}
+
 static void gather_row(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                        int64_t count) {
     const index_job *job = argument;
-    mpsx_cpu_line out = mpsx_cpu_line_from(mpsx_cpu_view_row(job->out, row->offsets[0]), start);
-    int64_t index = mpsx_cpu_index_at(&job->indices, row->position[job->axis]);
+    int64_t position = row->position[job->axis], ahead = position + MPSX_CPU_PREFETCH_ROWS;
+    if (ahead < job->indices.count) {
+        mpsx_cpu_line upcoming =
+            source_row(job, row, mpsx_max(mpsx_cpu_index_at(&job->indices, ahead), 0), start);
+        mpsx_cpu_prefetch_line(&upcoming, count);
+    }
+    mpsx_cpu_line out = mpsx_cpu_out_piece(job->out, row, start);
+    int64_t index = mpsx_cpu_index_at(&job->indices, position);
     if (index < 0) {
         mpsx_cpu_clear_line(&out, count);
         return;
     }
-    mpsx_cpu_line source = mpsx_cpu_line_from(
-        mpsx_cpu_view_row(job->source, row->offsets[1] + index * job->indexed_stride), start);
+    mpsx_cpu_line source = source_row(job, row, index, start);
     mpsx_cpu_copy_line(&out, &source, count);
 }
 
@@ -227,8 +238,7 @@ static void embed_row(const void *argument, const mpsx_cpu_walk *row, int64_t st
                       int64_t count) {
     const embedding_job *job = argument;
     const mpsx_view *table = &job->command->table;
-    mpsx_cpu_line out =
-        mpsx_cpu_line_from(mpsx_cpu_view_row(&job->command->out, row->offsets[0]), start);
+    mpsx_cpu_line out = mpsx_cpu_out_piece(&job->command->out, row, start);
     int64_t index = mpsx_cpu_index_at(&job->indices, row->position[0]);
     if (index < 0) {
         mpsx_cpu_clear_line(&out, count);

@@ -22,6 +22,7 @@ typedef struct {
     const void *a, *b;
     int64_t a_stride, b_stride;
     mpsx_dtype b_dtype;
+    int64_t prefetch_distance; /* in bytes, ahead of what is being read of `b` */
     float *sums;
     int64_t sums_stride;
     int64_t rows, columns, depth;
@@ -32,11 +33,17 @@ typedef struct {
  * for table[code] * scale, or without a table for scale * (code - code_offset - zero) + minimum. */
 typedef struct {
     int32_t bits;
-    bool is_signed;
+    bool is_signed, bypasses_cache;
     float code_offset;
     int64_t length, skipped;
     const float *table, *scales, *zeros, *minima;
 } mpsx_cpu_groups;
+
+/* Memory that the next call will need, in step with this call's columns. */
+typedef struct {
+    const char *address;
+    int64_t column_size;
+} mpsx_cpu_upcoming;
 
 /* Columns of contiguous codes. Each span of 2^span_shift codes has a scale and perhaps an offset,
  * and stands for scale * (code - code_offset) + offset, or for table[code] * scale. A vector's
@@ -48,6 +55,8 @@ typedef struct {
     bool is_signed;
     const float *table, *scales, *offsets;
     int64_t span_stride;
+    mpsx_cpu_upcoming upcoming[3];
+    int32_t upcoming_count;
 } mpsx_cpu_codes;
 
 /* How activations are laid out for a quantized kernel. Each lane of a vector has neighbours: as

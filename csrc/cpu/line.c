@@ -2,8 +2,15 @@
 
 #include <float.h>
 #include <math.h>
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 #include "cpu/isa.h"
+
+#define CACHE_LINE 64
+/* By then the processor has noticed the run. */
+#define MOST_PREFETCHED 1024
 
 /* The contiguous case is spelled out so that the compiler vectorizes it. */
 #define CONVERT(To, to, to_stride, From, from, from_stride, count)                                 \
@@ -69,6 +76,52 @@ static void move(void *out, int64_t out_stride, const void *source, int64_t sour
     }
 }
 
+/* Even the ends bypass the cache, so that they can join the next line's on their way to memory. */
+static void stream(char *out, const char *source, int64_t size) {
+    int64_t done = 0;
+/* Other processors notice for themselves when whole lines are being written. */
+#ifdef __x86_64__
+    while (done + 4 <= size && (uintptr_t)out % 4 == 0) {
+        for (; (uintptr_t)(out + done) % 16 == 0 && done + 16 <= size; done += 16) {
+            _mm_stream_si128((__m128i *)(out + done),
+                             _mm_loadu_si128((const void *)(source + done)));
+        }
+        if (done + 4 <= size) {
+            int word;
+            memcpy(&word, source + done, 4);
+            _mm_stream_si32((int *)(out + done), word);
+            done += 4;
+        }
+    }
+#endif
+    if (done < size) {
+        memcpy(out + done, source + done, (size_t)(size - done));
+    }
+}
+
+static void stream_elements(char *out, const char *source, int64_t source_stride, int32_t item_size,
+                            int64_t count) {
+    if (source_stride == 1) {
+        stream(out, source, count * item_size);
+        return;
+    }
+    for (int64_t done = 0; done < count; done += MPSX_CPU_CHUNK) {
+        _Alignas(CACHE_LINE) char gathered[MPSX_CPU_CHUNK * sizeof(uint64_t)];
+        int64_t length = mpsx_min(MPSX_CPU_CHUNK, count - done);
+        move(gathered, 1, source + done * source_stride * item_size, source_stride, item_size,
+             length);
+        stream(out + done * item_size, gathered, length * item_size);
+    }
+}
+
+void mpsx_cpu_prefetch_line(const mpsx_cpu_line *line, int64_t count) {
+    int64_t size = line->stride == 1 ? count * mpsx_item_size(line->dtype) : 1;
+    const char *address = mpsx_cpu_line_address(line);
+    for (int64_t done = 0; done < mpsx_min(size, MOST_PREFETCHED); done += CACHE_LINE) {
+        __builtin_prefetch(address + done, 0, 2);
+    }
+}
+
 static void load_halves(float *values, const mpsx_cpu_line *line, int64_t count) {
     const uint16_t *halves = (const uint16_t *)mpsx_cpu_line_address(line);
     if (line->stride == 1) {
@@ -112,11 +165,15 @@ void mpsx_cpu_load_floats(float *values, const mpsx_cpu_line *line, int64_t coun
 
 void mpsx_cpu_store_floats(const mpsx_cpu_line *line, const float *values, int64_t count) {
     char *address = mpsx_cpu_line_address(line);
+    if (line->dtype == MPSX_FLOAT32 && line->bypasses_cache) {
+        stream(address, (const char *)values, count * (int64_t)sizeof *values);
+        return;
+    }
     if (line->dtype == MPSX_FLOAT32) {
         CONVERT(float, address, line->stride, float, values, 1, count);
         return;
     }
-    if (line->stride == 1) {
+    if (line->stride == 1 && !line->bypasses_cache) {
         mpsx_cpu_isa.store_halves((uint16_t *)address, line->dtype, values, count);
         return;
     }
@@ -124,7 +181,11 @@ void mpsx_cpu_store_floats(const mpsx_cpu_line *line, const float *values, int64
         uint16_t halves[MPSX_CPU_CHUNK];
         int64_t length = mpsx_min(MPSX_CPU_CHUNK, count - done);
         mpsx_cpu_isa.store_halves(halves, line->dtype, values + done, length);
-        move((uint16_t *)address + done * line->stride, line->stride, halves, 1, 2, length);
+        if (line->bypasses_cache) {
+            stream(address + 2 * done, (const char *)halves, 2 * length);
+        } else {
+            move((uint16_t *)address + done * line->stride, line->stride, halves, 1, 2, length);
+        }
     }
 }
 
@@ -224,8 +285,12 @@ static void convert_chunk(const mpsx_cpu_line *out, const mpsx_cpu_line *source,
 void mpsx_cpu_copy_line(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count) {
     int64_t done = 0;
     if (out->dtype == source->dtype && !mpsx_is_4bit(out->dtype)) {
-        move(mpsx_cpu_line_address(out), out->stride, mpsx_cpu_line_address(source), source->stride,
-             mpsx_item_size(out->dtype), count);
+        char *to = mpsx_cpu_line_address(out), *from = mpsx_cpu_line_address(source);
+        if (out->bypasses_cache) {
+            stream_elements(to, from, source->stride, mpsx_item_size(out->dtype), count);
+        } else {
+            move(to, out->stride, from, source->stride, mpsx_item_size(out->dtype), count);
+        }
         return;
     }
     if (out->dtype == source->dtype && source->stride == 1 && source->first % 2 == 0) {

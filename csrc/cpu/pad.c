@@ -50,7 +50,7 @@ static void pad_row(const void *argument, const mpsx_cpu_walk *row, int64_t star
             from = mpsx_cpu_line_from(mpsx_cpu_view_row(source, offset), next.index);
             from.stride *= next.step;
         }
-        mpsx_cpu_line to = mpsx_cpu_line_from(mpsx_cpu_view_row(&views[0], row->offsets[0]), start);
+        mpsx_cpu_line to = mpsx_cpu_out_piece(&views[0], row, start);
         mpsx_cpu_copy_line(&to, &from, count);
     }
 }

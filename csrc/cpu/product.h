@@ -79,7 +79,7 @@ static inline float *mpsx_cpu_sums_at(const mpsx_cpu_slab *slab, int64_t row, in
 static inline mpsx_cpu_line mpsx_cpu_matrix_row(const mpsx_cpu_matrix *matrix, int64_t row,
                                                 int64_t column) {
     int64_t first = matrix->first + row * matrix->row_stride + column * matrix->column_stride;
-    return (mpsx_cpu_line){matrix->address, first, matrix->column_stride, matrix->dtype};
+    return (mpsx_cpu_line){matrix->address, first, matrix->column_stride, matrix->dtype, false};
 }
 
 /* For a dtype of 8 bits or more. */
@@ -106,6 +106,14 @@ bool mpsx_cpu_is_row_major(const mpsx_cpu_matrix *matrix);
 /* Where an element of a quantized matrix lies in its whole batch. */
 void mpsx_cpu_matrix_position(const mpsx_cpu_matrix *matrix, int64_t row, int64_t column,
                               int64_t *position);
+
+/* For a kernel that reads four lines of `length` elements at a time: further along them if they are
+ * long, and otherwise in later lines. */
+static inline int64_t mpsx_cpu_prefetch_distance(const mpsx_cpu_block *block, int64_t length) {
+    int64_t size = mpsx_item_size(block->b_dtype);
+    return length * size > 2048 ? 512
+                                : mpsx_round_up(4096 / (length * size), 4) * block->b_stride * size;
+}
 
 /* Writes part of a matrix as float32 rows, whatever its strides, dtype and codebook. */
 void mpsx_cpu_load_block(float *values, int64_t stride, const mpsx_cpu_matrix *matrix,

@@ -65,7 +65,7 @@ typedef struct {
     const mpsx_cpu_matrix *b;
     mpsx_cpu_range depth, columns;
     int64_t span_count;
-    int32_t span_shift;
+    mpsx_cpu_codes *codes;
     mpsx_cpu_span_layout layout;
     int64_t stride;
 } span_block;
@@ -89,7 +89,7 @@ static void spread_extra(float *values, const mpsx_blocked_view *extra, const sp
         float *out = values + column * (by_column ? block->stride : 1);
         for (int64_t span = 0, used = skipped; span < block->span_count; span++) {
             out[span * span_stride] = *entry;
-            used += INT64_C(1) << block->span_shift;
+            used += INT64_C(1) << block->codes->span_shift;
             if (changes && used == group_length) {
                 entry++;
                 used = 0;
@@ -102,7 +102,7 @@ static void load_extra(float *values, const mpsx_blocked_view *extra, const span
     int32_t axis = depth_axis(block->b);
     bool changes_down = mpsx_cpu_changes_along(extra, axis);
     bool changes_across = mpsx_cpu_changes_along(extra, axis + 1);
-    if ((changes_down && extra->block[axis] != INT64_C(1) << block->span_shift) ||
+    if ((changes_down && extra->block[axis] != INT64_C(1) << block->codes->span_shift) ||
         (changes_across && extra->block[axis + 1] != 1)) {
         spread_extra(values, extra, block);
         return;
@@ -118,6 +118,13 @@ static void load_extra(float *values, const mpsx_blocked_view *extra, const span
         .dtype = line.dtype,
     };
     mpsx_cpu_range spans = {0, block->span_count}, columns = {0, block->columns.count};
+    if (block->depth.start == 0 && entries.row_stride == 1 && entries.column_stride > 0 &&
+        entries.column_stride <= 2 * extra->view.shape[axis]) {
+        int64_t column_size = entries.column_stride * mpsx_bits(line.dtype) / 8;
+        const char *first = line.address + line.first * mpsx_bits(line.dtype) / 8;
+        block->codes->upcoming[block->codes->upcoming_count++] =
+            (mpsx_cpu_upcoming){first + columns.count * column_size, column_size};
+    }
     if (block->layout == MPSX_CPU_ROW_PER_SPAN) {
         mpsx_cpu_load_block(values, block->stride, &entries, spans, columns);
     } else if (block->stride == spans.count && entries.column_stride == spans.count &&
@@ -135,13 +142,8 @@ void mpsx_cpu_load_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_c
     const mpsx_codebook *codebook = b->codebook;
     int64_t span_count = ((depth.count - 1) >> codes->span_shift) + 1;
     bool by_column = layout == MPSX_CPU_ROW_PER_COLUMN;
-    span_block block = {b,
-                        depth,
-                        columns,
-                        span_count,
-                        codes->span_shift,
-                        layout,
-                        by_column ? span_count : columns.count};
+    span_block block = {
+        b, depth, columns, span_count, codes, layout, by_column ? span_count : columns.count};
     int64_t count = span_count * columns.count, size = mpsx_round_up(count, 16);
     float *scales = buffer, *offsets = buffer + size, *zeros = buffer + 2 * size;
     if (codebook->scale.view.memory) {

@@ -4,6 +4,8 @@
 
 /* Long rows are shared between threads in pieces of this many elements. */
 #define PIECE_LENGTH 2048
+#define LARGEST_CACHED_SIZE (24 << 20)
+#define SHORTEST_UNCACHED_ROW_SIZE 256
 #define ROW_COST 15.0
 #define SHORTEST_LONG_AXIS 8
 
@@ -11,6 +13,7 @@ typedef struct {
     const mpsx_view *first_view;
     const int64_t *strides[MPSX_CPU_WALK_VIEWS];
     int32_t view_count;
+    bool outgrows_cache;
     int64_t length, pieces_per_row;
     mpsx_cpu_row_task *task;
     const void *argument;
@@ -22,6 +25,7 @@ static void run_pieces(const void *argument, int64_t begin, int64_t end, void *s
     mpsx_cpu_walk row;
     mpsx_cpu_walk_start(&row, job->first_view->rank - 1, job->first_view->shape, job->view_count,
                         job->strides, begin / job->pieces_per_row);
+    row.outgrows_cache = job->outgrows_cache;
     for (int64_t first = begin % job->pieces_per_row; begin < end; first = 0) {
         int64_t pieces = mpsx_min(end - begin, job->pieces_per_row - first);
         int64_t start = first * PIECE_LENGTH;
@@ -29,6 +33,12 @@ static void run_pieces(const void *argument, int64_t begin, int64_t end, void *s
         mpsx_cpu_walk_next(&row);
         begin += pieces;
     }
+#ifdef __x86_64__
+    /* Stores that bypass the cache are not ordered by atomics. */
+    if (job->outgrows_cache) {
+        __builtin_ia32_sfence();
+    }
+#endif
 }
 
 void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *views,
@@ -47,6 +57,10 @@ void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *
         job.strides[view] = views[view]->strides;
     }
     int64_t rows = mpsx_cpu_product_of(views[0]->shape, views[0]->rank - 1);
+    int64_t row_size = length * mpsx_item_size(views[0]->dtype);
+    job.outgrows_cache = rows * row_size > LARGEST_CACHED_SIZE &&
+                         row_size >= SHORTEST_UNCACHED_ROW_SIZE &&
+                         mpsx_cpu_view_row(views[0], 0).stride == 1;
     double piece_cost = ROW_COST + element_cost * (double)length / (double)job.pieces_per_row;
     mpsx_cpu_parallel(context, rows * job.pieces_per_row, piece_cost, run_pieces, &job);
 }

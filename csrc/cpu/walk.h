@@ -15,6 +15,7 @@ typedef struct {
     char *address;
     int64_t first, stride; /* in elements, since the first may be a nibble */
     mpsx_dtype dtype;
+    bool bypasses_cache; /* when it is written; see mpsx_cpu_out_piece */
 } mpsx_cpu_line;
 
 /* For a dtype of 8 bits or more. */
@@ -31,7 +32,7 @@ static inline mpsx_cpu_line mpsx_cpu_line_from(mpsx_cpu_line line, int64_t index
 static inline mpsx_cpu_line mpsx_cpu_view_line(const mpsx_view *view, int64_t offset,
                                                int32_t axis) {
     int64_t stride = view->shape[axis] == 1 ? 1 : view->strides[axis];
-    return (mpsx_cpu_line){mpsx_view_address(view), offset, stride, view->dtype};
+    return (mpsx_cpu_line){mpsx_view_address(view), offset, stride, view->dtype, false};
 }
 
 static inline mpsx_cpu_line mpsx_cpu_view_row(const mpsx_view *view, int64_t offset) {
@@ -52,6 +53,8 @@ static inline int64_t mpsx_cpu_product_of(const int64_t *lengths, int32_t count)
 
 typedef struct {
     int32_t rank, count;
+    bool outgrows_cache; /* the first view does, in contiguous rows; only mpsx_cpu_for_rows sets it
+                          */
     const int64_t *shape;
     const int64_t *strides[MPSX_CPU_WALK_VIEWS];
     int64_t offsets[MPSX_CPU_WALK_VIEWS]; /* in elements */
@@ -110,6 +113,15 @@ void mpsx_cpu_merge_axes(mpsx_cpu_layout *layout, const mpsx_view *const *views,
 /* Does `count` elements of the walk's row, from `start`, which is even. */
 typedef void mpsx_cpu_row_task(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                                int64_t count);
+
+/* The piece of the first view, for a task that only writes it. Going round the cache saves reading
+ * each line first, where the cache could not have kept it anyway. */
+static inline mpsx_cpu_line mpsx_cpu_out_piece(const mpsx_view *out, const mpsx_cpu_walk *row,
+                                               int64_t start) {
+    mpsx_cpu_line line = mpsx_cpu_line_from(mpsx_cpu_view_row(out, row->offsets[0]), start);
+    line.bypasses_cache = row->outgrows_cache;
+    return line;
+}
 
 /* Covers views of the first one's shape with pieces of their last axis, in parallel. */
 void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *views,

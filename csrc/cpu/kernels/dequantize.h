@@ -26,6 +26,21 @@ INLINE floats look_up_bytes(const float *table, words indices) {
     return values;
 }
 
+INLINE void put_values(float *out, floats values, int64_t count, bool bypasses_cache) {
+#ifdef __x86_64__
+    if (bypasses_cache && count == LANES) {
+        /* In the pieces for which NumPy's alignment is enough. */
+        UNROLL for (int lane = 0; lane < LANES; lane += 4) {
+            _mm_stream_ps(out + lane, (__m128){values[lane], values[lane + 1], values[lane + 2],
+                                               values[lane + 3]});
+        }
+        return;
+    }
+#endif
+    (void)bypasses_cache;
+    store_some(out, values, count);
+}
+
 INLINE void decode_groups_of(int bits, bool has_table, float *restrict out, const uint8_t *codes,
                              const mpsx_cpu_groups *given, int64_t count) {
     mpsx_cpu_groups groups = *given;
@@ -37,18 +52,21 @@ INLINE void decode_groups_of(int bits, bool has_table, float *restrict out, cons
     for (int64_t group = 0; count > 0; group++, length = groups.length) {
         length = mpsx_min(length, count);
         floats scale = splat(groups.scales[group]);
+        bool bypasses_cache =
+            groups.bypasses_cache && (uintptr_t)out % 16 == 0 && groups.length % LANES == 0;
         if (has_table) {
             FOR_VECTORS(index, some, length, {
                 words indices = load_codes(codes, index, bits, some);
                 floats entries = bits == 4 ? look_up(groups.table, indices)
                                            : look_up_bytes(groups.table, indices);
-                store_some(out + index, entries * scale, some);
+                put_values(out + index, entries * scale, some, bypasses_cache);
             });
         } else {
             floats zero = splat(groups.zeros[group] + bias), minimum = splat(groups.minima[group]);
             FOR_VECTORS(index, some, length, {
                 floats values = to_floats(load_codes(codes, index, bits, some) ^ sign);
-                store_some(out + index, multiply_add(values - zero, scale, minimum), some);
+                put_values(out + index, multiply_add(values - zero, scale, minimum), some,
+                           bypasses_cache);
             });
         }
         out += length;

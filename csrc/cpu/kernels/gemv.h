@@ -37,6 +37,7 @@ INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, in
             x[row] = load_some(a + row * block->a_stride + k, some);
         }
         UNROLL for (int column = 0; column < GEMV_WIDTH; column++) {
+            __builtin_prefetch(columns[column] + k * float_size(dtype) + block->prefetch_distance);
             floats weights = load_as_floats(columns[column], k, dtype, some);
             UNROLL for (int row = 0; row < rows; row++) {
                 add_product(&tile[row][column], x[row], weights);
@@ -80,6 +81,11 @@ INLINE void combine_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block
         floats x[GEMV_ROWS];
         UNROLL for (int row = 0; row < rows; row++) {
             x[row] = splat(a[row * block->a_stride + k]);
+        }
+        const char *ahead = (const char *)block->b + block->prefetch_distance +
+                            (k * block->b_stride + left) * float_size(dtype);
+        UNROLL for (int line = 0; line < vectors * LANES * float_size(dtype); line += 64) {
+            __builtin_prefetch(ahead + line);
         }
         UNROLL for (int vector = 0; vector < vectors; vector++) {
             floats weights =

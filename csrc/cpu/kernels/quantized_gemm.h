@@ -169,6 +169,7 @@ INLINE void rounded_gemm_of(int bits, const mpsx_cpu_block *block, const mpsx_cp
     code_form form = form_of(codes, bits, bits == 8);
     pack_codes(bits, panel, block, codes, form.flip);
     pack_factors(factors, block, codes, form.excess);
+    prefetch_extras(codes, 0, block->columns);
     int64_t top = 0;
     for (; top + ROUNDED_ROWS <= block->rows; top += ROUNDED_ROWS) {
         rounded_tile(bits, ROUNDED_ROWS, block, panel, factors, top);

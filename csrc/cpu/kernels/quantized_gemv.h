@@ -3,7 +3,7 @@
 
 #define QUANTIZED_ROWS 4
 #define QUANTIZED_COLUMNS 4
-#define PREFETCH_COLUMNS 8
+#define PREFETCH_BYTES 4096
 
 typedef enum { DEQUANTIZED, FACTORED, TABLE_LOOKUP, ROUNDED } quantized_kind;
 
@@ -172,12 +172,9 @@ INLINE void add_step(quantized_kind kind, int bits, int rows, int columns,
                      int64_t start, int64_t count) {
     UNROLL for (int column = 0; column < columns; column++) {
         const uint8_t *bytes = tile->bytes[column] + start;
+        __builtin_prefetch(bytes + setup->prefetch_distance);
         words packed = count < 4 * LANES ? load_bytes(bytes, count) : (words)load(bytes);
         step->packed[column] = kind == TABLE_LOOKUP ? packed : packed ^ setup->form.flip;
-    }
-    /* Columns mostly follow one another in memory, so this runs through those of a later tile. */
-    UNROLL for (int line = 0; line < columns * 4 * LANES; line += 64) {
-        __builtin_prefetch(tile->bytes[0] + setup->prefetch_distance + start * columns + line);
     }
     if (kind == ROUNDED) {
         add_rounded_step(bits, rows, columns, setup, tile, step);
@@ -191,22 +188,34 @@ INLINE void add_step(quantized_kind kind, int bits, int rows, int columns,
     step->a += arranged_step_size(kind, bits);
 }
 
+INLINE void prefetch_extras(const mpsx_cpu_codes *codes, int64_t left, int64_t columns) {
+    for (int32_t index = 0; index < codes->upcoming_count; index++) {
+        const mpsx_cpu_upcoming *extra = &codes->upcoming[index];
+        const char *first = extra->address + left * extra->column_size;
+        for (int64_t done = 0; done < columns * extra->column_size; done += 64) {
+            __builtin_prefetch(first + done, 0, 2);
+        }
+    }
+}
+
 /* Those rows against every column, `columns` at a time. */
 INLINE void quantized_rows(quantized_kind kind, int bits, bool has_offsets, int rows, int columns,
                            const mpsx_cpu_block *restrict block,
                            const mpsx_cpu_codes *restrict codes, int64_t top) {
+    int64_t byte_count = mpsx_divide_up(block->depth * bits, 8);
     quantized_setup setup = {
 
         .has_offsets = has_offsets,
         .a_stride = block->a_stride,
-        .prefetch_distance = PREFETCH_COLUMNS * codes->stride,
+        .prefetch_distance =
+            mpsx_round_up(mpsx_divide_up(PREFETCH_BYTES, byte_count), columns) * codes->stride,
         .offsets_after_scales = has_offsets ? codes->offsets - codes->scales : 0,
         .form = form_of(codes, bits, kind == ROUNDED && bits == 8),
     };
     if (kind == TABLE_LOOKUP) {
         setup.table = make_nibble_table(codes->table);
     }
-    int64_t byte_count = mpsx_divide_up(block->depth * bits, 8);
+
     int32_t rest = (int32_t)(block->depth % (32 / bits * LANES));
     int64_t whole_bytes = (block->depth - rest) * bits / 8;
     int32_t byte_shift = codes->span_shift - (bits == 4);
@@ -222,6 +231,9 @@ INLINE void quantized_rows(quantized_kind kind, int bits, bool has_offsets, int 
             UNROLL for (int row = 0; row < rows; row++) {
                 tile.sums[row][column] = splat(0);
             }
+        }
+        if (top == 0) {
+            prefetch_extras(codes, left, columns);
         }
         quantized_step step = {.a = (const char *)block->a + top * block->a_stride,
                                .span_of_lane = span_of_lane};
