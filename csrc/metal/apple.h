@@ -18,6 +18,8 @@
 #define MPSX_METAL_MAX_SOURCES 8
 /* Sums are reported to go wrong on the M1 and M2 from about 32768 terms. */
 #define MPSX_METAL_MAX_DEPTH 28672
+/* A product with fewer rows or columns costs about what repacking an operand for it would. */
+#define MPSX_METAL_MIN_SIDE_TO_REPACK 16
 
 /* MPS counts dimensions from the fastest. */
 static inline int32_t mpsx_metal_dimension(int32_t rank, int32_t axis) {

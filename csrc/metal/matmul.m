@@ -5,8 +5,6 @@
 #define MAX_BATCH 65536
 /* Past this many calls for one product, one portable launch is the better way. */
 #define MAX_PIECES 256
-/* A product with fewer rows or columns costs about what repacking an operand for it would. */
-#define MIN_SIDE_TO_REPACK 16
 
 MPSX_MACOS_15_BEGIN
 
@@ -78,8 +76,8 @@ static mpsx_status plan_piece(mpsx_metal_plan *plan, const mpsx_matmul_command *
     MPSX_TRY(mpsx_metal_give_as(a, dtype, mpsx_metal_lies_transposed(a), MPSX_METAL_ANY_OFFSET));
     MPSX_TRY(mpsx_metal_give_as(b, dtype, mpsx_metal_lies_transposed(b), MPSX_METAL_ANY_OFFSET));
     MPSX_TRY(mpsx_metal_give_as(&call.out, out_dtype, false, MPSX_METAL_ANY_OFFSET));
-    MPSX_METAL_DECLINE_UNLESS(!a->staged || product->n >= MIN_SIDE_TO_REPACK);
-    MPSX_METAL_DECLINE_UNLESS(!b->staged || product->m >= MIN_SIDE_TO_REPACK);
+    MPSX_METAL_DECLINE_UNLESS(!a->staged || product->n >= MPSX_METAL_MIN_SIDE_TO_REPACK);
+    MPSX_METAL_DECLINE_UNLESS(!b->staged || product->m >= MPSX_METAL_MIN_SIDE_TO_REPACK);
 
     const char *name = mpsx_metal_dtype_name(dtype), *out_name = mpsx_metal_dtype_name(out_dtype);
     if (mpsx_metal_has_addend(product)) {

@@ -3,8 +3,8 @@
 
 #include "metal/apple.h"
 
-/* An extra array may be widened in scratch memory if it stays below this, or below its codes. */
-#define SMALL_EXTRA_BYTES (1 << 20)
+/* Staging an extra array this small costs no more than its launch. */
+#define SMALL_EXTRA_BYTES (16 << 10)
 
 /* One side's share of a key. */
 typedef struct {
@@ -35,13 +35,18 @@ static bool has_whole_blocks(const mpsx_view *codes, const mpsx_blocked_view *ex
     return true;
 }
 
+static bool is_cheap(const mpsx_metal_operand *extra) {
+    return !extra->staged || mpsx_metal_kernel_bytes(extra) <= SMALL_EXTRA_BYTES;
+}
+
 static mpsx_status add_extra(mpsx_metal_call *call, const mpsx_metal_operand *codes,
                              const mpsx_view *view, mpsx_dtype dtype, bool transposed) {
     mpsx_metal_operand *extra = &call->sources[call->source_count++];
     MPSX_TRY(mpsx_metal_operand_of(view, extra));
     MPSX_TRY(mpsx_metal_give_as(extra, dtype, transposed, MPSX_METAL_VECTOR_OFFSET));
-    int64_t allowance = mpsx_max(mpsx_metal_kernel_bytes(codes), SMALL_EXTRA_BYTES);
-    MPSX_METAL_DECLINE_UNLESS(!extra->staged || mpsx_metal_kernel_bytes(extra) <= allowance);
+    /* A quantized product must never hold anything like its dequantized weight. */
+    MPSX_METAL_DECLINE_UNLESS(is_cheap(extra) ||
+                              mpsx_metal_kernel_bytes(extra) <= mpsx_metal_kernel_bytes(codes));
     return MPSX_OK;
 }
 
@@ -199,6 +204,10 @@ mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan, const mpsx_c
         snprintf(left.text, sizeof left.text, "%s", mpsx_metal_dtype_name(dtype));
     }
     MPSX_TRY(add_codes(&call, b, product->b_codebook, dtype, &call.recipe.right, &right));
+    /* Few rows read the weight once, and widening its scales would move about as many bytes. */
+    for (int32_t i = 2; i < call.source_count && product->m < MPSX_METAL_MIN_SIDE_TO_REPACK; i++) {
+        MPSX_METAL_DECLINE_UNLESS(is_cheap(&call.sources[i]));
+    }
     MPSX_TRY(mpsx_metal_claim(plan, &call.key, call.recipe.kind, "%s,%s>%s%s", left.text,
                               right.text, mpsx_metal_dtype_name(out_dtype),
                               product->m == 1 ? ":row" : ""));

@@ -133,6 +133,13 @@ def test_quantized_linear_stays_exact_with_float16_scales(metal, scheme, depth, 
     assert_route(metal, names, form and f"{QUANTIZED}[{form}]")
 
 
+def test_one_row_does_not_widen_a_large_weights_scales(metal):
+    weight = mpsx.quantize(np.ones((130, 1024), np.float32), device=metal)
+    x, out = owned(np.ones((1, 1024), np.float32), metal), mpsx.empty((1, 130), device=metal)
+    assert_route(metal, profiled(mpsx.Linear(weight), x, out=out), None)
+    np.testing.assert_array_equal(out.numpy(), 1024)
+
+
 def test_the_lut_forms_that_others_run_are_taken_unchecked(metal):
     codes = np.random.default_rng(0).integers(0, 16, (64, 6))
     table, x = small_integers((2, 6, 16), "float16"), small_integers((3, 64), "float16")

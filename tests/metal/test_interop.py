@@ -63,7 +63,8 @@ def test_callers_buffer_is_retained_and_viewed_in_place(metal, caller, standin):
 
 
 def test_handle_of_wrapped_host_memory_comes_with_its_offset(metal, caller):
-    handle, offset = mpsx.asarray(VALUES, device=metal, copy=False)[1:].metal_buffer
+    array = mpsx.asarray(VALUES, device=metal, copy=False)
+    handle, offset = array[1:].metal_buffer
     assert send(handle, "contents") + offset == VALUES[1:].ctypes.data
 
 
