@@ -11,7 +11,8 @@ import mpsx
 OK, ERROR_INDEX, ERROR_UNAVAILABLE = 0, 3, 9
 
 
-def _call(index, architecture, compiles):
+def call(index, architecture, compiles):
+    """The status, with the kernel's name or the error message."""
     library = ctypes.CDLL(str(Path(mpsx.__file__).with_name("libmpsx.so")))
     library.mpsx_last_error.restype = ctypes.c_char_p
     name = ctypes.create_string_buffer(64)
@@ -21,7 +22,7 @@ def _call(index, architecture, compiles):
 
 def kernel_names(architecture):
     names = []
-    while (found := _call(len(names), architecture, False))[0] != ERROR_INDEX:
+    while (found := call(len(names), architecture, False))[0] != ERROR_INDEX:
         names.append(found[1])
     return names
 
@@ -30,7 +31,7 @@ def compile_kernel(index, architecture):
     """Returns None, or why it did not compile."""
     with contextlib.suppress(mpsx.UnavailableError):
         mpsx.device("cuda")  # tells the library where NVIDIA's wheels are
-    status, text = _call(index, architecture, True)
+    status, text = call(index, architecture, True)
     if status == ERROR_UNAVAILABLE:
         pytest.skip(text)
     return None if status == OK else text

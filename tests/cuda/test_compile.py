@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from .nvrtc import compile_kernel, kernel_names
+from .nvrtc import ERROR_UNAVAILABLE, OK, compile_kernel, kernel_names
 from .support import run_python
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="macOS builds have no CUDA")
@@ -39,6 +39,19 @@ def test_the_guards_for_older_gpus_compile(architecture):
 
 def test_a_failure_carries_the_log():
     assert "--gpu-architecture" in compile_kernel(0, 11)
+
+
+def test_a_missing_nvrtc_names_the_extra_and_is_looked_for_again():
+    assert compile_kernel(0, 90) is None
+    # The library learns where the wheels are only when a device is first asked for.
+    printed = run_python(
+        f"from tests.cuda.nvrtc import call; print(*call(0, 90, True)); {COMPILE_ONE}",
+        LD_LIBRARY_PATH="",
+    )
+    if printed.startswith(f"{OK} "):
+        pytest.skip("the system has an NVRTC of its own")
+    assert printed.startswith(f"{ERROR_UNAVAILABLE} CUDA needs NVRTC")
+    assert "mpsx[cuda]" in printed
 
 
 @pytest.fixture
