@@ -90,7 +90,8 @@ class Quantized:
     def _spread(self, per_block: Values) -> Values:
         """Each code's entry."""
         positions = (np.arange(n) // size for n, size in zip(self._shape, self._block, strict=True))
-        return np.asarray(per_block[np.ix_(*positions)])
+        spread: Values = per_block[np.ix_(*positions)]
+        return spread
 
     def _add_extra(self, values: Values, dtype: str) -> Values:
         self.extras.append(Operand(values, dtype, self._layout))

@@ -1,9 +1,12 @@
 """Fork, spawn and Ctrl-C."""
 
+import _thread
+import faulthandler
 import multiprocessing
 import os
 import signal
 import threading
+import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
@@ -28,6 +31,7 @@ from .support import (
 def in_a_fork(function):
     child = os.fork()
     if child == 0:
+        faulthandler.register(signal.SIGALRM, chain=True)
         signal.alarm(60)
         try:
             function()
@@ -35,7 +39,8 @@ def in_a_fork(function):
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status == 0, f"the child ended with status {status}"
 
 
 def use_every_cpu_thread():
@@ -109,6 +114,8 @@ def test_fork_while_other_threads_work(device):
             assert "fork" in str(error)
         use_every_cpu_thread()
 
+    # First, since a child would inherit the lock of an import that NumPy makes on first use.
+    use_every_cpu_thread()
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     for _ in range(20):
@@ -125,6 +132,11 @@ def test_spawn(device):
     assert_holds(result, 2 * counting(3, 3) @ counting(3, 3))
 
 
+def interrupt_soon():
+    time.sleep(0.02)
+    os.kill(os.getpid(), signal.SIGINT)
+
+
 @pytest.mark.parametrize("work", ["buffer", "program"])
 @isolated
 def test_ctrl_c_ends_each_wait_and_the_work_goes_on(device, work):
@@ -136,8 +148,8 @@ def test_ctrl_c_ends_each_wait_and_the_work_goes_on(device, work):
     committed = cb.compile() if work == "program" else cb
     committed.commit()
     for wait in (committed.wait, device.synchronize, result.numpy):
-        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
+            _thread.start_new_thread(interrupt_soon, ())
             wait()
         assert committed.device_time is None
     committed.wait()
