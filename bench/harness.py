@@ -13,8 +13,7 @@ import mpsx
 
 OURS = "mpsx"
 
-# Long enough for the last contender's spinning threads to fall asleep.
-CPU_PAUSE_SECONDS = 0.04
+LONGEST_PAUSE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -103,6 +102,16 @@ def admit(build: Callable[[], Contender], outcome: Outcome) -> Contender | None:
     return contender
 
 
+def wait_until_idle() -> None:
+    """The last contender's threads may spin on, and would take cores from the next."""
+    deadline = time.perf_counter() + LONGEST_PAUSE_SECONDS
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - used < 0.001:
+            return
+
+
 def take_turn(contender: Contender, seconds: float) -> float:
     deadline = time.perf_counter() + seconds
     samples = [contender.sample()]
@@ -123,7 +132,7 @@ def measure(row: Row, setup: Setup) -> dict[str, Outcome]:
     for _ in range(rounds):
         for contender, outcome in admitted:
             if setup.on_cpu:
-                time.sleep(CPU_PAUSE_SECONDS)
+                wait_until_idle()
             outcome.samples.append(take_turn(contender, turn_seconds))
         admitted.reverse()  # so that nobody always follows the same neighbour
     return outcomes

@@ -16,7 +16,7 @@ from mpsx.formats import Checkpoint
 
 GROUP_SIZE = 32
 TOLERANCE = 1e-5
-ROUNDS = 9
+ROUNDS = 5
 ENCODES_TIMED = 2000
 
 # NumPy is timed on float32 copies of the weights, which a large model has no room for.
@@ -119,7 +119,7 @@ def seconds_in_turns(*contenders: Callable[[], object]) -> list[float]:
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(ROUNDS):
         for contender, times in zip(contenders, samples, strict=True):
-            time.sleep(0.05)  # lets the other library's threads stop spinning
+            time.sleep(0.15)  # OpenBLAS's threads spin for about 0.1 s after a product
             contender()
             start = time.perf_counter()
             contender()

@@ -22,7 +22,7 @@ class SmallSetup(Setup):
 
 @pytest.fixture
 def setup(monkeypatch):
-    monkeypatch.setattr(harness, "CPU_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(harness, "LONGEST_PAUSE_SECONDS", 0)
     monkeypatch.setattr(harness, "take_turn", lambda contender, seconds: contender.sample())
     return SmallSetup(mpsx.device("cpu"), True, "", Path())
 
