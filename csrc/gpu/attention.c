@@ -2,9 +2,8 @@
  * comes from the cache's capacity, and the kernel shares out the keys that it finds. */
 #include "gpu/planner.h"
 
-#define LEAST_KEYS_PER_SLICE 16
 /* Merging slices takes a launch, which a shorter cache does not repay. */
-#define LEAST_SLICED_KEYS 64
+#define LEAST_SLICED_KEYS (2 * SIMD_LANES)
 
 static AttentionArguments describe(const mpsx_gpu_planner *planner,
                                    const mpsx_attention_command *attention) {
@@ -33,37 +32,53 @@ static AttentionArguments describe(const mpsx_gpu_planner *planner,
     return arguments;
 }
 
+/* Whether keys or values fit one block, in whole and aligned runs of 8. */
+static bool is_wide(const mpsx_view *cache) {
+    int64_t strides = 0;
+    for (int32_t axis = 0; axis < 3; axis++) {
+        strides |= cache->shape[axis] > 1 ? cache->strides[axis] : 0;
+    }
+    return cache->shape[3] <= ATTENTION_BLOCK && cache->shape[3] % 8 == 0 &&
+           cache->strides[3] == 1 &&
+           mpsx_gpu_alignment(strides * mpsx_item_size(cache->dtype) |
+                              mpsx_gpu_operand(cache).phase) == 16;
+}
+
 mpsx_status mpsx_gpu_plan_attention(mpsx_gpu_planner *planner,
                                     const mpsx_attention_command *attention) {
     AttentionArguments arguments = describe(planner, attention);
-    int64_t size = mpsx_max(arguments.key_size, arguments.value_size),
+    mpsx_gpu_kernel_id kernel = KERNEL_GENERAL_ATTENTION;
+    if (is_wide(&attention->k) && is_wide(&attention->v)) {
+        kernel = arguments.queries > 2 * MANY_QUERIES ? KERNEL_PREFILL_ATTENTION : KERNEL_ATTENTION;
+    }
+    int64_t key_sets = attention->k.shape[0] * attention->k.shape[1],
             capacity = arguments.range.length;
-    int64_t key_sets = attention->k.shape[0] * attention->k.shape[1];
-    int64_t runs = size > SIMD_LANES * ATTENTION_RUN ? 2 : 1;
-    int64_t tiles = mpsx_divide_up(arguments.queries, ATTENTION_QUERIES / runs);
+    int64_t tiles = mpsx_divide_up(arguments.queries,
+                                   kernel == KERNEL_PREFILL_ATTENTION ? MANY_QUERIES : FEW_QUERIES);
     int64_t slices =
-        capacity <= LEAST_SLICED_KEYS
-            ? 1
-            : mpsx_gpu_slices(planner, key_sets * tiles, capacity, LEAST_KEYS_PER_SLICE);
-    slices = mpsx_min(slices, ATTENTION_SLICES);
-    arguments.lane_shift = mpsx_gpu_log2_up(mpsx_divide_up(size, runs * ATTENTION_RUN));
+        mpsx_gpu_slices(planner, key_sets * tiles, capacity + SIMD_LANES - 1, SIMD_LANES);
+    slices = capacity <= LEAST_SLICED_KEYS ? 1 : mpsx_min(slices, ATTENTION_SLICES);
     arguments.query_tiles = mpsx_gpu_divisor(tiles);
     arguments.slices = mpsx_gpu_divisor(slices);
     arguments.groups = key_sets * tiles * slices;
+    arguments.record_length = 1 + (int32_t)mpsx_divide_up(arguments.value_size, FLOAT_RUN);
 
     int64_t queries = key_sets * arguments.queries;
-    int64_t partial_bytes = (PARTIAL_HEADER + arguments.value_size) * (int64_t)sizeof(float);
+    int64_t record_bytes = arguments.record_length * FLOAT_RUN * (int64_t)sizeof(float);
     mpsx_gpu_buffer out = mpsx_gpu_bind(&attention->out);
     mpsx_gpu_buffer first =
-        slices == 1 ? out : mpsx_gpu_reserve(planner, queries * slices * partial_bytes);
-    MPSX_TRY(MPSX_GPU_LAUNCH(planner, runs == 1 ? KERNEL_ATTENTION : KERNEL_WIDE_ATTENTION,
-                             arguments.groups, arguments, first, mpsx_gpu_bind(&attention->q),
-                             mpsx_gpu_bind(&attention->k), mpsx_gpu_bind(&attention->v),
-                             mpsx_gpu_bind(&attention->positions), MPSX_GPU_FAULT_BUFFER));
+        slices == 1 ? out : mpsx_gpu_reserve(planner, queries * slices * record_bytes);
+    MPSX_TRY(MPSX_GPU_LAUNCH(planner, kernel, arguments.groups, arguments, first,
+                             mpsx_gpu_bind(&attention->q), mpsx_gpu_bind(&attention->k),
+                             mpsx_gpu_bind(&attention->v), mpsx_gpu_bind(&attention->positions),
+                             MPSX_GPU_FAULT_BUFFER));
     if (slices == 1) {
         return MPSX_OK;
     }
     arguments.query_tiles = mpsx_gpu_divisor(arguments.queries);
-    arguments.groups = queries;
-    return MPSX_GPU_LAUNCH(planner, KERNEL_ATTENTION_FINISH, queries, arguments, out, first);
+    arguments.value_blocks =
+        mpsx_gpu_divisor(mpsx_divide_up(arguments.value_size, ATTENTION_BLOCK));
+    arguments.groups = queries * arguments.value_blocks.value;
+    return MPSX_GPU_LAUNCH(planner, KERNEL_ATTENTION_FINISH, arguments.groups, arguments, out,
+                           first);
 }

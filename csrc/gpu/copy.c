@@ -7,12 +7,12 @@
 /* Along a shorter axis, too much of a transposing tile would be empty. */
 #define LEAST_TRANSPOSED_LENGTH 16
 
-/* Makes each `factor` adjacent elements of the first two arrays one. */
-static void widen(mpsx_gpu_axes *axes, mpsx_gpu_axis *columns, int64_t factor) {
-    columns->length /= factor;
+/* Counts the first two arrays' contiguous rows in units of another size. */
+static void recount(mpsx_gpu_axes *axes, mpsx_gpu_axis *columns, int64_t size, int64_t new_size) {
+    columns->length = columns->length * size / new_size;
     for (int32_t i = 0; i < axes->rank; i++) {
-        axes->at[i].strides[0] /= factor;
-        axes->at[i].strides[1] /= factor;
+        axes->at[i].strides[0] = axes->at[i].strides[0] * size / new_size;
+        axes->at[i].strides[1] = axes->at[i].strides[1] * size / new_size;
     }
 }
 
@@ -36,8 +36,16 @@ CopyArguments mpsx_gpu_move(const mpsx_gpu_planner *planner, const mpsx_view *so
     int64_t size = mpsx_item_size(out->dtype);
     int64_t boundaries = (run_boundaries(&axes, columns) | *axis_stride) * size;
     arguments.unit = mpsx_gpu_alignment(boundaries | arguments.source.phase | arguments.out.phase);
-    widen(&axes, &columns, arguments.unit / size);
-    *axis_stride /= arguments.unit / size;
+    bool contiguous = columns.strides[0] == 1 && columns.strides[1] == 1;
+    if (contiguous && mpsx_gpu_should_realign(arguments.unit, columns.length * size)) {
+        arguments.unit = REALIGNED;
+        recount(&axes, &columns, size, 1);
+        *axis_stride *= size;
+        arguments.rows = mpsx_gpu_rows(planner, &axes, columns, 16, UNITS_PER_THREAD(16));
+        return arguments;
+    }
+    recount(&axes, &columns, size, arguments.unit);
+    *axis_stride = *axis_stride * size / arguments.unit;
     arguments.rows = mpsx_gpu_rows(planner, &axes, columns, 1, UNITS_PER_THREAD(arguments.unit));
     return arguments;
 }
@@ -96,7 +104,7 @@ mpsx_status mpsx_gpu_plan_copy(mpsx_gpu_planner *planner, const mpsx_copy_comman
     if (mpsx_is_4bit(out.dtype) && source.dtype == out.dtype &&
         run_boundaries(&axes, columns) % 2 == 0) {
         source.dtype = out.dtype = MPSX_UINT8;
-        widen(&axes, &columns, 2);
+        recount(&axes, &columns, 4, 8);
     }
 
     bool moves = source.dtype == out.dtype

@@ -3,17 +3,17 @@
 
 #include "gpu/matrices.h"
 
-#define ELEMENTS_PER_THREAD 4
+#define RUNS_PER_THREAD 8
 
 /* Joins a batch axis onto the rows, if every array's rows just go on along it. */
 static bool fold_into_rows(DequantizeArguments *arguments, int32_t axis, int64_t length) {
     int64_t rows = arguments->rows.value;
     const Codebook *book = &arguments->codebook;
-    const Extra *extras[] = {&book->scale, &book->zero_point, &book->min_value, &book->table};
-    bool folds = arguments->out.strides[axis] == rows * arguments->out.strides[ROW_AXIS] &&
-                 arguments->codes.strides[axis] == rows * arguments->codes.strides[ROW_AXIS];
+    const Blocked *extras[] = {&book->values, &book->scale, &book->zero_point, &book->min_value,
+                               &book->table};
+    bool folds = arguments->out.strides[axis] == rows * arguments->out.strides[ROW_AXIS];
     for (size_t i = 0; i < MPSX_COUNT_OF(extras); i++) {
-        const Extra *extra = extras[i];
+        const Blocked *extra = extras[i];
         if (extra->strides[axis] != 0 || extra->strides[ROW_AXIS] != 0) {
             folds &= extra->blocks[axis].value == 1 && extra->blocks[ROW_AXIS].value == 1 &&
                      extra->strides[axis] == rows * extra->strides[ROW_AXIS];
@@ -43,7 +43,7 @@ static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_
     }
     DequantizeArguments general = {
         .out = mpsx_gpu_matrix(&command->out, window),
-        .codes = mpsx_gpu_matrix(&command->codes, window),
+        .columns = lengths[COLUMN_AXIS],
         .rows = mpsx_gpu_divisor(lengths[ROW_AXIS]),
         .inner_batches = mpsx_gpu_divisor(lengths[INNER_BATCH_AXIS]),
         .codebook = mpsx_gpu_codebook(&command->codes, command->codebook, window),
@@ -68,14 +68,15 @@ static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_
                               .indices = general.indices};
     int64_t run = 16 / mpsx_item_size(command->out.dtype);
     if (general.out.strides[COLUMN_AXIS] == 1 && fold_batches(&folded, lengths) &&
-        mpsx_gpu_pack(&general.codes, &general.codebook, code_rows, columns, run, &unpack.packed)) {
+        mpsx_gpu_pack(&general.codebook, code_rows, columns, run, &unpack.packed)) {
         unpack.sweep =
             mpsx_gpu_sweep(planner, rows, mpsx_divide_up(columns, run), PACKED_RUNS_PER_THREAD);
         return mpsx_gpu_launch(planner, mpsx_gpu_packed_variant(KERNEL_UNPACK, &unpack.packed),
                                mpsx_gpu_sweep_groups(&unpack.sweep), &unpack, sizeof unpack,
                                buffers, MPSX_COUNT_OF(buffers));
     }
-    general.sweep = mpsx_gpu_sweep(planner, rows, columns, ELEMENTS_PER_THREAD);
+    general.sweep =
+        mpsx_gpu_sweep(planner, rows, mpsx_divide_up(columns, CODEBOOK_RUN), RUNS_PER_THREAD);
     return mpsx_gpu_launch(planner, KERNEL_DEQUANTIZE, mpsx_gpu_sweep_groups(&general.sweep),
                            &general, sizeof general, buffers, MPSX_COUNT_OF(buffers));
 }

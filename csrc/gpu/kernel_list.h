@@ -48,9 +48,13 @@
     X(SOFTMAX, "softmax", normalize, GROUP_THREADS, "#define KIND SOFTMAX\n") \
     X(ARGMAX, "argmax", argmax, GROUP_THREADS, "#define FINISH 0\n") \
     X(ARGMAX_FINISH, "argmax_finish", argmax, GROUP_THREADS, "#define FINISH 1\n") \
-    X(ATTENTION, "attention", attention, ATTENTION_THREADS, "#define RUNS 1\n") \
-    X(WIDE_ATTENTION, "wide_attention", attention, ATTENTION_THREADS, "#define RUNS 2\n") \
-    X(ATTENTION_FINISH, "attention_finish", attention_finish, ATTENTION_THREADS, "")
+    X(ATTENTION, "attention", attention, ATTENTION_THREADS, \
+      "#define QUERIES FEW_QUERIES\n#define BLOCKS 1\n#define WIDE 1\n") \
+    X(PREFILL_ATTENTION, "prefill_attention", attention, ATTENTION_THREADS, \
+      "#define QUERIES MANY_QUERIES\n#define BLOCKS 1\n#define WIDE 1\n") \
+    X(GENERAL_ATTENTION, "general_attention", attention, ATTENTION_THREADS, \
+      "#define QUERIES FEW_QUERIES\n#define BLOCKS 4\n#define WIDE 0\n") \
+    X(ATTENTION_FINISH, "attention_finish", attention_finish, GROUP_THREADS, "")
 /* clang-format on */
 
 typedef enum {

@@ -5,7 +5,7 @@
 #include "gpu/matrices.h"
 
 /* Up to here, reading the weights for each few rows beats a tile that is mostly empty. */
-#define MAX_FEW_ROWS 24
+#define MAX_FEW_ROWS 16
 #define MAX_SMALL_DEPTH 32
 #define MAX_SMALL_RESULTS 1024
 /* Beyond this, batches of different packed weights share one launch of the general kernel. */
@@ -153,12 +153,40 @@ static mpsx_status launch_packed(mpsx_gpu_planner *planner, product_launch *laun
     return launch_dots(planner, launch, mpsx_gpu_packed_variant(first, &packed), PACKED_CHUNK);
 }
 
-/* The window is that of `a` and `out`. */
-static void describe(product_launch *launch, const mpsx_matmul_command *matmul,
-                     const mpsx_gpu_window *window) {
+static mpsx_gpu_window transposed_window(const mpsx_gpu_window *window) {
     mpsx_gpu_window transposed = *window;
     transposed.axes[COLUMN_AXIS] = window->axes[ROW_AXIS];
     transposed.axes[ROW_AXIS] = window->axes[COLUMN_AXIS];
+    return transposed;
+}
+
+/* Whether an operand's elements are closer together along k than across it. */
+static bool runs_along_k(const Matrix *operand) {
+    int64_t across = llabs(operand->strides[ROW_AXIS]);
+    return across == 0 || llabs(operand->strides[COLUMN_AXIS]) <= across;
+}
+
+static mpsx_status launch_general(mpsx_gpu_planner *planner, product_launch *launch,
+                                  const mpsx_matmul_command *matmul,
+                                  const mpsx_gpu_window *window) {
+    QuantizedProduct *arguments = &launch->quantized;
+    mpsx_gpu_window transposed = transposed_window(window);
+    arguments->along_k[0] = runs_along_k(&launch->product.a);
+    arguments->along_k[1] = runs_along_k(&launch->product.b);
+    arguments->codebooks[0] = mpsx_gpu_codebook(&matmul->a, matmul->a_codebook,
+                                                arguments->along_k[0] ? window : &transposed);
+    arguments->codebooks[1] = mpsx_gpu_codebook(&matmul->b, matmul->b_codebook,
+                                                arguments->along_k[1] ? &transposed : window);
+    launch->argument_bytes = sizeof *arguments;
+    launch->buffer_count = BUFFER_COUNT;
+    return launch_tiles(planner, launch, KERNEL_TILED_CODEBOOK, TILED_SIDE, TILED_SIDE,
+                        4 * TILED_DEPTH);
+}
+
+/* The window is that of `a` and `out`. */
+static void describe(product_launch *launch, const mpsx_matmul_command *matmul,
+                     const mpsx_gpu_window *window) {
+    mpsx_gpu_window transposed = transposed_window(window);
     mpsx_view c = matmul->beta != 0 ? matmul->c : (mpsx_view){0};
     int64_t inner_batches = mpsx_gpu_window_length(window, matmul->out.shape, INNER_BATCH_AXIS);
     launch->product = (Product){
@@ -180,8 +208,7 @@ static void describe(product_launch *launch, const mpsx_matmul_command *matmul,
     launch->buffers[A_BUFFER] = mpsx_gpu_bind(&matmul->a);
     launch->buffers[B_BUFFER] = mpsx_gpu_bind(&matmul->b);
     if (matmul->b_codebook) {
-        launch->quantized.a_codebook = mpsx_gpu_codebook(&matmul->a, matmul->a_codebook, window);
-        launch->quantized.b_codebook =
+        launch->quantized.codebooks[1] =
             mpsx_gpu_codebook(&matmul->b, matmul->b_codebook, &transposed);
         mpsx_gpu_bind_extras(matmul->b_codebook, &launch->buffers[B_EXTRAS]);
         mpsx_gpu_bind_extras(matmul->a_codebook, &launch->buffers[A_EXTRAS]);
@@ -191,7 +218,7 @@ static void describe(product_launch *launch, const mpsx_matmul_command *matmul,
 /* Whether `a` is dense, and one matrix of packed weights serves all the launch's batches. */
 static bool pack(const product_launch *launch, Packed *packed) {
     const Product *product = &launch->product;
-    const Codebook *book = &launch->quantized.b_codebook;
+    const Codebook *book = &launch->quantized.codebooks[1];
     for (int32_t axis = INNER_BATCH_AXIS; axis < MATRIX_AXES; axis++) {
         if (product->b.strides[axis] | book->scale.strides[axis] | book->zero_point.strides[axis] |
             book->min_value.strides[axis] | book->table.strides[axis]) {
@@ -199,7 +226,7 @@ static bool pack(const product_launch *launch, Packed *packed) {
         }
     }
     return mpsx_is_float(product->a.operand.dtype) &&
-           mpsx_gpu_pack(&product->b, book, product->n, product->k, PACKED_CHUNK, packed);
+           mpsx_gpu_pack(book, product->n, product->k, PACKED_CHUNK, packed);
 }
 
 /* Covers the longest batch axes, unless a launch for each batch gets the packed kernels. */
@@ -241,10 +268,7 @@ mpsx_status mpsx_gpu_plan_matmul(mpsx_gpu_planner *planner, const mpsx_matmul_co
         } else if (pack(&launch, &packed)) {
             MPSX_TRY(launch_packed(planner, &launch, packed));
         } else {
-            launch.argument_bytes = sizeof launch.quantized;
-            launch.buffer_count = BUFFER_COUNT;
-            MPSX_TRY(launch_tiles(planner, &launch, KERNEL_TILED_CODEBOOK, TILED_SIDE, TILED_SIDE,
-                                  4 * TILED_DEPTH));
+            MPSX_TRY(launch_general(planner, &launch, matmul, &window));
         }
     } while (mpsx_gpu_advance_window(&window, matmul->out.rank - 2, matmul->out.shape));
     return MPSX_OK;

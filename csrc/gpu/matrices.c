@@ -5,6 +5,8 @@
 /* Leaves the packed kernels room to step past the end in 32 bits. */
 #define MAX_PACKED_LENGTH (INT32_MAX - (1 << 16))
 
+static const mpsx_codebook no_codebook;
+
 static int32_t window_axis(const mpsx_gpu_window *window, int32_t axis) {
     for (int32_t i = 0; i < MATRIX_AXES; i++) {
         if (window->axes[i] == axis) {
@@ -52,44 +54,45 @@ Matrix mpsx_gpu_matrix(const mpsx_view *view, const mpsx_gpu_window *window) {
     return matrix;
 }
 
-/* An axis with one block has a stride of 0. */
-static Extra extra_of(const mpsx_view *codes, const mpsx_blocked_view *blocked,
-                      const mpsx_gpu_window *window) {
-    Extra extra = {0};
+/* With no `block`, the view is of the codes themselves. */
+static Blocked blocked_by(const mpsx_view *view, const int64_t *block, const mpsx_view *codes,
+                          const mpsx_codebook *book, const mpsx_gpu_window *window) {
+    Blocked blocked = {0};
     int64_t shift = 0;
-    for (int32_t axis = 0; blocked->view.memory && axis < codes->rank; axis++) {
+    for (int32_t axis = 0; view->memory && axis < codes->rank; axis++) {
         int32_t i = window_axis(window, axis);
-        int64_t block = blocked->block[axis], stride = blocked->view.strides[axis];
-        shift += window->position[axis] / block * stride;
-        if (i >= 0 && block < codes->shape[axis]) {
-            extra.strides[i] = stride;
-            extra.blocks[i] = mpsx_gpu_divisor(block);
+        int64_t size = block ? block[axis] : 1;
+        int64_t floats =
+            book->vector_length > 1 && axis == book->vector_axis ? book->vector_length : 1;
+        shift += window->position[axis] / size * view->strides[axis];
+        if (i >= 0 && (!block || size < codes->shape[axis])) {
+            blocked.strides[i] = size < codes->shape[axis] ? view->strides[axis] : 0;
+            blocked.blocks[i] = mpsx_gpu_divisor(size * floats);
         }
     }
-    extra.operand = mpsx_gpu_operand_at(&blocked->view, shift);
-    return extra;
+    blocked.operand = mpsx_gpu_operand_at(view, shift);
+    return blocked;
 }
 
 Codebook mpsx_gpu_codebook(const mpsx_view *codes, const mpsx_codebook *book,
                            const mpsx_gpu_window *window) {
-    if (!book) {
-        return (Codebook){.vector_axis = -1};
-    }
+    book = book ? book : &no_codebook;
     return (Codebook){
-        .scale = extra_of(codes, &book->scale, window),
-        .zero_point = extra_of(codes, &book->zero_point, window),
-        .min_value = extra_of(codes, &book->min_value, window),
-        .table = extra_of(codes, &book->table, window),
+        .values = blocked_by(codes, NULL, codes, book, window),
+        .scale = blocked_by(&book->scale.view, book->scale.block, codes, book, window),
+        .zero_point =
+            blocked_by(&book->zero_point.view, book->zero_point.block, codes, book, window),
+        .min_value = blocked_by(&book->min_value.view, book->min_value.block, codes, book, window),
+        .table = blocked_by(&book->table.view, book->table.block, codes, book, window),
         .entry_stride = book->entry_stride,
         .component_stride = book->component_stride,
-        .vector_length = mpsx_gpu_divisor(book->vector_length),
         .vector_axis = book->vector_length > 1 ? window_axis(window, book->vector_axis) : -1,
         .code_offset = book->code_offset,
     };
 }
 
 /* `blocks` has the size that other extras have chosen on each axis, or 0. */
-static bool pack_extra(const Extra *extra, const int64_t lengths[2], int64_t blocks[2],
+static bool pack_extra(const Blocked *extra, const int64_t lengths[2], int64_t blocks[2],
                        PackedExtra *packed) {
     int64_t span = 0;
     for (int32_t axis = COLUMN_AXIS; axis <= ROW_AXIS; axis++) {
@@ -106,8 +109,9 @@ static bool pack_extra(const Extra *extra, const int64_t lengths[2], int64_t blo
     return span < INT32_MAX;
 }
 
-bool mpsx_gpu_pack(const Matrix *codes, const Codebook *book, int64_t rows, int64_t columns,
-                   int64_t run, Packed *packed) {
+bool mpsx_gpu_pack(const Codebook *book, int64_t rows, int64_t columns, int64_t run,
+                   Packed *packed) {
+    const Blocked *codes = &book->values;
     mpsx_dtype dtype = codes->operand.dtype;
     int64_t per_byte = mpsx_is_4bit(dtype) ? 2 : 1, row_stride = codes->strides[ROW_AXIS];
     int64_t lengths[2] = {[COLUMN_AXIS] = columns, [ROW_AXIS] = rows}, blocks[2] = {0};
@@ -135,8 +139,7 @@ bool mpsx_gpu_pack(const Matrix *codes, const Codebook *book, int64_t rows, int6
 }
 
 void mpsx_gpu_bind_extras(const mpsx_codebook *book, mpsx_gpu_buffer buffers[4]) {
-    static const mpsx_codebook none;
-    book = book ? book : &none;
+    book = book ? book : &no_codebook;
     buffers[0] = mpsx_gpu_bind(&book->scale.view);
     buffers[1] = mpsx_gpu_bind(&book->zero_point.view);
     buffers[2] = mpsx_gpu_bind(&book->min_value.view);

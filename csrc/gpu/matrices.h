@@ -27,8 +27,8 @@ Codebook mpsx_gpu_codebook(const mpsx_view *codes, const mpsx_codebook *book,
 
 /* Whether one matrix of codes has the Packed layout, with blocks that no run of `run` codes
  * crosses; if so, fills `packed`. */
-bool mpsx_gpu_pack(const Matrix *codes, const Codebook *book, int64_t rows, int64_t columns,
-                   int64_t run, Packed *packed);
+bool mpsx_gpu_pack(const Codebook *book, int64_t rows, int64_t columns, int64_t run,
+                   Packed *packed);
 
 /* The specialization for these codes, from the first of a kernel's four. */
 static inline mpsx_gpu_kernel_id mpsx_gpu_packed_variant(mpsx_gpu_kernel_id first,

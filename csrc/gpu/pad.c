@@ -85,8 +85,15 @@ mpsx_status mpsx_gpu_plan_pad(mpsx_gpu_planner *planner, const mpsx_pad_command 
         axis->period = mpsx_gpu_divisor(mpsx_max(1, 2 * axis->source_length - edge));
         rows *= i > 0 ? axis->length.value : 1;
     }
-    arguments.sweep = mpsx_gpu_sweep(planner, rows, arguments.axes[0].length.value,
-                                     UNITS_PER_THREAD(arguments.unit));
+    const PadAxis *columns = &arguments.axes[0];
+    arguments.realigned =
+        columns->source_stride == 1 && columns->out_stride == 1 &&
+        mpsx_gpu_should_realign(arguments.unit, columns->source_length * arguments.unit);
+    int64_t item_bytes = arguments.realigned ? 16 : arguments.unit;
+    int64_t longer =
+        mpsx_max(columns->source_length, columns->length.value - columns->source_length);
+    arguments.sweep = mpsx_gpu_sweep(planner, rows, longer * arguments.unit / item_bytes,
+                                     UNITS_PER_THREAD(item_bytes));
     return MPSX_GPU_LAUNCH(planner, KERNEL_PAD, mpsx_gpu_sweep_groups(&arguments.sweep), arguments,
                            mpsx_gpu_bind(&pad->out), mpsx_gpu_bind(&pad->source),
                            mpsx_gpu_bind(&fill));

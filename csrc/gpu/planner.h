@@ -95,6 +95,11 @@ int64_t mpsx_gpu_sweep_groups(const Sweep *sweep);
 Rows mpsx_gpu_rows(const mpsx_gpu_planner *planner, const mpsx_gpu_axes *axes,
                    mpsx_gpu_axis columns, int64_t item_columns, int64_t most_per_thread);
 
+/* Whether a contiguous row is better moved as REALIGNED items than in these units. */
+static inline bool mpsx_gpu_should_realign(int64_t unit, int64_t row_bytes) {
+    return unit < 8 && row_bytes / 16 > REALIGNED_LANES / 2 * UNITS_PER_THREAD(16);
+}
+
 /* Arguments to move rows of one dtype, in the widest units that they allow, or else of floats.
  * Array 0 is `out` and 1 the source. `axis_stride` is one more stride, which is changed to units.
  */

@@ -16,8 +16,7 @@ static Teams teams_for(int64_t rows, int64_t length, int64_t per_thread) {
         .rows = rows,
         .length = length,
         .slice_length = length,
-        .team_shift =
-            1 << mpsx_min(shift, 16) > SIMD_LANES ? mpsx_gpu_log2_up(GROUP_THREADS) : shift,
+        .team_shift = mpsx_min(shift, mpsx_gpu_log2_up(GROUP_THREADS)),
         .slices = mpsx_gpu_divisor(1),
     };
 }

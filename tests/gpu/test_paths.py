@@ -37,8 +37,14 @@ def copies():
         arrays.identity,
         dict(shape=(70, 65), out_dtype="bfloat16", layout=TRANSPOSED),
     )
-    yield "convert", arrays.identity, dict(shape=(130, 257), dtype="int16", out_dtype="int4")
-    yield "convert", arrays.identity, dict(shape=(5, 1), dtype="int8", out_dtype="uint4")
+    yield "convert", arrays.identity, dict(shape=(130, 258), dtype="int16", out_dtype="int4")
+    yield "convert", arrays.identity, dict(shape=(130, 257), dtype="int16", out_dtype="int8")
+    for offset in (1, 2, 3, 4):
+        yield (
+            "copy",
+            arrays.identity,
+            dict(shape=(40, 531), dtype="uint8", layout=Layout(guarded=False, row_padding=offset)),
+        )
 
     pad = dict(shape=(120, 600), before=(3, 8), after=(2, 16))
     for dtype in ("uint8", "float16", "float32"):
@@ -156,7 +162,7 @@ def layers():
             gradients.binary_gradient,
             dict(a=a, b=b, function="Multiply", side="Primary", accumulate=True),
         )
-    for shape in ((2, 9000), (9, 512), (70, 20)):
+    for shape in ((2, 9000), (9, 1000), (70, 20)):
         yield (
             "rms_norm",
             nn.norm,
@@ -169,14 +175,23 @@ def layers():
     yield "argmax_finish", nn.argmax, dict(shape=(50, 70), dim=0, among=tuple(range(20)))
 
     decode = dict(heads=8, groups=2, queries=1, size=128, keys=1100, dtype="bfloat16")
+    yield "attention", nn.attention, dict(heads=6, groups=2, queries=3, size=40, keys=60, filled=50)
+    for keys in (40, 200):
+        yield (
+            "prefill_attention",
+            nn.attention,
+            dict(
+                heads=3, groups=1, queries=37, size=64, value_size=128, keys=keys, causal=keys == 40
+            ),
+        )
     for filled in (1, 17, 1100):
         yield "attention_finish", nn.attention, dict(decode, filled=filled)
     yield (
-        "attention",
+        "general_attention",
         nn.attention,
         dict(heads=6, groups=2, queries=3, size=40, value_size=200, keys=90, filled=80),
     )
-    yield "wide_attention", nn.attention, dict(heads=3, groups=1, size=300, keys=70, filled=66)
+    yield "general_attention", nn.attention, dict(heads=3, groups=1, size=300, keys=70, filled=66)
 
 
 def paths():

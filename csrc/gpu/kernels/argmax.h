@@ -21,19 +21,21 @@ FUNCTION void consider(thread Greatest &best, uint key, long column) {
 FUNCTION Greatest search_slice(Team team, Source source, long row_start, long stride) {
     Greatest best = {0, 0};
     for (long start = team.begin; start < team.end; start += pass_length(team)) {
-        Pass pass = fetch_pass(team, start, source, row_start, stride);
+        Pass pass = pass_at(team, start);
+        PassValues x = load_pass(pass, source, row_start, stride);
+        int found = -1;
         UNROLL
         for (int run = 0; run < ROW_RUNS; run++) {
-            Run<FLOAT_RUN> x = decode_run<FLOAT_RUN>(pass.raw[run], source.dtype);
-            int count = pass_count(team, start, run);
             UNROLL
             for (int i = 0; i < FLOAT_RUN; i++) {
-                if (i < count && key_of(x.at[i]) > best.key) {
-                    best.key = key_of(x.at[i]);
-                    best.column = pass_column(team, start, run) + i;
+                uint key = key_of(x.runs[run].at[i]);
+                if (i < run_count(pass, run) && key > best.key) {
+                    best.key = key;
+                    found = run * pass.step + i;
                 }
             }
         }
+        best.column = found < 0 ? best.column : pass.first + found;
     }
     return best;
 }
@@ -66,8 +68,8 @@ KERNEL(portable_argmax, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1), READS
             columns[member / SIMD_LANES] = best.column;
         }
         group_barrier();
-        for (int i = 1; i < SIMD_GROUPS; i++) {
-            consider(best, keys[i], columns[i]);
+        for (int i = 1; team.leads && i < team.threads / SIMD_LANES; i++) {
+            consider(best, keys[team.first_simd_group + i], columns[team.first_simd_group + i]);
         }
     }
 

@@ -69,7 +69,11 @@ typedef struct {
 
 /* ---- Copies ---------------------------------------------------------------------------------- */
 
-/* An item is `unit` bytes, which the strides count. With a unit of 0, it is a run of floats. */
+/* An item is `unit` bytes, which the strides count. With a unit of FLOATS it is a run of floats.
+ * With REALIGNED it is 16 bytes of a row that may lie anyhow, and strides count bytes. */
+enum { FLOATS = 0, REALIGNED = -1 };
+/* A realigned row has enough items for this many lanes, which move the bytes at its ends. */
+#define REALIGNED_LANES 16
 #define FLOAT_RUN 4
 #define FLOAT_RUNS_PER_THREAD 4
 #define UNITS_PER_THREAD(unit) ((unit) > 4 ? 64 / (unit) : 16)
@@ -96,10 +100,11 @@ typedef struct {
 
 enum { PAD_CLAMP = 1, PAD_MIRROR, PAD_MIRROR_WITH_EDGE, PAD_CONSTANT };
 
-/* The sweep is over axis 0, in units as for a copy. */
+/* The sweep is over the source's axis 0, in units as for a copy, or in REALIGNED items. Its threads
+ * also share out the edges of their row. */
 typedef struct {
     Operand source, fill, out;
-    int32_t unit, mode, rank, fill_varies; /* along axis 0 */
+    int32_t unit, realigned, mode, rank, fill_varies; /* along axis 0 */
     Sweep sweep;
     PadAxis axes[MAX_AXES];
 } PadArguments;
@@ -154,17 +159,19 @@ typedef struct {
     int64_t strides[MATRIX_AXES];
 } Matrix;
 
+/* One element for each block of a matrix. A block of 0 is the whole axis, and has a stride of 0. */
 typedef struct {
     Operand operand;
     int64_t strides[MATRIX_AXES];
     Divisor blocks[MATRIX_AXES];
-} Extra;
+} Blocked;
 
-/* Any mpsx_codebook, for the codes in a Matrix. */
+/* A matrix with any mpsx_codebook, or with none. Blocks count floats, so the codes of a vector
+ * table have blocks too. */
+#define CODEBOOK_RUN 8
 typedef struct {
-    Extra scale, zero_point, min_value, table;
+    Blocked values, scale, zero_point, min_value, table;
     int64_t entry_stride, component_stride;
-    Divisor vector_length;
     int32_t vector_axis, code_offset;
 } Codebook;
 
@@ -187,7 +194,8 @@ typedef struct {
 
 /* With indices, they pick the rows. */
 typedef struct {
-    Matrix out, codes;
+    Matrix out;
+    int64_t columns;
     Indices indices;
     Sweep sweep;
     Divisor rows, inner_batches;
@@ -221,9 +229,11 @@ typedef struct {
     Packed packed;
 } PackedProduct;
 
+/* A codebook's columns run the way that is best read, which may be across k. */
 typedef struct {
     Product product;
-    Codebook a_codebook, b_codebook;
+    Codebook codebooks[2]; /* of a and b */
+    int32_t along_k[2];
 } QuantizedProduct;
 
 #define TILED_THREADS 128
@@ -232,7 +242,7 @@ typedef struct {
 
 #define DOT_THREADS 128
 #define DOT_COLUMNS 4
-#define DOT_ROWS 8
+#define DOT_ROWS 4
 #define PACKED_CHUNK 16
 
 #define AXPY_ROWS 4
@@ -250,8 +260,7 @@ typedef struct {
     Rows rows;
 } ElementwiseArguments;
 
-/* A team of 2^team_shift threads, at most a SIMD group or else the whole threadgroup, works on one
- * slice of one row. */
+/* A team of 2^team_shift threads works on one slice of one row. */
 typedef struct {
     int64_t rows, length, slice_length, team_shift;
     Divisor slices;
@@ -291,10 +300,10 @@ typedef struct {
 } RopeArguments;
 
 #define ATTENTION_THREADS 128
-#define ATTENTION_RUN 8
-#define ATTENTION_QUERIES 4
-#define ATTENTION_SLICES (2 * SIMD_LANES)
-#define PARTIAL_HEADER 2
+#define ATTENTION_BLOCK (SIMD_LANES * FLOAT_RUN)
+#define ATTENTION_SLICES 64
+#define FEW_QUERIES 4
+#define MANY_QUERIES 16
 
 /* Queries that share keys are numbered head first, then token. Strides are in the order of the
  * command's axes. Where keys are cut into slices, they leave their results in the workspace. */
@@ -303,8 +312,8 @@ typedef struct {
     int64_t q_strides[4], k_strides[4], v_strides[4], out_strides[4], position_strides[2];
     IndexRange range;
     int64_t groups, queries;
-    Divisor slices, query_tiles, key_heads, heads_per_key_head;
-    int32_t key_size, value_size, lane_shift;
+    Divisor slices, query_tiles, key_heads, heads_per_key_head, value_blocks;
+    int32_t key_size, value_size, record_length;
     float scale;
 } AttentionArguments;
 

@@ -1,250 +1,328 @@
-/* Attention for a few queries over one slice of their keys. A team of lanes holds one key and value
- * at a time, RUNS runs in each lane, and keeps a running softmax; the teams are merged last. */
+/* Attention for QUERIES queries over one slice of their keys, for heads of up to BLOCKS blocks.
+ * WIDE says that rows of keys and values are whole, aligned runs.
+ *
+ * A step takes a key for each lane. The SIMD groups first share out the keys' columns, to score
+ * them; then the queries, to keep their running softmax; then the values, to add them up. */
 #include "queries.h"
 
-#define QUERIES (ATTENTION_QUERIES / RUNS)
-#define HEAD_LIMIT (RUNS * SIMD_LANES * ATTENTION_RUN)
-#define KEYS_IN_FLIGHT (2 / RUNS)
 #define SIMD_GROUPS (ATTENTION_THREADS / SIMD_LANES)
+#define OWN_QUERIES (QUERIES / SIMD_GROUPS)
+#define KEY_RUN 8
+#define KEY_RUNS (ATTENTION_BLOCK / KEY_RUN / SIMD_GROUPS)
+#define OWN_VALUES (SIMD_LANES / SIMD_GROUPS)
 
-struct RawPart {
-    RawRun<ATTENTION_RUN> runs[RUNS];
+#define RESIDENT_GROUPS (QUERIES * BLOCKS == FEW_QUERIES ? 4 : BLOCKS == 1 ? 3 : 0)
+
+#define QUERY_QUADS (BLOCKS * SIMD_LANES)
+
+struct Shared {
+    threadgroup float4 *queries; /* [QUERIES][QUERY_QUADS] */
+    threadgroup float4 *parts;   /* each SIMD group's part of the scores, and at last of the sums */
+    threadgroup float4 *weights; /* as floats, [key][query] */
+    threadgroup float4 *factors; /* as floats, how much each query's sums shrink at this step */
+    threadgroup long *seen;      /* how many keys each query sees */
 };
 
-/* A lane's part of a query, a key or a value. */
-struct Part {
-    float at[RUNS * ATTENTION_RUN];
+struct Worker {
+    int simd_group, lane;
 };
 
-struct Running {
-    float greatest, weight;
-    Part sums;
+/* The keys or the values. */
+struct Cache {
+    Source source;
+    long start, row_stride, column_stride;
+    int size;
 };
 
-FUNCTION RawPart fetch_part(Source source, long start, long stride, int column, int size) {
-    RawPart raw;
-    UNROLL
-    for (int run = 0; run < RUNS; run++) {
-        int first = column + run * ATTENTION_RUN;
-        raw.runs[run] = fetch_run<ATTENTION_RUN>(source, start + first * stride, stride,
-                                                 smaller(size - first, ATTENTION_RUN));
+struct RawKeys {
+    RawRun<KEY_RUN> runs[KEY_RUNS];
+};
+
+struct RawValues {
+    RawRun<FLOAT_RUN> runs[OWN_VALUES];
+};
+
+struct Sums {
+    Run<FLOAT_RUN> at[BLOCKS][QUERIES];
+};
+
+FUNCTION Cache open_cache(const device uchar *bytes, constant Operand &operand,
+                          constant int64_t *strides, int size, QueryTile tile) {
+    Cache cache = {open_source(bytes, operand),
+                   tile.batch * strides[0] + tile.key_head * strides[1], strides[2], strides[3],
+                   size};
+    return cache;
+}
+
+template <int N>
+FUNCTION RawRun<N> fetch_cached(Cache cache, long row_start, int column, bool exists) {
+    RawRun<N> raw = {};
+    if (exists && column < cache.size) {
+        raw = WIDE ? fetch_wide_run<N>(cache.source, row_start + column)
+                   : fetch_run<N>(cache.source, row_start + column * cache.column_stride,
+                                  cache.column_stride, smaller(cache.size - column, N));
     }
     return raw;
 }
 
-FUNCTION Part decode_part(RawPart raw, int dtype) {
-    Part part;
-    UNROLL
-    for (int run = 0; run < RUNS; run++) {
-        Run<ATTENTION_RUN> values = decode_run<ATTENTION_RUN>(raw.runs[run], dtype);
-        UNROLL
-        for (int i = 0; i < ATTENTION_RUN; i++) {
-            part.at[run * ATTENTION_RUN + i] = values.at[i];
-        }
-    }
-    return part;
+/* Pairs of runs fill a cache sector, and a short head still has work for every SIMD group. */
+FUNCTION int key_column(Worker worker, int block, int run) {
+    return block * ATTENTION_BLOCK +
+           ((run / 2 * SIMD_GROUPS + worker.simd_group) * 2 + run % 2) * KEY_RUN;
 }
 
-FUNCTION float dot_parts(Part a, Part b) {
-    float sum = 0.0f;
+FUNCTION RawKeys fetch_keys(Cache k, Worker worker, long first, int count, int block) {
+    RawKeys raw;
+    long row_start = k.start + (first + worker.lane) * k.row_stride;
     UNROLL
-    for (int i = 0; i < RUNS * ATTENTION_RUN; i++) {
-        sum = multiply_add(a.at[i], b.at[i], sum);
+    for (int run = 0; run < KEY_RUNS; run++) {
+        raw.runs[run] = fetch_cached<KEY_RUN>(k, row_start, key_column(worker, block, run),
+                                              worker.lane < count);
     }
-    return sum;
+    return raw;
 }
 
-FUNCTION void raise_greatest(thread Running &running, float greatest) {
-    float factor = weight_of(running.greatest, greatest);
-    running.greatest = greatest;
-    running.weight *= factor;
+FUNCTION RawValues fetch_values(Cache v, Worker worker, long first, int count, int block) {
+    RawValues raw;
+    int own = worker.simd_group * OWN_VALUES;
+    long row_start = v.start + (first + own) * v.row_stride;
     UNROLL
-    for (int i = 0; i < RUNS * ATTENTION_RUN; i++) {
-        running.sums.at[i] *= factor;
+    for (int i = 0; i < OWN_VALUES; i++, row_start += v.row_stride) {
+        raw.runs[i] = fetch_cached<FLOAT_RUN>(
+            v, row_start, block * ATTENTION_BLOCK + worker.lane * FLOAT_RUN, own + i < count);
     }
+    return raw;
 }
 
-/* Takes in the first `seen` of the keys in flight. The others may hold NaN. */
-FUNCTION void attend(thread Running &running, const thread float *scores, const thread Part *values,
-                     long seen) {
-    float greatest = running.greatest;
+FUNCTION void add_scores(Shared shared, Cache k, RawKeys raw, Worker worker, int block,
+                         thread float *scores) {
     UNROLL
-    for (int key = 0; key < KEYS_IN_FLIGHT; key++) {
-        greatest = key < seen ? larger(greatest, scores[key]) : greatest;
-    }
-    raise_greatest(running, greatest);
-    UNROLL
-    for (int key = 0; key < KEYS_IN_FLIGHT; key++) {
-        if (key < seen) {
-            float weight = weight_of(scores[key], greatest);
-            running.weight += weight;
+    for (int run = 0; run < KEY_RUNS; run++) {
+        int column = key_column(worker, block, run);
+        if (column < k.size) {
+            Run<KEY_RUN> key = decode_run<KEY_RUN>(raw.runs[run], k.source.dtype);
             UNROLL
-            for (int i = 0; i < RUNS * ATTENTION_RUN; i++) {
-                running.sums.at[i] = multiply_add(weight, values[key].at[i], running.sums.at[i]);
+            for (int query = 0; query < QUERIES; query++) {
+                UNROLL
+                for (int i = 0; i < KEY_RUN; i += FLOAT_RUN) {
+                    Run<FLOAT_RUN> q =
+                        run_of(shared.queries[query * QUERY_QUADS + (column + i) / FLOAT_RUN]);
+                    UNROLL
+                    for (int j = 0; j < FLOAT_RUN; j++) {
+                        scores[query] = multiply_add(q.at[j], key.at[i + j], scores[query]);
+                    }
+                }
             }
         }
     }
 }
 
-/* Leaves the whole SIMD group's totals in every team. */
-FUNCTION void merge_teams(thread Running *running, uint lanes) {
-    for (uint mask = lanes; mask < SIMD_LANES; mask *= 2) {
+/* With MASKED, query i takes only the first seen[i] of the SIMD group's values, since the others
+ * may hold NaN. */
+template <bool MASKED>
+FUNCTION void add_values(Shared shared, Cache v, RawValues raw, Worker worker, long first,
+                         thread Run<FLOAT_RUN> *sums) {
+    int own = worker.simd_group * OWN_VALUES, seen[QUERIES];
+    UNROLL
+    for (int query = 0; query < QUERIES; query++) {
+        float factor = run_of(shared.factors[query / 4]).at[query % 4];
+        seen[query] =
+            MASKED ? count_before(first + own, shared.seen[query], OWN_VALUES) : OWN_VALUES;
+        UNROLL
+        for (int j = 0; j < FLOAT_RUN; j++) {
+            sums[query].at[j] *= factor;
+        }
+    }
+    UNROLL
+    for (int i = 0; i < OWN_VALUES; i++) {
+        Run<FLOAT_RUN> value = decode_run<FLOAT_RUN>(raw.runs[i], v.source.dtype);
         UNROLL
         for (int query = 0; query < QUERIES; query++) {
-            thread Running &own = running[query];
-            raise_greatest(own, larger(own.greatest, swap_floats(own.greatest, mask)));
-            own.weight += swap_floats(own.weight, mask);
+            float weight =
+                run_of(shared.weights[(own + i) * OWN_QUERIES + query / 4]).at[query % 4];
             UNROLL
-            for (int i = 0; i < RUNS * ATTENTION_RUN; i++) {
-                own.sums.at[i] += swap_floats(own.sums.at[i], mask);
+            for (int j = 0; j < FLOAT_RUN; j++) {
+                float sum = multiply_add(weight, value.at[j], sums[query].at[j]);
+                sums[query].at[j] = i < seen[query] ? sum : sums[query].at[j];
             }
         }
     }
 }
 
-KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, ATTENTION_BUFFERS) {
+/* Queries that do not exist are zeros. */
+FUNCTION void share_query(constant AttentionArguments &args, Source q, Shared shared,
+                          QueryTile tile, int query, int lane) {
+    long start = query_start(args, args.q_strides, tile, query);
+    int size = tile.first + query < args.queries ? args.key_size : 0;
+    NO_UNROLL
+    for (int block = 0; block < BLOCKS; block++) {
+        int column = block * ATTENTION_BLOCK + lane * FLOAT_RUN;
+        shared.queries[query * QUERY_QUADS + column / FLOAT_RUN] =
+            quad_of(load_run<FLOAT_RUN>(q, start + column * args.q_strides[3], args.q_strides[3],
+                                        smaller(size - column, FLOAT_RUN)));
+    }
+}
+
+/* A query's softmax so far. Each lane has the weight of its own keys. */
+struct Softmax {
+    float greatest, weight;
+};
+
+FUNCTION void weigh_keys(Shared shared, float scale, int query, int lane, long first,
+                         thread Softmax &softmax) {
+    float score = 0.0f;
+    UNROLL
+    for (int i = 0; i < SIMD_GROUPS; i++) {
+        score +=
+            ((const threadgroup float *)shared.parts)[(i * QUERIES + query) * SIMD_LANES + lane];
+    }
+    score = first + lane < shared.seen[query] ? score * scale : negative_infinity();
+    float greatest = reduce_lanes<true>(larger(softmax.greatest, score), SIMD_LANES);
+    float factor = weight_of(softmax.greatest, greatest), weight = weight_of(score, greatest);
+    softmax.greatest = greatest;
+    softmax.weight = multiply_add(softmax.weight, factor, weight);
+    ((threadgroup float *)shared.weights)[lane * QUERIES + query] = weight;
+    if (lane == 0) {
+        ((threadgroup float *)shared.factors)[query] = factor;
+    }
+}
+
+/* Stores a block of a query's result, or of its slice's record. */
+FUNCTION void store_block(constant AttentionArguments &args, device uchar *out_bytes,
+                          QueryTile tile, int query, long slice, int column, Softmax softmax,
+                          Run<FLOAT_RUN> sums) {
+    if (tile.first + query >= args.queries || column >= args.value_size) {
+        return;
+    }
+    if (args.slices.value > 1) {
+        device float4 *record =
+            (device float4 *)out_bytes + record_at(args, tile.first_record + query, slice);
+        if (column == 0) {
+            float4 header = {softmax.greatest, softmax.weight, 0.0f, 0.0f};
+            record[0] = header;
+        }
+        record[1 + column / FLOAT_RUN] = quad_of(sums);
+    } else {
+        store_means(args, out_bytes, tile, query, column, sums, softmax.weight);
+    }
+}
+
+KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_bytes, 1),
+       READS(q_bytes, 2), READS(k_bytes, 3), READS(v_bytes, 4), READS(position_bytes, 5),
+       WRITES(fault_bytes, 6)) {
     BEGIN_KERNEL;
-    SHARED float sums[SIMD_GROUPS][QUERIES][HEAD_LIMIT];
-    SHARED float greatests[SIMD_GROUPS][QUERIES];
-    SHARED float weights[SIMD_GROUPS][QUERIES];
+    SHARED float4 queries[QUERIES * QUERY_QUADS];
+    SHARED float4 parts[SIMD_GROUPS * ATTENTION_THREADS];
+    SHARED float4 weights[SIMD_LANES * OWN_QUERIES];
+    SHARED float4 factors[OWN_QUERIES];
+    SHARED long seen[QUERIES];
+    Shared shared = {queries, parts, weights, factors, seen};
     if (group >= args.groups) {
         return;
     }
     long number = group;
     long slice = take_coordinate(number, args.slices);
     QueryTile tile = query_tile(args, number, QUERIES);
-    int count = count_before(tile.first, args.queries, QUERIES);
-    int simd_group = member / SIMD_LANES, lane = member % SIMD_LANES;
-    uint lanes = 1u << args.lane_shift;
-    int column = (int)(member & (lanes - 1)) * RUNS * ATTENTION_RUN;
-    device float *partials = (device float *)out_bytes;
-
-    long seen[QUERIES], longest = 0;
-    UNROLL
-    for (int query = 0; query < QUERIES; query++) {
-        /* The heads of one token have one position. */
-        bool same_token =
-            query > 0 && query < count && token_of(args, tile, query) == token_of(args, tile, 0);
-        seen[query] =
-            same_token ? seen[0] : keys_seen(args, position_bytes, fault_bytes, tile, query);
-        longest = larger(longest, seen[query]);
-    }
-    int step = (ATTENTION_THREADS >> args.lane_shift) * KEYS_IN_FLIGHT;
-    long slice_length =
-        (divide(longest + args.slices.value - 1, args.slices) + step - 1) & -(long)step;
-    long begin = slice * slice_length, end = smaller(begin + slice_length, longest);
-    if (begin >= end && args.slices.value > 1) {
-        if ((int)member < count) {
-            long at = partial_at(args, tile.first_partial + member, slice);
-            partials[at] = negative_infinity();
-            partials[at + 1] = 0.0f;
-        }
-        return;
-    }
-
-    Source q = open_source(q_bytes, args.q), k = open_source(k_bytes, args.k),
-           v = open_source(v_bytes, args.v);
-    RawPart raw_queries[QUERIES];
-    Running running[QUERIES] = {};
-    UNROLL
-    for (int query = 0; query < QUERIES; query++) {
-        raw_queries[query] =
-            fetch_part(q, query_start(args, args.q_strides, tile, query), args.q_strides[3], column,
-                       query < count ? args.key_size : 0);
-        running[query].greatest = negative_infinity();
-    }
-    long k_start = keys_start(args.k_strides, tile), v_start = keys_start(args.v_strides, tile);
-
-    for (long start = begin; start < end; start += step) {
-        long first = start + (member >> args.lane_shift) * KEYS_IN_FLIGHT;
-        RawPart raw_keys[KEYS_IN_FLIGHT], raw_values[KEYS_IN_FLIGHT];
-        UNROLL
-        for (int i = 0; i < KEYS_IN_FLIGHT; i++) {
-            long key = first + i;
-            raw_keys[i] = fetch_part(k, k_start + key * args.k_strides[2], args.k_strides[3],
-                                     column, key < end ? args.key_size : 0);
-            raw_values[i] = fetch_part(v, v_start + key * args.v_strides[2], args.v_strides[3],
-                                       column, key < end ? args.value_size : 0);
-        }
-        Part keys[KEYS_IN_FLIGHT], values[KEYS_IN_FLIGHT];
-        UNROLL
-        for (int i = 0; i < KEYS_IN_FLIGHT; i++) {
-            keys[i] = decode_part(raw_keys[i], k.dtype);
-            values[i] = decode_part(raw_values[i], v.dtype);
-        }
-        float scores[QUERIES][KEYS_IN_FLIGHT];
-        UNROLL
-        for (int query = 0; query < QUERIES; query++) {
-            Part part = decode_part(raw_queries[query], q.dtype);
-            UNROLL
-            for (int i = 0; i < KEYS_IN_FLIGHT; i++) {
-                scores[query][i] = dot_parts(part, keys[i]) * args.scale;
-            }
-        }
-        for (uint mask = 1; mask < lanes; mask *= 2) {
-            UNROLL
-            for (int query = 0; query < QUERIES; query++) {
-                UNROLL
-                for (int i = 0; i < KEYS_IN_FLIGHT; i++) {
-                    scores[query][i] += swap_floats(scores[query][i], mask);
-                }
-            }
-        }
-        UNROLL
-        for (int query = 0; query < QUERIES; query++) {
-            attend(running[query], scores[query], values, seen[query] - first);
-        }
-    }
-
-    merge_teams(running, lanes);
-    UNROLL
-    for (int query = 0; query < QUERIES; query++) {
-        if (lane == 0) {
-            greatests[simd_group][query] = running[query].greatest;
-            weights[simd_group][query] = running[query].weight;
-        }
-        if (lane < (int)lanes) {
-            UNROLL
-            for (int i = 0; i < RUNS * ATTENTION_RUN; i++) {
-                sums[simd_group][query][column + i] = running[query].sums.at[i];
-            }
+    Worker worker = {(int)member / SIMD_LANES, (int)member % SIMD_LANES};
+    NO_UNROLL
+    for (int query = worker.simd_group; query < QUERIES; query += SIMD_GROUPS) {
+        ulong position = fetch_position(args, position_bytes, tile, query);
+        share_query(args, open_source(q_bytes, args.q), shared, tile, query, worker.lane);
+        if (worker.lane == 0) {
+            long last = decode_integer(position, args.positions.dtype);
+            shared.seen[query] =
+                check_index(last, args.positions.dtype, args.range, fault_bytes) + 1;
         }
     }
     group_barrier();
-
-    /* A SIMD group finishes each query. */
-    int query = simd_group;
-    if (query >= count) {
+    long fewest = shared.seen[0], most = fewest;
+    UNROLL
+    for (int query = 1; query < QUERIES; query++) {
+        fewest = smaller(fewest, (long)shared.seen[query]);
+        most = larger(most, (long)shared.seen[query]);
+    }
+    long slice_length =
+        (divide(most + args.slices.value - 1, args.slices) + SIMD_LANES - 1) & -SIMD_LANES;
+    long begin = slice * slice_length, end = smaller(begin + slice_length, most);
+    if (begin >= end && slice > 0) {
+        if (member < QUERIES && tile.first + member < args.queries) {
+            float4 header = {negative_infinity(), 0.0f, 0.0f, 0.0f};
+            ((device float4 *)out_bytes)[record_at(args, tile.first_record + member, slice)] =
+                header;
+        }
         return;
     }
-    float greatest = negative_infinity(), weight = 0.0f, factors[SIMD_GROUPS];
+
+    Cache k = open_cache(k_bytes, args.k, args.k_strides, args.key_size, tile);
+    Cache v = open_cache(v_bytes, args.v, args.v_strides, args.value_size, tile);
+    Sums sums = {};
+    Softmax softmaxes[OWN_QUERIES] = {};
     UNROLL
-    for (int i = 0; i < SIMD_GROUPS; i++) {
-        greatest = larger(greatest, (float)greatests[i][query]);
+    for (int i = 0; i < OWN_QUERIES; i++) {
+        softmaxes[i].greatest = negative_infinity();
     }
-    UNROLL
-    for (int i = 0; i < SIMD_GROUPS; i++) {
-        factors[i] = weight_of(greatests[i][query], greatest);
-        weight = multiply_add(factors[i], weights[i][query], weight);
-    }
-    bool is_whole = args.slices.value == 1;
-    long at = is_whole ? query_start(args, args.out_strides, tile, query)
-                       : partial_at(args, tile.first_partial + query, slice);
-    if (!is_whole && lane == 0) {
-        partials[at] = greatest;
-        partials[at + 1] = weight;
-    }
-    for (int e = lane; e < args.value_size; e += SIMD_LANES) {
-        float sum = 0.0f;
-        UNROLL
-        for (int i = 0; i < SIMD_GROUPS; i++) {
-            sum = multiply_add(factors[i], sums[i][query][e], sum);
+    for (long first = begin; first < end; first += SIMD_LANES) {
+        int count = count_before(first, end, SIMD_LANES);
+        RawKeys keys = fetch_keys(k, worker, first, count, 0);
+        RawValues values = fetch_values(v, worker, first, count, 0);
+        float scores[QUERIES] = {};
+        add_scores(shared, k, keys, worker, 0, scores);
+        NO_UNROLL
+        for (int block = 1; block < BLOCKS && block * ATTENTION_BLOCK < k.size; block++) {
+            add_scores(shared, k, fetch_keys(k, worker, first, count, block), worker, block,
+                       scores);
         }
-        if (is_whole) {
-            store_float(open_destination(out_bytes, args.out), at + e * args.out_strides[3],
-                        weighted_mean(sum, weight));
-        } else {
-            partials[at + PARTIAL_HEADER + e] = sum;
+        UNROLL
+        for (int query = 0; query < QUERIES; query++) {
+            ((threadgroup float *)
+                 shared.parts)[(worker.simd_group * QUERIES + query) * SIMD_LANES + worker.lane] =
+                scores[query];
+        }
+        group_barrier();
+        UNROLL
+        for (int i = 0; i < OWN_QUERIES; i++) {
+            weigh_keys(shared, args.scale, i * SIMD_GROUPS + worker.simd_group, worker.lane, first,
+                       softmaxes[i]);
+        }
+        group_barrier();
+        UNROLL
+        for (int block = 0; block < BLOCKS; block++) {
+            if (block > 0) {
+                values = fetch_values(v, worker, first, count, block);
+            }
+            /* Values past `count` were fetched as zeros, which need no mask. */
+            if (BLOCKS == 1 && first + count <= fewest) {
+                add_values<false>(shared, v, values, worker, first, sums.at[block]);
+            } else {
+                add_values<true>(shared, v, values, worker, first, sums.at[block]);
+            }
+        }
+    }
+
+    /* Adds up the SIMD groups' sums, for one query of each group at a time. */
+    UNROLL
+    for (int i = 0; i < OWN_QUERIES; i++) {
+        softmaxes[i].weight = reduce_lanes<false>(softmaxes[i].weight, SIMD_LANES);
+        UNROLL
+        for (int block = 0; block < BLOCKS; block++) {
+            if (i + block > 0) {
+                group_barrier();
+            }
+            UNROLL
+            for (int owner = 0; owner < SIMD_GROUPS; owner++) {
+                parts[owner * ATTENTION_THREADS + member] =
+                    quad_of(sums.at[block][i * SIMD_GROUPS + owner]);
+            }
+            group_barrier();
+            Run<FLOAT_RUN> total = {};
+            UNROLL
+            for (int part = 0; part < SIMD_GROUPS; part++) {
+                total =
+                    add_runs<FLOAT_RUN>(total, run_of(parts[worker.simd_group * ATTENTION_THREADS +
+                                                            part * SIMD_LANES + worker.lane]));
+            }
+            store_block(args, out_bytes, tile, i * SIMD_GROUPS + worker.simd_group, slice,
+                        block * ATTENTION_BLOCK + worker.lane * FLOAT_RUN, softmaxes[i], total);
         }
     }
 }

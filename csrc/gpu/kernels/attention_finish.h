@@ -1,61 +1,73 @@
-/* Merges the slices of one query's attention. */
+/* Merges the slices of one block of a query's attention. The SIMD groups share out the slices. */
 #include "queries.h"
 
-#define SLICES_IN_FLIGHT 16
+#define SIMD_GROUPS (GROUP_THREADS / SIMD_LANES)
+#define OWN_SLICES (ATTENTION_SLICES / SIMD_GROUPS)
 
-KERNEL(portable_attention_finish, ATTENTION_THREADS, AttentionArguments, WRITES(out_bytes, 1),
-       READS(partial_bytes, 2)) {
+KERNEL(portable_attention_finish, GROUP_THREADS, AttentionArguments, WRITES(out_bytes, 1),
+       READS(record_bytes, 2)) {
     BEGIN_KERNEL;
-    SHARED float factors[ATTENTION_SLICES];
+    SHARED float4 parts[SIMD_GROUPS][SIMD_LANES];
+    SHARED float greatests[SIMD_GROUPS];
+    SHARED float weights[SIMD_GROUPS];
     if (group >= args.groups) {
         return;
     }
-    QueryTile tile = query_tile(args, group, 1);
-    const device float *partials =
-        (const device float *)partial_bytes + partial_at(args, tile.first_partial, 0);
-    int pitch = PARTIAL_HEADER + args.value_size;
+    long number = group;
+    int simd_group = member / SIMD_LANES, lane = member % SIMD_LANES;
+    int column =
+        (int)take_coordinate(number, args.value_blocks) * ATTENTION_BLOCK + lane * FLOAT_RUN;
+    QueryTile tile = query_tile(args, number, 1);
+    const device float4 *records =
+        (const device float4 *)record_bytes + record_at(args, tile.first_record, 0);
 
-    /* Every SIMD group works out the totals, from two slices in each lane. */
-    float greatests[2], weights[2];
+    /* Sums are fetched before it is known whether they were written, to wait for memory once. */
+    float4 headers[OWN_SLICES] = {}, sums[OWN_SLICES] = {};
     UNROLL
-    for (int i = 0; i < 2; i++) {
-        int slice = member % SIMD_LANES + i * SIMD_LANES;
-        greatests[i] = slice < args.slices.value ? partials[slice * pitch] : negative_infinity();
-        weights[i] = slice < args.slices.value ? partials[slice * pitch + 1] : 0.0f;
+    for (int i = 0; i < OWN_SLICES; i++) {
+        int slice = i * SIMD_GROUPS + simd_group;
+        headers[i].x = negative_infinity();
+        if (slice < (int)args.slices.value) {
+            headers[i] = records[slice * args.record_length];
+            sums[i] = records[slice * args.record_length +
+                              smaller(1 + column / FLOAT_RUN, args.record_length - 1)];
+        }
     }
-    float greatest = reduce_lanes<true>(larger(greatests[0], greatests[1]), 1, SIMD_LANES);
-    float weight = 0.0f, used = 0.0f;
+    float greatest = negative_infinity(), weight = 0.0f;
     UNROLL
-    for (int i = 0; i < 2; i++) {
-        int slice = member % SIMD_LANES + i * SIMD_LANES;
+    for (int i = 0; i < OWN_SLICES; i++) {
+        greatest = larger(greatest, (float)headers[i].x);
+    }
+    Run<FLOAT_RUN> total = {};
+    UNROLL
+    for (int i = 0; i < OWN_SLICES; i++) {
+        if (headers[i].y != 0.0f) {
+            float factor = weight_of(headers[i].x, greatest);
+            weight = multiply_add(factor, headers[i].y, weight);
+            total = add_multiple<FLOAT_RUN>(total, factor, run_of(sums[i]));
+        }
+    }
+    parts[simd_group][lane] = quad_of(total);
+    if (lane == 0) {
+        greatests[simd_group] = greatest;
+        weights[simd_group] = weight;
+    }
+    group_barrier();
+    if (simd_group > 0 || column >= args.value_size) {
+        return;
+    }
+
+    UNROLL
+    for (int i = 1; i < SIMD_GROUPS; i++) {
+        greatest = larger(greatest, (float)greatests[i]);
+    }
+    Run<FLOAT_RUN> merged = {};
+    weight = 0.0f;
+    UNROLL
+    for (int i = 0; i < SIMD_GROUPS; i++) {
         float factor = weight_of(greatests[i], greatest);
         weight = multiply_add(factor, weights[i], weight);
-        used = factor != 0.0f ? (float)(slice + 1) : used;
-        if (member < SIMD_LANES) {
-            factors[slice] = factor;
-        }
+        merged = add_multiple<FLOAT_RUN>(merged, factor, run_of(parts[i][lane]));
     }
-    weight = simd_total(weight);
-    int slices = (int)reduce_lanes<true>(used, 1, SIMD_LANES);
-    group_barrier();
-
-    long start = query_start(args, args.out_strides, tile, 0);
-    for (int e = member; e < args.value_size; e += ATTENTION_THREADS) {
-        float sum = 0.0f;
-        for (int first = 0; first < slices; first += SLICES_IN_FLIGHT) {
-            float parts[SLICES_IN_FLIGHT];
-            UNROLL
-            for (int i = 0; i < SLICES_IN_FLIGHT; i++) {
-                /* The empty slices, which come last, have left no sums. */
-                parts[i] =
-                    first + i < slices ? partials[(first + i) * pitch + PARTIAL_HEADER + e] : 0.0f;
-            }
-            UNROLL
-            for (int i = 0; i < SLICES_IN_FLIGHT; i++) {
-                sum = multiply_add(factors[first + i], parts[i], sum);
-            }
-        }
-        store_float(open_destination(out_bytes, args.out), start + e * args.out_strides[3],
-                    weighted_mean(sum, weight));
-    }
+    store_means(args, out_bytes, tile, 0, column, merged, weight);
 }

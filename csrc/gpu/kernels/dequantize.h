@@ -1,4 +1,4 @@
-/* Dequantizes with any codebook, an element at a time. */
+/* Dequantizes with any codebook. */
 #include "codebook.h"
 #include "indices.h"
 
@@ -12,20 +12,23 @@ KERNEL(portable_dequantize, GROUP_THREADS, DequantizeArguments, WRITES(out_bytes
     }
     MatrixBuffers buffers = {codes, scale, zero_point, min_value, table};
     Destination out = open_destination(out_bytes, args.out.operand);
-    Position position = {{0, 0, 0, 0}};
-    position.on[ROW_AXIS] = take_coordinate(share.row, args.rows);
-    position.on[INNER_BATCH_AXIS] = take_coordinate(share.row, args.inner_batches);
-    position.on[OUTER_BATCH_AXIS] = share.row;
-    long to = element_at(args.out, position);
+    long outer_batch = share.row;
+    long row = take_coordinate(outer_batch, args.rows);
+    long inner_batch = take_coordinate(outer_batch, args.inner_batches);
+    long to = row * args.out.strides[ROW_AXIS] + inner_batch * args.out.strides[INNER_BATCH_AXIS] +
+              outer_batch * args.out.strides[OUTER_BATCH_AXIS];
     if (args.indices.operand.dtype != ABSENT) {
-        position.on[ROW_AXIS] =
-            resolve_index(args.indices, index_bytes, position.on[ROW_AXIS], fault_bytes);
+        row = resolve_index(args.indices, index_bytes, row, fault_bytes);
     }
+    MatrixRow located = locate_row(args.codebook, larger(row, 0L), inner_batch, outer_batch);
+    long stride = args.out.strides[COLUMN_AXIS];
     NO_UNROLL
     for (int i = 0; i < share.count; i++) {
-        position.on[COLUMN_AXIS] = share.first + i * share.step;
-        bool faulted = position.on[ROW_AXIS] < 0;
-        store_float(out, to + position.on[COLUMN_AXIS] * args.out.strides[COLUMN_AXIS],
-                    faulted ? 0.0f : load_element(args.codes, args.codebook, buffers, position));
+        long column = (share.first + i * share.step) * CODEBOOK_RUN;
+        int count = count_before(column, args.columns, CODEBOOK_RUN);
+        Run<CODEBOOK_RUN> run = row < 0
+                                    ? repeated(0.0f)
+                                    : load_elements(args.codebook, buffers, located, column, count);
+        store_run<CODEBOOK_RUN>(out, to + column * stride, stride, count, run);
     }
 }

@@ -32,15 +32,30 @@ FUNCTION long weight_row(constant Product &product, DotTeam team, int column) {
     return smaller(team.column + column, (long)product.n - 1);
 }
 
-/* Adds the products of a run of each of the team's rows of `a` with each run of `weights`. */
+template <int N> struct RawRows {
+    RawRun<N> rows[ROWS];
+};
+
+/* A run of each of the team's rows of `a`. Rows past the end repeat the last one. */
 template <int N>
-FUNCTION void add_dots(constant Product &product, Source a, long at, int count, DotTeam team,
-                       const thread Run<N> *weights, thread Dots &dots) {
+FUNCTION RawRows<N> fetch_rows(constant Product &product, Source a, long at, int count,
+                               DotTeam team) {
+    RawRows<N> raw;
+    UNROLL
+    for (int row = 0; row < ROWS; row++) {
+        raw.rows[row] = fetch_run<N>(a, at, product.a.strides[COLUMN_AXIS], count);
+        at += row + 1 < team.rows ? product.a.strides[ROW_AXIS] : 0;
+    }
+    return raw;
+}
+
+template <int N>
+FUNCTION void add_dots(RawRows<N> raw, int dtype, DotTeam team, const thread Run<N> *weights,
+                       thread Dots &dots) {
     UNROLL
     for (int row = 0; row < ROWS; row++) {
         if (row < team.rows) {
-            Run<N> x = load_run<N>(a, at + row * product.a.strides[ROW_AXIS],
-                                   product.a.strides[COLUMN_AXIS], count);
+            Run<N> x = decode_run<N>(raw.rows[row], dtype);
             UNROLL
             for (int i = 0; i < N; i++) {
                 UNROLL
@@ -63,7 +78,7 @@ FUNCTION void store_dots(constant Product &product, device uchar *out_bytes,
         if (row < team.rows) {
             UNROLL
             for (int column = 0; column < DOT_COLUMNS; column++) {
-                float total = simd_total(dots.sums[row][column]);
+                float total = reduce_lanes<false>(dots.sums[row][column], SIMD_LANES);
                 if (member % SIMD_LANES == 0) {
                     own[row * DOT_COLUMNS + column] = total;
                 }

@@ -90,6 +90,13 @@ FUNCTION long decode_integer(ulong bits, int dtype) {
     return (long)((bits ^ sign) - sign);
 }
 
+/* An element of 4 or 8 bits as a float. Placed in the mantissa of 2^23, its bits count ones, which
+ * is exact and cheaper than a conversion. */
+FUNCTION float code_value(uint code, int dtype) {
+    uint zero = 0x4b000000u | (dtype == INT4 ? 8u : dtype == INT8 ? 128u : 0u);
+    return float_from_bits(code ^ zero) - float_from_bits(zero);
+}
+
 FUNCTION long load_integer(Source source, long at) {
     return decode_integer(load_bits(source, at), source.dtype);
 }
@@ -255,6 +262,14 @@ template <int N> FUNCTION Run<N> add_runs(Run<N> a, Run<N> b) {
     return a;
 }
 
+template <int N> FUNCTION Run<N> add_multiple(Run<N> a, float factor, Run<N> b) {
+    UNROLL
+    for (int i = 0; i < N; i++) {
+        a.at[i] = multiply_add(factor, b.at[i], a.at[i]);
+    }
+    return a;
+}
+
 template <int N> FUNCTION void store_wide_run(Destination out, long at, Run<N> run) {
     uint words[N];
     if (out.dtype == FLOAT32) {
@@ -286,10 +301,14 @@ FUNCTION void store_run(Destination out, long at, long stride, int count, Run<N>
         store_wide_run<N>(out, at, run);
         return;
     }
+    if (count <= 0) {
+        return;
+    }
+    at = opaque(at);
     UNROLL
-    for (int i = 0; i < N; i++) {
+    for (int i = 0; i < N; i++, at += stride) {
         if (i < count) {
-            store_float(out, at + i * stride, run.at[i]);
+            store_float(out, at, run.at[i]);
         }
     }
 }

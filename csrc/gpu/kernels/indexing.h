@@ -58,8 +58,15 @@ FUNCTION Place locate(constant Walk &walk, long number) {
 /* A thread's part of a sweep: `count` items of a row, `step` apart. */
 struct Share {
     long row, first;
+    long rank; /* among the threads of the row */
     int step, count;
 };
+
+/* How many of a thread's items lie before `end`. */
+FUNCTION int items_before(constant Sweep &sweep, Share share, long end) {
+    return count_before(0, (end - share.first + share.step - 1) >> sweep.lane_shift,
+                        sweep.items_per_thread);
+}
 
 FUNCTION Share share_of(constant Sweep &sweep, long group, uint member) {
     Share share;
@@ -68,7 +75,7 @@ FUNCTION Share share_of(constant Sweep &sweep, long group, uint member) {
     long segment = take_coordinate(share.row, sweep.segments);
     share.first = segment * (sweep.items_per_thread << sweep.lane_shift);
     share.first += member & (uint)(share.step - 1);
-    long steps_left = (sweep.items - share.first + share.step - 1) >> sweep.lane_shift;
-    share.count = share.row < sweep.rows ? count_before(0, steps_left, sweep.items_per_thread) : 0;
+    share.rank = (segment << sweep.lane_shift) + (member & (uint)(share.step - 1));
+    share.count = share.row < sweep.rows ? items_before(sweep, share, sweep.items) : 0;
     return share;
 }

@@ -4,6 +4,7 @@
 
 #define SIMD_GROUPS (GROUP_THREADS / SIMD_LANES)
 #define DEPTH 4
+#define RESIDENT_GROUPS 3
 
 KERNEL(portable_matmul_axpy, GROUP_THREADS, Product, PRODUCT_BUFFERS) {
     BEGIN_KERNEL;

@@ -27,12 +27,13 @@ KERNEL(portable_matmul_dot, DOT_THREADS, Product, PRODUCT_BUFFERS) {
         for (int column = 0; column < DOT_COLUMNS; column++) {
             raw[column] = fetch_run<CHUNK>(b, b_starts[column] + k * b_step, b_step, count);
         }
+        RawRows<CHUNK> x = fetch_rows<CHUNK>(args, a, a_start + k * a_step, count, team);
         Run<CHUNK> weights[DOT_COLUMNS];
         UNROLL
         for (int column = 0; column < DOT_COLUMNS; column++) {
             weights[column] = decode_run<CHUNK>(raw[column], b.dtype);
         }
-        add_dots<CHUNK>(args, a, a_start + k * a_step, count, team, weights, dots);
+        add_dots<CHUNK>(x, a.dtype, team, weights, dots);
     }
     store_dots(args, out_bytes, c_bytes, team, member, dots, totals);
 }

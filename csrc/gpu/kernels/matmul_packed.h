@@ -3,6 +3,7 @@
 #include "packed.h"
 
 #define HALF_CHUNK (PACKED_CHUNK / 2)
+#define RESIDENT_GROUPS (ROWS == 1 ? 5 : 4)
 
 /* With one row, it is cheaper to scale each chunk's sum than its weights. */
 FUNCTION void add_for_one_row(constant PackedProduct &args, Source a, long at, int count,
@@ -44,6 +45,8 @@ FUNCTION void add_for_rows(constant PackedProduct &args, Source a, long at, int 
     NO_UNROLL
     for (int first = 0; first < count; first += HALF_CHUNK) {
         int left = smaller(count - first, HALF_CHUNK);
+        RawRows<HALF_CHUNK> x = fetch_rows<HALF_CHUNK>(
+            args.product, a, at + first * args.product.a.strides[COLUMN_AXIS], left, team);
         Run<HALF_CHUNK> weights[DOT_COLUMNS];
         UNROLL
         for (int column = 0; column < DOT_COLUMNS; column++) {
@@ -57,8 +60,7 @@ FUNCTION void add_for_rows(constant PackedProduct &args, Source a, long at, int 
                                          LUT ? left : HALF_CHUNK),
                 blocks[column]);
         }
-        add_dots<HALF_CHUNK>(args.product, a, at + first * args.product.a.strides[COLUMN_AXIS],
-                             left, team, weights, dots);
+        add_dots<HALF_CHUNK>(x, a.dtype, team, weights, dots);
     }
 }
 

@@ -2,51 +2,84 @@
 #include "elements.h"
 #include "indexing.h"
 
-/* The first element of a thread's share in one array, and how far apart its items are. */
-struct Stepping {
-    long at, step;
+/* Where a row starts in one array, and how far apart its items are. */
+struct Line {
+    long start, stride;
 };
 
-/* Moves items `begin` to `end` of a share; with `blank`, zeros in their place. */
+/* With `blank`, it stores zeros. */
 template <typename Unit>
-FUNCTION void move_units(Source source, Stepping from, Destination out, Stepping to, int begin,
-                         int end, bool blank) {
+FUNCTION void move_units(Share share, Source source, Line from, Destination out, Line to,
+                         bool blank) {
     enum { MOST = UNITS_PER_THREAD(sizeof(Unit)) };
-    const device Unit *input = (const device Unit *)source.bytes + (from.at + begin * from.step);
-    device Unit *output = (device Unit *)out.bytes + (to.at + begin * to.step);
-    int count = end - begin, fetched = blank ? 0 : count;
+    const device Unit *input =
+        (const device Unit *)source.bytes + (from.start + share.first * from.stride);
+    device Unit *output = (device Unit *)out.bytes + (to.start + share.first * to.stride);
+    long input_step = share.step * from.stride, output_step = share.step * to.stride;
+    int fetched = blank ? 0 : share.count;
     Unit units[MOST] = {};
     UNROLL
     for (int i = 0; i < MOST; i++) {
         if (i < fetched) {
-            units[i] = input[i * from.step];
+            units[i] = input[i * input_step];
         }
     }
     UNROLL
     for (int i = 0; i < MOST; i++) {
-        if (i < count) {
-            output[i * to.step] = units[i];
+        if (i < share.count) {
+            output[i * output_step] = units[i];
         }
     }
 }
 
-FUNCTION void move_bits(int unit, Source source, Stepping from, Destination out, Stepping to,
-                        int begin, int end, bool blank) {
-    switch (unit) {
-    case 16:
-        move_units<uint4>(source, from, out, to, begin, end, blank);
-        break;
-    case 8:
-        move_units<uint2>(source, from, out, to, begin, end, blank);
-        break;
-    case 4:
-        move_units<uint>(source, from, out, to, begin, end, blank);
-        break;
-    case 2:
-        move_units<ushort>(source, from, out, to, begin, end, blank);
-        break;
-    default:
-        move_units<uchar>(source, from, out, to, begin, end, blank);
+/* Stores aligned items, which it pieces together from aligned words of the source. The bytes at
+ * either end, where a word could reach outside the row, go one by one. */
+FUNCTION void move_realigned(constant Sweep &sweep, Share share, Source source, long from,
+                             Destination out, long to, long bytes, bool blank) {
+    enum { MOST = UNITS_PER_THREAD(16), END_BYTES_PER_LANE = 3 };
+    const device uchar *input = source.bytes + from;
+    device uchar *output = out.bytes + to;
+    int skew = (int)((source.phase + (uint)from - out.phase - (uint)to) & 3);
+    int head = skew + (int)((0 - out.phase - (uint)to - skew) & 15);
+    long items = (bytes - head - (skew == 0 ? 0 : 4 - skew)) >> 4;
+    int count = items_before(sweep, share, items);
+    int end_bytes = share.rank < REALIGNED_LANES ? (int)(bytes - 16 * items) : 0;
+
+    uint words[MOST][5] = {}, ends[END_BYTES_PER_LANE] = {};
+    const device uint *first_word = (const device uint *)(input + (head - skew)) + 4 * share.first;
+    UNROLL
+    for (int i = 0; i < MOST; i++) {
+        UNROLL
+        for (int j = 0; j < 5; j++) {
+            if (!blank && i < count && (j < 4 || skew != 0)) {
+                words[i][j] = first_word[4 * i * share.step + j];
+            }
+        }
+    }
+    UNROLL
+    for (int i = 0; i < END_BYTES_PER_LANE; i++) {
+        int at = (int)(share.rank % REALIGNED_LANES) + i * REALIGNED_LANES;
+        if (!blank && at < end_bytes) {
+            ends[i] = input[at < head ? at : at + 16 * items];
+        }
+    }
+
+    UNROLL
+    for (int i = 0; i < MOST; i++) {
+        UNROLL
+        for (int j = 0; j < 4; j++) {
+            words[i][j] = (uint)(((ulong)words[i][j + 1] << 32 | words[i][j]) >> (8 * skew));
+        }
+        if (i < count) {
+            write_words<4>(output + head + 16 * (share.first + i * share.step), words[i]);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < END_BYTES_PER_LANE; i++) {
+        int at = (int)(share.rank % REALIGNED_LANES) + i * REALIGNED_LANES;
+        if (at < end_bytes) {
+            output[at < head ? at : at + 16 * items] = (uchar)ends[i];
+        }
     }
 }
 
@@ -97,12 +130,27 @@ FUNCTION void move_share(constant CopyArguments &copy, Share share,
                          long to, bool blank) {
     Source source = open_source(source_bytes, copy.source);
     Destination out = open_destination(out_bytes, copy.out);
-    if (copy.unit == 0) {
+    Line input = {from, copy.rows.strides[1]}, output = {to, copy.rows.strides[0]};
+    switch ((int)copy.unit) {
+    case 16:
+        move_units<uint4>(share, source, input, out, output, blank);
+        break;
+    case 8:
+        move_units<uint2>(share, source, input, out, output, blank);
+        break;
+    case 4:
+        move_units<uint>(share, source, input, out, output, blank);
+        break;
+    case 2:
+        move_units<ushort>(share, source, input, out, output, blank);
+        break;
+    case 1:
+        move_units<uchar>(share, source, input, out, output, blank);
+        break;
+    case REALIGNED:
+        move_realigned(copy.rows.sweep, share, source, from, out, to, copy.rows.columns, blank);
+        break;
+    default:
         move_floats(copy.rows, share, source, from, out, to, blank);
-        return;
     }
-    long out_stride = copy.rows.strides[0], source_stride = copy.rows.strides[1];
-    Stepping input = {from + share.first * source_stride, share.step * source_stride};
-    Stepping output = {to + share.first * out_stride, share.step * out_stride};
-    move_bits((int)copy.unit, source, input, out, output, 0, share.count, blank);
 }

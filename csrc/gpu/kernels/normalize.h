@@ -2,6 +2,8 @@
  * a row of up to 4096 is read once. */
 #include "teams.h"
 
+#define RESIDENT_GROUPS (KIND == LAYER_NORM ? 3 : 4)
+
 enum { RMS_NORM, LAYER_NORM, SOFTMAX };
 enum { VALUES, SQUARES, MAXIMUM, EXPONENTIALS };
 
@@ -9,43 +11,44 @@ struct Row {
     Team team;
     Source source;
     long start, stride;
-    Pass first;
+    PassValues first;
 };
 
 template <int TERM> FUNCTION float term_of(float x) {
     return TERM == SQUARES ? x * x : TERM == EXPONENTIALS ? exponential(x) : x;
 }
 
+template <int TERM> FUNCTION float reduce_pass(Pass pass, PassValues x, float center) {
+    const float nothing = TERM == MAXIMUM ? negative_infinity() : 0.0f;
+    /* The zeros past the end do not change a plain sum. */
+    const bool needs_mask = TERM != VALUES && KIND != RMS_NORM;
+    float total = nothing;
+    UNROLL
+    for (int run = 0; run < ROW_RUNS; run++) {
+        UNROLL
+        for (int i = 0; i < FLOAT_RUN; i++) {
+            float term = term_of<TERM>(x.runs[run].at[i] - center);
+            total = combine<TERM == MAXIMUM>(
+                total, needs_mask && i >= run_count(pass, run) ? nothing : term);
+        }
+    }
+    return total;
+}
+
 /* Of the row less `center`. */
 template <int TERM> FUNCTION float reduce_row(Row row, float center, threadgroup float *scratch) {
-    const float nothing = TERM == MAXIMUM ? negative_infinity() : 0.0f;
-    float total = nothing;
-    Pass pass = row.first;
-    for (long start = 0;;) {
-        float part = nothing;
-        UNROLL
-        for (int run = 0; run < ROW_RUNS; run++) {
-            Run<FLOAT_RUN> x = decode_run<FLOAT_RUN>(pass.raw[run], row.source.dtype);
-            int count = pass_count(row.team, start, run);
-            UNROLL
-            for (int i = 0; i < FLOAT_RUN; i++) {
-                part = combine<TERM == MAXIMUM>(part, i < count ? term_of<TERM>(x.at[i] - center)
-                                                                : nothing);
-            }
-        }
-        total = combine<TERM == MAXIMUM>(total, part);
-        start += pass_length(row.team);
-        if (start >= row.team.end) {
-            break;
-        }
-        pass = fetch_pass(row.team, start, row.source, row.start, row.stride);
+    float total = reduce_pass<TERM>(pass_at(row.team, 0), row.first, center);
+    for (long start = pass_length(row.team); start < row.team.end; start += pass_length(row.team)) {
+        Pass pass = pass_at(row.team, start);
+        PassValues x = load_pass(pass, row.source, row.start, row.stride);
+        total = combine<TERM == MAXIMUM>(total, reduce_pass<TERM>(pass, x, center));
     }
     return reduce_team<TERM == MAXIMUM>(row.team, total, scratch);
 }
 
-FUNCTION Pass fetch_optional(Team team, long start, Source source, long stride) {
-    Pass none = {};
-    return source.dtype == ABSENT ? none : fetch_pass(team, start, source, 0, stride);
+FUNCTION RawPass fetch_optional(Pass pass, Source source, long stride) {
+    RawPass none = {};
+    return source.dtype == ABSENT ? none : fetch_pass(pass, source, 0, stride);
 }
 
 KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
@@ -60,9 +63,10 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
     Destination out = open_destination(out_bytes, args.out);
     weight.dtype = KIND == SOFTMAX ? ABSENT : weight.dtype;
     addend.dtype = KIND == LAYER_NORM ? addend.dtype : ABSENT;
-    Row row = {team, source, place.at[1], args.source_stride,
-               fetch_pass(team, 0, source, place.at[1], args.source_stride)};
-    Pass weights = fetch_optional(team, 0, weight, args.weight_stride);
+    Pass pass = pass_at(team, 0);
+    RawPass first = fetch_pass(pass, source, place.at[1], args.source_stride);
+    RawPass weights = fetch_optional(pass, weight, args.weight_stride);
+    Row row = {team, source, place.at[1], args.source_stride, decode_pass(first, source.dtype)};
 
     float center = 0.0f, factor, length = (float)args.teams.length;
     if (KIND == SOFTMAX) {
@@ -76,30 +80,32 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
                  square_root(reduce_row<SQUARES>(row, center, scratch[1]) / length + args.epsilon);
     }
 
-    Pass pass = row.first;
-    for (long start = 0;;) {
-        Pass addends = fetch_optional(team, start, addend, args.bias_stride);
+    PassValues x = row.first;
+    for (long start = pass_length(team);; start += pass_length(team)) {
+        PassValues scales = decode_pass(weights, weight.dtype);
         UNROLL
         for (int run = 0; run < ROW_RUNS; run++) {
-            Run<FLOAT_RUN> x = decode_run<FLOAT_RUN>(pass.raw[run], source.dtype);
-            Run<FLOAT_RUN> scales = decode_run<FLOAT_RUN>(weights.raw[run], weight.dtype);
             UNROLL
             for (int i = 0; i < FLOAT_RUN; i++) {
-                x.at[i] =
-                    term_of<KIND == SOFTMAX ? EXPONENTIALS : VALUES>(x.at[i] - center) * factor;
-                x.at[i] *= weight.dtype == ABSENT ? 1.0f : scales.at[i];
+                float value =
+                    term_of<(KIND == SOFTMAX ? EXPONENTIALS : VALUES)>(x.runs[run].at[i] - center) *
+                    factor;
+                x.runs[run].at[i] = weight.dtype == ABSENT ? value : value * scales.runs[run].at[i];
             }
-            if (addend.dtype != ABSENT) {
-                x = add_runs<FLOAT_RUN>(x, decode_run<FLOAT_RUN>(addends.raw[run], addend.dtype));
-            }
-            store_run<FLOAT_RUN>(out, place.at[0] + pass_column(team, start, run) * args.out_stride,
-                                 args.out_stride, pass_count(team, start, run), x);
         }
-        start += pass_length(team);
+        if (addend.dtype != ABSENT) {
+            PassValues addends = load_pass(pass, addend, 0, args.bias_stride);
+            UNROLL
+            for (int run = 0; run < ROW_RUNS; run++) {
+                x.runs[run] = add_runs<FLOAT_RUN>(x.runs[run], addends.runs[run]);
+            }
+        }
+        store_pass(pass, out, place.at[0], args.out_stride, x);
         if (start >= team.end) {
             break;
         }
-        pass = fetch_pass(team, start, source, row.start, row.stride);
-        weights = fetch_optional(team, start, weight, args.weight_stride);
+        pass = pass_at(team, start);
+        weights = fetch_optional(pass, weight, args.weight_stride);
+        x = load_pass(pass, source, row.start, row.stride);
     }
 }

@@ -108,9 +108,7 @@ template <int N> FUNCTION Block decode_block(constant Packed &packed, RawCodes<N
     int dtype = packed.zero_point.operand.dtype;
     if (!LUT && dtype != ABSENT) {
         uint mask = dtype >= INT4 ? 15u : 255u;
-        uint sign = is_signed_integer(dtype) ? (mask + 1) / 2 : 0u;
-        uint bits = (raw.zero_point_byte >> raw.zero_point_shift) & mask;
-        block.zero += (float)((int)(bits ^ sign) - (int)sign);
+        block.zero += code_value((raw.zero_point_byte >> raw.zero_point_shift) & mask, dtype);
     }
     return block;
 }
@@ -127,8 +125,7 @@ FUNCTION Run<N> decode_steps(constant Packed &packed, const thread uint *words, 
         if (LUT) {
             steps.at[i] = table[(word >> (i * BITS % 32)) & mask];
         } else {
-            /* A code's bits, left where they are, count ones in the mantissa of this power of two.
-             * That is exact, and cheaper than a shift and a conversion. */
+            /* As in code_value, but with a power of two that spares shifting the code. */
             uint shift = i * BITS % 16;
             uint power = (127 + 23 - shift) << 23;
             uint codes = (word ^ packed.flip) >> (i * BITS % 32 - shift);

@@ -1,6 +1,8 @@
 /* numpy.pad. A thread copies the part of its share that lies over the source, then the edges. */
 #include "move.h"
 
+#define RESIDENT_GROUPS 4
+
 /* Where a position, counted from the source's start, reads from; -1 for the fill. */
 FUNCTION long source_position(constant PadAxis &axis, int mode, long position) {
     long length = axis.source_length;
@@ -56,41 +58,40 @@ FUNCTION PaddedRow locate_row(constant PadArguments &args, long number) {
     return row;
 }
 
-/* How many of a share's items lie before a column. */
-FUNCTION int items_before(constant Sweep &sweep, Share share, long column) {
-    return count_before(0, (column - share.first + share.step - 1) >> sweep.lane_shift,
-                        share.count);
-}
-
 template <typename Unit>
 FUNCTION void pad_share(constant PadArguments &args, Share share, PaddedRow row, Source source,
                         Source fill, Destination out) {
     constant PadAxis &axis = args.axes[0];
-    Stepping from = {row.from + (share.first - axis.before) * axis.source_stride,
-                     share.step * axis.source_stride};
-    Stepping to = {row.to + share.first * axis.out_stride, share.step * axis.out_stride};
-    int begin = items_before(args.sweep, share, axis.before);
-    int end =
-        row.is_fill ? begin : items_before(args.sweep, share, axis.before + axis.source_length);
-    move_units<Unit>(source, from, out, to, begin, end, false);
-    if (end - begin == share.count) {
-        return;
+    long covered = row.is_fill ? 0 : axis.source_length;
+    Line from = {row.from, axis.source_stride},
+         to = {row.to + axis.before * axis.out_stride, axis.out_stride};
+    if (args.realigned == 0) {
+        share.count = items_before(args.sweep, share, covered);
+        move_units<Unit>(share, source, from, out, to, false);
+    } else if (sizeof(Unit) < 16 && covered > 0) {
+        long size = sizeof(Unit);
+        move_realigned(args.sweep, share, source, from.start * size, out, to.start * size,
+                       covered * size, false);
     }
 
+    long edges = axis.length.value - covered;
+    if (share.rank >= edges) {
+        return;
+    }
     Unit unit = {};
     if (args.mode == PAD_CONSTANT) {
         repeat_bits(unit, load_fill(fill));
     }
     NO_UNROLL
-    for (int i = begin == 0 ? end : 0; i < share.count; i = i + 1 == begin ? end : i + 1) {
-        long column = share.first + i * share.step;
+    for (long edge = share.rank; edge < edges; edge += args.sweep.segments.value * share.step) {
+        long column = edge < axis.before ? edge : edge + covered;
         if (args.mode != PAD_CONSTANT) {
             long position = source_position(axis, args.mode, column - axis.before);
             unit = ((const device Unit *)source.bytes)[row.from + position * axis.source_stride];
         } else if (args.fill_varies != 0) {
             repeat_bits(unit, load_bits(fill, column));
         }
-        ((device Unit *)out.bytes)[to.at + i * to.step] = unit;
+        ((device Unit *)out.bytes)[row.to + column * axis.out_stride] = unit;
     }
 }
 
@@ -98,7 +99,7 @@ KERNEL(portable_pad, GROUP_THREADS, PadArguments, WRITES(out_bytes, 1), READS(so
        READS(fill_bytes, 3)) {
     BEGIN_KERNEL;
     Share share = share_of(args.sweep, group, member);
-    if (share.count == 0) {
+    if (share.row >= args.sweep.rows) {
         return;
     }
     Source source = open_source(source_bytes, args.source),

@@ -25,8 +25,12 @@ typedef long int64_t;
 #define READS(name, index) const uchar *name
 #define WRITES(name, index) uchar *name
 
+/* A kernel may define this, to limit its registers so that as many groups share a multiprocessor.
+ */
+enum { RESIDENT_GROUPS = 0 };
+
 #define KERNEL(name, threads, Arguments, ...)                                                      \
-    extern "C" __global__ void __launch_bounds__(threads)                                          \
+    extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS)                         \
         name(const __grid_constant__ Arguments args, __VA_ARGS__)
 
 /* Makes every kernel safe for programmatic dependent launch: the next kernel may start now, and

@@ -5,14 +5,14 @@
 /* Some queries that share their keys. */
 struct QueryTile {
     long batch, key_head, first;
-    long first_partial; /* that query's number among all queries */
+    long first_record; /* that query's number among all queries */
 };
 
 FUNCTION QueryTile query_tile(constant AttentionArguments &args, long number, int size) {
     QueryTile tile;
     /* The last queries tend to see the most keys, so they start first. */
     tile.first = (args.query_tiles.value - 1 - take_coordinate(number, args.query_tiles)) * size;
-    tile.first_partial = number * args.queries + tile.first;
+    tile.first_record = number * args.queries + tile.first;
     tile.key_head = take_coordinate(number, args.key_heads);
     tile.batch = number;
     return tile;
@@ -27,24 +27,22 @@ FUNCTION long query_start(constant AttentionArguments &args, constant int64_t *s
     return tile.batch * strides[0] + head * strides[1] + token * strides[2];
 }
 
-FUNCTION long keys_start(constant int64_t *strides, QueryTile tile) {
-    return tile.batch * strides[0] + tile.key_head * strides[1];
+/* Queries past the last have its position. */
+FUNCTION ulong fetch_position(constant AttentionArguments &args, const device uchar *bytes,
+                              QueryTile tile, int i) {
+    long token = divide(smaller(tile.first + i, (long)args.queries - 1), args.heads_per_key_head);
+    return load_bits(open_source(bytes, args.positions),
+                     tile.batch * args.position_strides[0] + token * args.position_strides[1]);
 }
 
-FUNCTION long token_of(constant AttentionArguments &args, QueryTile tile, int i) {
-    return divide(tile.first + i, args.heads_per_key_head);
+FUNCTION Run<FLOAT_RUN> run_of(float4 four) {
+    Run<FLOAT_RUN> run = {{four.x, four.y, four.z, four.w}};
+    return run;
 }
 
-/* How many keys a query sees: none if there is no such query, or its position is out of range. */
-FUNCTION long keys_seen(constant AttentionArguments &args, const device uchar *position_bytes,
-                        device uchar *fault_bytes, QueryTile tile, int i) {
-    if (tile.first + i >= args.queries) {
-        return 0;
-    }
-    long at =
-        tile.batch * args.position_strides[0] + token_of(args, tile, i) * args.position_strides[1];
-    long position = load_integer(open_source(position_bytes, args.positions), at);
-    return check_index(position, args.positions.dtype, args.range, fault_bytes) + 1;
+FUNCTION float4 quad_of(Run<FLOAT_RUN> run) {
+    float4 four = {run.at[0], run.at[1], run.at[2], run.at[3]};
+    return four;
 }
 
 /* exp(score - greatest), which is 0 while both are still -inf. */
@@ -52,15 +50,23 @@ FUNCTION float weight_of(float score, float greatest) {
     return exponential(score - (greatest == negative_infinity() ? 0.0f : greatest));
 }
 
-FUNCTION float weighted_mean(float sum, float weight) {
-    return weight == 0.0f ? 0.0f : sum / weight;
+/* A slice's record in the workspace, counted in float4. The first has its greatest score and its
+ * total weight; its sums follow, unless it had no keys. */
+FUNCTION long record_at(constant AttentionArguments &args, long query, long slice) {
+    return (query * args.slices.value + slice) * args.record_length;
 }
 
-/* A slice's record in the workspace: its greatest score, its total weight, and then its sums. */
-FUNCTION long partial_at(constant AttentionArguments &args, long query, long slice) {
-    return (query * args.slices.value + slice) * (PARTIAL_HEADER + args.value_size);
+/* A query that saw no keys gives zeros. */
+FUNCTION void store_means(constant AttentionArguments &args, device uchar *out_bytes,
+                          QueryTile tile, int query, int column, Run<FLOAT_RUN> sums,
+                          float weight) {
+    float factor = weight == 0.0f ? 0.0f : 1.0f / weight;
+    UNROLL
+    for (int i = 0; i < FLOAT_RUN; i++) {
+        sums.at[i] *= factor;
+    }
+    store_run<FLOAT_RUN>(open_destination(out_bytes, args.out),
+                         query_start(args, args.out_strides, tile, query) +
+                             column * args.out_strides[3],
+                         args.out_strides[3], smaller(args.value_size - column, FLOAT_RUN), sums);
 }
-
-#define ATTENTION_BUFFERS                                                                          \
-    WRITES(out_bytes, 1), READS(q_bytes, 2), READS(k_bytes, 3), READS(v_bytes, 4),                 \
-        READS(position_bytes, 5), WRITES(fault_bytes, 6)

@@ -32,15 +32,11 @@ FUNCTION Slot slot_for(constant Matrix &source, uint member) {
     return slot_of(member, larger(along, -along) <= larger(across, -across) || across == 0);
 }
 
-FUNCTION void stage_element(threadgroup float4 *stage, Slot slot, int i, float value) {
-    int at = slot.k * STAGE_PITCH + slot.side + i * (slot.along_k ? STAGE_PITCH : 1);
-    ((threadgroup float *)stage)[at] = value;
-}
-
 FUNCTION void stage_run(threadgroup float4 *stage, Slot slot, Run<STAGED_RUN> run) {
+    threadgroup float *first = (threadgroup float *)stage + slot.k * STAGE_PITCH + slot.side;
     UNROLL
     for (int i = 0; i < STAGED_RUN; i++) {
-        stage_element(stage, slot, i, run.at[i]);
+        first[i * (slot.along_k ? STAGE_PITCH : 1)] = run.at[i];
     }
 }
 
