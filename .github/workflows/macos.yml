@@ -28,7 +28,7 @@ jobs:
           python-version: "3.12"
       - name: Build
         id: build
-        run: pip install --editable . pytest hypothesis
+        run: pip install --editable '.[llm]' --requirement requirements/dev.txt
       - name: Compile against this SDK, with the analyzer
         run: SDKROOT="$(xcrun --show-sdk-path)" make check-sdk
       - name: Run every case on every route
