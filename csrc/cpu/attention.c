@@ -11,6 +11,7 @@
 
 #define TILE_ROWS 48
 #define BLOCK_KEYS 128
+#define BAND_KEYS 16
 #define FEWEST_KEYS_PER_SHARE 16
 /* From this many rows on, transposing a block of keys pays for itself. */
 #define FEWEST_ROWS_TO_TRANSPOSE 12
@@ -117,7 +118,13 @@ static void attend_to_block(tile *work, mpsx_cpu_range keys) {
     /* A value that a row may not see could be NaN, so a weight of 0 would not hide it. */
     mpsx_cpu_block values = rows_of(work, &work->values, keys, work->value_size,
                                     work->rows >= FEWEST_ROWS_TO_TRANSPOSE);
-    add_values(work, values, (mpsx_cpu_range){0, work->rows}, (mpsx_cpu_range){0, shared});
+    /* The kernel makes several passes, and a few rows are soon waiting for memory without help. */
+    int64_t band = work->rows < FEWEST_ROWS_TO_TRANSPOSE ? BAND_KEYS : BLOCK_KEYS;
+    values.prefetch_distance = BAND_KEYS * values.b_stride * mpsx_item_size(values.b_dtype);
+    for (int64_t done = 0; done < shared; done += band) {
+        add_values(work, values, (mpsx_cpu_range){0, work->rows},
+                   mpsx_cpu_part_of((mpsx_cpu_range){0, shared}, done, band));
+    }
     for (int64_t first = 0, row = 1; row <= work->rows; row++) {
         if (row == work->rows || counts[row] != counts[first]) {
             add_values(work, values, (mpsx_cpu_range){first, row - first},

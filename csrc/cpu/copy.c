@@ -12,11 +12,11 @@ static void copy_row(const void *argument, const mpsx_cpu_walk *row, int64_t sta
     mpsx_cpu_line source =
         mpsx_cpu_line_from(mpsx_cpu_view_row(&copy->source, row->offsets[1]), start);
     if (row->outgrows_cache && row->rank > 0) {
-        mpsx_cpu_line upcoming = source;
-        upcoming.first += MPSX_CPU_PREFETCH_ROWS * copy->source.strides[row->rank - 1];
-        mpsx_cpu_prefetch_line(&upcoming, count);
+        mpsx_cpu_copy_before(&out, &source, count,
+                             MPSX_CPU_PREFETCH_ROWS * copy->source.strides[row->rank - 1]);
+    } else {
+        mpsx_cpu_copy_line(&out, &source, count);
     }
-    mpsx_cpu_copy_line(&out, &source, count);
 }
 
 /* The copy with a tile in place of each element, where tiles span `axis` and the last axis. */

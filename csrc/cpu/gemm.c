@@ -5,7 +5,7 @@
 #define DEPTH MPSX_CPU_GEMM_DEPTH
 #define BLOCK_COLUMNS 192
 #define BAND_DEPTH 16
-#define FEW_ROWS 0
+#define FEW_ROWS 24
 
 /* The left operand is kept as rows of DEPTH floats: every row of the slab, for each block. */
 static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
@@ -76,10 +76,10 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
     /* A few rows use a block too briefly to pay for its trip to the second-level cache. */
     bool stays_close = rows.count <= FEW_ROWS && !mpsx_cpu_is_row_major(b);
     int64_t block_columns = stays_close ? mpsx_cpu_isa.gemm_columns : BLOCK_COLUMNS;
-    for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
-        mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
-        for (int64_t left = 0; left < columns.count; left += block_columns) {
-            mpsx_cpu_range part = mpsx_cpu_part_of(columns, left, block_columns);
+    for (int64_t left = 0; left < columns.count; left += block_columns) {
+        mpsx_cpu_range part = mpsx_cpu_part_of(columns, left, block_columns);
+        for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
+            mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
             pack_block(scratch, b, depth, part);
             mpsx_cpu_isa.gemm(&(mpsx_cpu_block){
                 .a = prepared_row(slab, rows.start, done),
@@ -102,7 +102,7 @@ const mpsx_cpu_method *mpsx_cpu_gemm_method(const mpsx_cpu_product *product) {
         .column_step = 32,
         .depth_step = DEPTH,
         .most_columns = BLOCK_COLUMNS,
-        .most_parts_per_thread = 8,
+        .most_parts_per_thread = 4,
         .weight_cost = 0.3,
         .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST,
         .prepared_size = prepared_size,

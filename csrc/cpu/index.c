@@ -84,29 +84,21 @@ static void gather_within_row(const void *argument, const mpsx_cpu_walk *row, in
     }
 }
 
-static mpsx_cpu_line source_row(const index_job *job, const mpsx_cpu_walk *row, int64_t index,
-                                int64_t start) {
-    return mpsx_cpu_line_from(
-        mpsx_cpu_view_row(job->source, row->offsets[1] + index * job->indexed_stride), start);
-}
-
 static void gather_row(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                        int64_t count) {
     const index_job *job = argument;
-    int64_t position = row->position[job->axis], ahead = position + MPSX_CPU_PREFETCH_ROWS;
-    if (ahead < job->indices.count) {
-        mpsx_cpu_line upcoming =
-            source_row(job, row, mpsx_max(mpsx_cpu_index_at(&job->indices, ahead), 0), start);
-        mpsx_cpu_prefetch_line(&upcoming, count);
-    }
     mpsx_cpu_line out = mpsx_cpu_out_piece(job->out, row, start);
-    int64_t index = mpsx_cpu_index_at(&job->indices, position);
+    int64_t position = row->position[job->axis], index = mpsx_cpu_index_at(&job->indices, position);
     if (index < 0) {
         mpsx_cpu_clear_line(&out, count);
         return;
     }
-    mpsx_cpu_line source = source_row(job, row, index, start);
-    mpsx_cpu_copy_line(&out, &source, count);
+    int64_t upcoming = mpsx_cpu_index_at(
+        &job->indices, mpsx_min(position + MPSX_CPU_PREFETCH_ROWS, job->indices.count - 1));
+    mpsx_cpu_line source = mpsx_cpu_line_from(
+        mpsx_cpu_view_row(job->source, row->offsets[1] + index * job->indexed_stride), start);
+    mpsx_cpu_copy_before(&out, &source, count,
+                         (mpsx_max(upcoming, 0) - index) * job->indexed_stride);
 }
 
 void mpsx_cpu_run_gather(const mpsx_cpu_step *step, mpsx_cpu_context *context) {

@@ -78,6 +78,9 @@ typedef struct {
                       mpsx_dtype dtype, int64_t rows, int64_t columns);
     void (*load_columns)(float *out, int64_t out_stride, const void *source, int64_t source_stride,
                          mpsx_dtype dtype, int64_t rows, int64_t columns);
+    /* memcpy, round the cache where the processor needs telling, asking meanwhile for as many bytes
+     * at `upcoming`. It needs a fence before another thread reads the result. */
+    void (*stream)(char *out, const char *source, int64_t size, const char *upcoming);
     void (*store_halves)(uint16_t *out, mpsx_dtype dtype, const float *values, int64_t count);
 
     void (*load_nibbles)(float *out, const uint8_t *codes, bool is_signed, int64_t count);

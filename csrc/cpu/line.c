@@ -2,9 +2,6 @@
 
 #include <float.h>
 #include <math.h>
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
 
 #include "cpu/isa.h"
 
@@ -76,27 +73,8 @@ static void move(void *out, int64_t out_stride, const void *source, int64_t sour
     }
 }
 
-/* Even the ends bypass the cache, so that they can join the next line's on their way to memory. */
 static void stream(char *out, const char *source, int64_t size) {
-    int64_t done = 0;
-/* Other processors notice for themselves when whole lines are being written. */
-#ifdef __x86_64__
-    while (done + 4 <= size && (uintptr_t)out % 4 == 0) {
-        for (; (uintptr_t)(out + done) % 16 == 0 && done + 16 <= size; done += 16) {
-            _mm_stream_si128((__m128i *)(out + done),
-                             _mm_loadu_si128((const void *)(source + done)));
-        }
-        if (done + 4 <= size) {
-            int word;
-            memcpy(&word, source + done, 4);
-            _mm_stream_si32((int *)(out + done), word);
-            done += 4;
-        }
-    }
-#endif
-    if (done < size) {
-        memcpy(out + done, source + done, (size_t)(size - done));
-    }
+    mpsx_cpu_isa.stream(out, source, size, source);
 }
 
 static void stream_elements(char *out, const char *source, int64_t source_stride, int32_t item_size,
@@ -111,14 +89,6 @@ static void stream_elements(char *out, const char *source, int64_t source_stride
         move(gathered, 1, source + done * source_stride * item_size, source_stride, item_size,
              length);
         stream(out + done * item_size, gathered, length * item_size);
-    }
-}
-
-void mpsx_cpu_prefetch_line(const mpsx_cpu_line *line, int64_t count) {
-    int64_t size = line->stride == 1 ? count * mpsx_item_size(line->dtype) : 1;
-    const char *address = mpsx_cpu_line_address(line);
-    for (int64_t done = 0; done < mpsx_min(size, MOST_PREFETCHED); done += CACHE_LINE) {
-        __builtin_prefetch(address + done, 0, 2);
     }
 }
 
@@ -302,6 +272,25 @@ void mpsx_cpu_copy_line(const mpsx_cpu_line *out, const mpsx_cpu_line *source, i
         mpsx_cpu_line to = mpsx_cpu_line_from(*out, done), from = mpsx_cpu_line_from(*source, done);
         convert_chunk(&to, &from, mpsx_min(MPSX_CPU_CHUNK, count - done));
     }
+}
+
+void mpsx_cpu_copy_before(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count,
+                          int64_t upcoming) {
+    if (source->stride != 1 || mpsx_is_4bit(source->dtype)) {
+        mpsx_cpu_copy_line(out, source, count);
+        return;
+    }
+    int64_t item_size = mpsx_item_size(source->dtype), size = count * item_size;
+    const char *from = mpsx_cpu_line_address(source), *ahead = from + upcoming * item_size;
+    if (out->bypasses_cache && out->dtype == source->dtype) {
+        mpsx_cpu_isa.stream(mpsx_cpu_line_address(out), from, size,
+                            size <= 2 * MOST_PREFETCHED ? ahead : from);
+        return;
+    }
+    for (int64_t done = 0; done < mpsx_min(size, MOST_PREFETCHED); done += CACHE_LINE) {
+        __builtin_prefetch(ahead + done);
+    }
+    mpsx_cpu_copy_line(out, source, count);
 }
 
 void mpsx_cpu_clear_line(const mpsx_cpu_line *out, int64_t count) {

@@ -7,7 +7,7 @@
 /* How many elements to convert at a time through a buffer on the stack. */
 #define MPSX_CPU_CHUNK 512
 /* How far ahead to ask for rows that do not follow one another. */
-#define MPSX_CPU_PREFETCH_ROWS 3
+#define MPSX_CPU_PREFETCH_ROWS 4
 
 /* From any dtype. */
 void mpsx_cpu_load_floats(float *values, const mpsx_cpu_line *line, int64_t count);
@@ -20,11 +20,11 @@ void mpsx_cpu_store_integers(const mpsx_cpu_line *line, const int64_t *values, i
 
 /* By the rules of mpsx_copy_command. */
 void mpsx_cpu_copy_line(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count);
+/* The same, asking meanwhile for the line that lies `upcoming` elements from the source. */
+void mpsx_cpu_copy_before(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count,
+                          int64_t upcoming);
 /* For a dtype of 8 bits or more. */
 void mpsx_cpu_clear_line(const mpsx_cpu_line *out, int64_t count);
-
-/* Asks for the start of a line that will soon be read. */
-void mpsx_cpu_prefetch_line(const mpsx_cpu_line *line, int64_t count);
 
 /* The line's own memory where it is contiguous float32, and else `buffer`. */
 static inline float *mpsx_cpu_floats_or(const mpsx_cpu_line *line, float *buffer) {

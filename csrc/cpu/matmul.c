@@ -10,6 +10,8 @@
 
 #define FEW_COLUMNS 8
 #define TASKS_PER_THREAD 4
+#define TALL_BAND_ROWS 192
+#define WIDE_TASK_COLUMNS 128
 #define PREPARE_COST 0.2
 #define PRODUCT_COST 100.0
 /* A product that costs less is not worth sharing between threads when it has batch mates. */
@@ -124,6 +126,12 @@ static void run_slab(slab_job *job, const mpsx_cpu_context *context) {
     if (width > 1 && job->steps_per_band < TASKS_PER_THREAD * width) {
         bands = mpsx_divide_up(TASKS_PER_THREAD * width, job->steps_per_band);
         bands = mpsx_min(bands, mpsx_divide_up(row_steps, 8));
+    }
+    if (width > 1 && rows >= 2 * TALL_BAND_ROWS) {
+        /* A tall band is read again by each task, so there the tasks must be wide too. */
+        int64_t tasks_per_band = mpsx_divide_up(job->slab.columns.count, WIDE_TASK_COLUMNS);
+        bands = mpsx_max(bands, mpsx_min(mpsx_divide_up(TASKS_PER_THREAD * width, tasks_per_band),
+                                         mpsx_min(rows / TALL_BAND_ROWS, row_steps)));
     }
     job->band_rows = mpsx_divide_up(row_steps, bands) * method->row_step;
     bands = mpsx_divide_up(rows, job->band_rows);

@@ -15,7 +15,7 @@ static char *align(char *address, uintptr_t alignment) {
 
 mpsx_status mpsx_cpu_allocate(mpsx_memory *memory, bool zeroed) {
     /* Aligned by hand because only calloc knows which pages are zero already. */
-    size_t alignment = memory->size >= 2 * HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE : ALIGNMENT;
+    size_t alignment = memory->size >= HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE : ALIGNMENT;
     size_t size = (size_t)memory->size + alignment - 1;
     char *block = zeroed ? calloc(1, size) : malloc(size);
     if (!block) {

@@ -19,10 +19,10 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
     const mpsx_cpu_matrix *b = &slab->product->b;
     int64_t width = mpsx_cpu_isa.rounded_gemm_columns;
     float *spans = (float *)((char *)scratch + 2 * DEPTH * width);
-    for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
-        mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
-        for (int64_t left = 0; left < columns.count; left += width) {
-            mpsx_cpu_range panel = mpsx_cpu_part_of(columns, left, width);
+    for (int64_t left = 0; left < columns.count; left += width) {
+        mpsx_cpu_range panel = mpsx_cpu_part_of(columns, left, width);
+        for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
+            mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
             mpsx_cpu_codes codes = mpsx_cpu_codes_at(b, depth.start, panel.start);
             mpsx_cpu_load_spans(&codes, b, depth, panel, MPSX_CPU_ROW_PER_SPAN, spans);
             mpsx_cpu_block block =

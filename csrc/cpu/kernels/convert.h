@@ -1,4 +1,4 @@
-/* Between the float types, and between rows and columns. */
+/* Copies: plain, between the float types, and between rows and columns. */
 
 INLINE void load_rows_of(mpsx_dtype dtype, float *out, int64_t out_stride, const void *source,
                          int64_t source_stride, int64_t rows, int64_t columns) {
@@ -76,4 +76,35 @@ static void store_halves(uint16_t *out, mpsx_dtype dtype, const float *values, i
             memcpy(out + index, padded, (size_t)some * sizeof *out);
         }
     });
+}
+
+#ifdef __x86_64__
+/* Even the ends bypass the cache, so that they can join the next row's on their way to memory. */
+INLINE int64_t stream_words(char *out, const char *source, int64_t done, int64_t end) {
+    for (; done + 4 <= end; done += 4) {
+        int word;
+        memcpy(&word, source + done, sizeof word);
+        _mm_stream_si32((int *)(out + done), word);
+    }
+    return done;
+}
+#endif
+
+static void stream(char *out, const char *source, int64_t size, const char *upcoming) {
+    int64_t done = 0;
+#ifdef __x86_64__
+    if ((uintptr_t)out % 4 == 0) {
+        done = stream_words(out, source, 0, mpsx_min(-(intptr_t)out & (4 * LANES - 1), size));
+        for (; done + 4 * LANES <= size; done += 4 * LANES) {
+            __builtin_prefetch(upcoming + done);
+            store_streaming(out + done, load(source + done));
+        }
+        done = stream_words(out, source, done, size);
+    }
+#else
+    __builtin_prefetch(upcoming);
+#endif
+    if (done < size) {
+        memcpy(out + done, source + done, (size_t)(size - done));
+    }
 }

@@ -27,18 +27,11 @@ INLINE floats look_up_bytes(const float *table, words indices) {
 }
 
 INLINE void put_values(float *out, floats values, int64_t count, bool bypasses_cache) {
-#ifdef __x86_64__
     if (bypasses_cache && count == LANES) {
-        /* In the pieces for which NumPy's alignment is enough. */
-        UNROLL for (int lane = 0; lane < LANES; lane += 4) {
-            _mm_stream_ps(out + lane, (__m128){values[lane], values[lane + 1], values[lane + 2],
-                                               values[lane + 3]});
-        }
-        return;
+        store_streaming(out, values);
+    } else {
+        store_some(out, values, count);
     }
-#endif
-    (void)bypasses_cache;
-    store_some(out, values, count);
 }
 
 INLINE void decode_groups_of(int bits, bool has_table, float *restrict out, const uint8_t *codes,
@@ -52,8 +45,8 @@ INLINE void decode_groups_of(int bits, bool has_table, float *restrict out, cons
     for (int64_t group = 0; count > 0; group++, length = groups.length) {
         length = mpsx_min(length, count);
         floats scale = splat(groups.scales[group]);
-        bool bypasses_cache =
-            groups.bypasses_cache && (uintptr_t)out % 16 == 0 && groups.length % LANES == 0;
+        bool bypasses_cache = groups.bypasses_cache && (uintptr_t)out % sizeof(floats) == 0 &&
+                              groups.length % LANES == 0;
         if (has_table) {
             FOR_VECTORS(index, some, length, {
                 words indices = load_codes(codes, index, bits, some);

@@ -31,13 +31,19 @@ INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, in
             tile[row][column] = splat(0);
         }
     }
+    /* Memory answers fastest when asked in the order of its addresses. */
+    const char *ahead = columns[0] + block->prefetch_distance;
+    bool is_one_run = block->b_stride == block->depth &&
+                      block->prefetch_distance > block->depth * float_size(dtype);
+    int64_t pace = (is_one_run ? GEMV_WIDTH : 1) * float_size(dtype);
+    int64_t gap = (is_one_run ? LANES : block->b_stride) * float_size(dtype);
     FOR_VECTORS(k, some, block->depth, {
         floats x[GEMV_ROWS];
         UNROLL for (int row = 0; row < rows; row++) {
             x[row] = load_some(a + row * block->a_stride + k, some);
         }
         UNROLL for (int column = 0; column < GEMV_WIDTH; column++) {
-            __builtin_prefetch(columns[column] + k * float_size(dtype) + block->prefetch_distance);
+            __builtin_prefetch(ahead + k * pace + column * gap, 0, 2);
             floats weights = load_as_floats(columns[column], k, dtype, some);
             UNROLL for (int row = 0; row < rows; row++) {
                 add_product(&tile[row][column], x[row], weights);
@@ -77,15 +83,21 @@ INLINE void combine_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block
                          int64_t left, int vectors, int64_t some) {
     const float *a = (const float *)block->a + top * block->a_stride;
     floats tile[GEMV_ROWS][GEMV_WIDTH] = {0};
+    const char *ahead =
+        (const char *)block->b + block->prefetch_distance + left * float_size(dtype);
+    int64_t pace = block->b_stride * float_size(dtype);
+    if (block->b_stride == block->columns && block->prefetch_distance >= pace * block->depth) {
+        /* The passes over one run of memory take turns to ask for the next, in order. */
+        pace = vectors * LANES * float_size(dtype);
+        ahead += left * (block->depth - 1) * float_size(dtype);
+    }
     for (int64_t k = 0; k < block->depth; k++) {
         floats x[GEMV_ROWS];
         UNROLL for (int row = 0; row < rows; row++) {
             x[row] = splat(a[row * block->a_stride + k]);
         }
-        const char *ahead = (const char *)block->b + block->prefetch_distance +
-                            (k * block->b_stride + left) * float_size(dtype);
         UNROLL for (int line = 0; line < vectors * LANES * float_size(dtype); line += 64) {
-            __builtin_prefetch(ahead + line);
+            __builtin_prefetch(ahead + k * pace + line, 0, 2);
         }
         UNROLL for (int vector = 0; vector < vectors; vector++) {
             floats weights =

@@ -1,7 +1,7 @@
 /* All the outside headers that kernels use, which must come before a target is switched on. */
 #include <math.h>
 #ifdef __x86_64__
-#include <xmmintrin.h>
+#include <emmintrin.h>
 #endif
 
 #include "core/dtype.h"

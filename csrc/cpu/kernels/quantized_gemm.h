@@ -44,7 +44,7 @@ INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
     for (int64_t k = 0; k < depth;) {
         words tile[LANES];
         load_words(tile, codes, left, columns, k * bits / 8, byte_count,
-                   MPSX_CPU_GEMM_DEPTH * bits / 8);
+                   GEMM_COLUMNS * codes->stride);
         for (int word = 0; word < LANES && k < depth; word++, k += 32 / bits) {
             int64_t span = (k >> codes->span_shift) * codes->span_stride + left;
             floats scales = load_some(codes->scales + span, columns - left), entries[8];
@@ -66,6 +66,7 @@ INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
 
 static void dequantize_panels(float *panels, const mpsx_cpu_codes *codes, int64_t columns,
                               int64_t depth) {
+    prefetch_extras(codes, 0, columns);
     for (int64_t left = 0; left < columns; left += LANES) {
         float *out =
             panels + left / GEMM_COLUMNS * GEMM_COLUMNS * MPSX_CPU_GEMM_DEPTH + left % GEMM_COLUMNS;

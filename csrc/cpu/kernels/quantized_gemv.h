@@ -3,7 +3,7 @@
 
 #define QUANTIZED_ROWS 4
 #define QUANTIZED_COLUMNS 4
-#define PREFETCH_BYTES 4096
+#define PREFETCH_BYTES 2048
 
 typedef enum { DEQUANTIZED, FACTORED, TABLE_LOOKUP, ROUNDED } quantized_kind;
 
@@ -30,7 +30,8 @@ typedef struct {
 /* All that is the same for every step. */
 typedef struct {
     bool has_offsets;
-    int64_t a_stride, prefetch_distance, offsets_after_scales;
+    int64_t a_stride, offsets_after_scales;
+    int64_t prefetch_distance, prefetch_pace, prefetch_gap;
     code_form form;
     nibble_table table;
 } quantized_setup;
@@ -170,11 +171,17 @@ INLINE int64_t arranged_step_size(quantized_kind kind, int bits) {
 INLINE void add_step(quantized_kind kind, int bits, int rows, int columns,
                      const quantized_setup *setup, quantized_tile *tile, quantized_step *step,
                      int64_t start, int64_t count) {
+    const uint8_t *ahead = tile->bytes[0] + setup->prefetch_distance + start * setup->prefetch_pace;
     UNROLL for (int column = 0; column < columns; column++) {
         const uint8_t *bytes = tile->bytes[column] + start;
-        __builtin_prefetch(bytes + setup->prefetch_distance);
-        words packed = count < 4 * LANES ? load_bytes(bytes, count) : (words)load(bytes);
-        step->packed[column] = kind == TABLE_LOOKUP ? packed : packed ^ setup->form.flip;
+        step->packed[column] = count < 4 * LANES ? load_bytes(bytes, count) : (words)load(bytes);
+        __builtin_prefetch(ahead + column * setup->prefetch_gap, 0, 2);
+    }
+    if (setup->form.flip != 0) {
+        UNROLL for (int column = 0; column < columns; column++) {
+            step->packed[column] ^= setup->form.flip;
+            KEEP_IN_REGISTER(step->packed[column]);
+        }
     }
     if (kind == ROUNDED) {
         add_rounded_step(bits, rows, columns, setup, tile, step);
@@ -203,12 +210,16 @@ INLINE void quantized_rows(quantized_kind kind, int bits, bool has_offsets, int 
                            const mpsx_cpu_block *restrict block,
                            const mpsx_cpu_codes *restrict codes, int64_t top) {
     int64_t byte_count = mpsx_divide_up(block->depth * bits, 8);
+    /* Memory answers fastest when asked in the order of its addresses. */
+    bool is_one_run = codes->stride == byte_count;
     quantized_setup setup = {
 
         .has_offsets = has_offsets,
         .a_stride = block->a_stride,
         .prefetch_distance =
             mpsx_round_up(mpsx_divide_up(PREFETCH_BYTES, byte_count), columns) * codes->stride,
+        .prefetch_pace = is_one_run ? columns : 1,
+        .prefetch_gap = is_one_run ? 4 * LANES : codes->stride,
         .offsets_after_scales = has_offsets ? codes->offsets - codes->scales : 0,
         .form = form_of(codes, bits, kind == ROUNDED && bits == 8),
     };

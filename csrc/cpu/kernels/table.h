@@ -21,6 +21,7 @@ const mpsx_cpu_kernels TABLE = {
     .rounded_gemm_columns = ROUNDED_COLUMNS,
     .load_rows = load_rows,
     .load_columns = load_columns,
+    .stream = stream,
     .store_halves = store_halves,
     .load_nibbles = load_nibbles,
     .decode_groups = decode_groups,

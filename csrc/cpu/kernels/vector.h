@@ -79,6 +79,19 @@ INLINE ints lane_numbers(void) {
     return (ints)load(numbers);
 }
 
+/* To an aligned address, round the cache. Other processors see for themselves when to do that. */
+INLINE void store_streaming(void *address, floats values) {
+#if defined(__x86_64__) && LANES == 16
+    _mm512_stream_ps(address, values);
+#elif defined(__x86_64__) && LANES == 8
+    _mm256_stream_ps(address, values);
+#elif defined(__x86_64__)
+    _mm_stream_ps(address, values);
+#else
+    store(address, values);
+#endif
+}
+
 INLINE floats to_floats(words values) {
     return __builtin_convertvector((ints)values, floats);
 }
