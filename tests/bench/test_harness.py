@@ -40,7 +40,9 @@ def test_only_right_results_are_timed_and_compared(setup):
         "failed": lambda: 1 / 0,
     }
     row = Row("work", contenders, dict.fromkeys(contenders, 2))
-    record = json.loads(json.dumps(report.summarize("suite", row, harness.measure(row, setup), setup)))
+    record = json.loads(
+        json.dumps(report.summarize("suite", row, harness.measure(row, setup), setup))
+    )
     results = record["contenders"]
     assert (results["slow"]["speedup"], results["slow"]["met"]) == (3, True)
     assert (results["close"]["speedup"], results["close"]["met"]) == (1.5, False)
