@@ -1,25 +1,31 @@
 """What the device's usual library reaches on its easiest work: NumPy on the CPU, else torch."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from bench import runners
 from bench.harness import OURS, Contender, Row, Setup, measure
 
+# The operands repeat a random tile, since constant ones let a GPU run faster than real data does.
+TILE = 512
 
-def product_of_ones(setup: Setup, m: int, k: int, n: int) -> Contender:
-    expected = np.full((m, n), k, np.float32)
+
+def product(setup: Setup, m: int, k: int, n: int) -> Contender:
+    random = np.random.default_rng(0)
+    x, tile = (random.standard_normal((rows, k), np.float32) for rows in (m, TILE))
+    expected = np.tile(x @ tile.T, n // TILE)
     if setup.on_cpu:
-        a, b = np.ones((m, k), np.float32), np.ones((n, k), np.float32)
-        return runners.with_numpy(lambda weight: a @ weight.T, [b], expected, 0)
-    torch, place = runners.import_torch(setup)
-    x, w = (torch.ones((rows, k), dtype=torch.bfloat16, device=place) for rows in (m, n))
-    return runners.with_torch(setup, lambda weight: x @ weight.T, [w], expected, 0)
+        weights: list[Any] = [np.tile(tile, (n // TILE, 1))]
+        return runners.with_numpy(lambda weight: x @ weight.T, weights, expected, 1e-5)
+    rows, block = (runners.to_torch(setup, values).bfloat16() for values in (x, tile))
+    weights = [block.repeat(n // TILE, 1)]
+    return runners.with_torch(setup, lambda weight: rows @ weight.T, weights, expected, 1e-2)
 
 
 def best_rate(setup: Setup, work: int, m: int, k: int, n: int) -> float | None:
-    row = Row("ceiling", {OURS: lambda: product_of_ones(setup, m, k, n)})
+    row = Row("ceiling", {OURS: lambda: product(setup, m, k, n)})
     samples = measure(row, setup)[OURS].samples
     return work / min(samples) if samples else None
 
