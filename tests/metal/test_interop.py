@@ -14,12 +14,23 @@ PRIVATE_STORAGE = 2 << 4
 VALUES = small_integers((4, 4))
 
 
+class Caller(GPU):
+    """Another library in this process, with a queue and an open command buffer."""
+
+    def __init__(self):
+        self.pool = function("objc_autoreleasePoolPush")()
+        self.device = send(self.own(function("MTLCopyAllDevices")()), "firstObject")
+        self.queue = self.own(send(self.device, "newCommandQueue"))
+        self.commands = send(self.queue, "commandBuffer")
+
+    def own(self, item):
+        """Has the object released when the test ends."""
+        return function("objc_autorelease")(ctypes.c_void_p(item))
+
+
 @pytest.fixture
 def caller(standin):
-    """Another library, with a queue and an open command buffer, and a way to own more objects."""
-    gpu = GPU()
-    gpu.own = lambda item: function("objc_autorelease")(ctypes.c_void_p(item))
-    gpu.own(gpu.queue)
+    gpu = Caller()
     yield gpu
     standin.drain()
     function("objc_autoreleasePoolPop")(ctypes.c_void_p(gpu.pool))
