@@ -32,8 +32,9 @@ static inline mpsx_status mpsx_check_floats(const mpsx_view *view, const char *n
     return MPSX_OK;
 }
 
+/* An empty array passes, since an empty list arrives as floats. */
 static inline mpsx_status mpsx_check_integers(const mpsx_view *view, const char *name) {
-    if (!mpsx_is_integer(view->dtype)) {
+    if (!mpsx_is_integer(view->dtype) && mpsx_view_size(view) > 0) {
         return mpsx_fail(MPSX_ERROR_TYPE, "%s must be integers of 8 bits or more, not %s", name,
                          mpsx_dtype_name(view->dtype));
     }
