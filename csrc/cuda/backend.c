@@ -31,6 +31,8 @@ static mpsx_status describe(mpsx_cuda_device *device, int handle, mpsx_device_in
         read_attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->multiprocessors));
     MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
                             &device->shared_bytes));
+    MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE,
+                            &device->window_bytes));
     MPSX_CUDA_TRY(cuDeviceTotalMem(&device->memory_bytes, handle), "describe the GPU");
     MPSX_CUDA_TRY(cuDeviceGetName(info->name, sizeof info->name, handle), "describe the GPU");
     MPSX_CUDA_TRY(cuDriverGetVersion(&driver), "describe the GPU");

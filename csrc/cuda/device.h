@@ -23,6 +23,7 @@ typedef struct {
     int architecture; /* 90 for compute capability 9.0 */
     int multiprocessors;
     int shared_bytes; /* the most that one block may have */
+    int window_bytes; /* the most that a launch may give a cache policy */
     size_t memory_bytes;
     CUcontext context;  /* the primary one, which other libraries share */
     CUstream transfers; /* for reads, writes and zeroing */

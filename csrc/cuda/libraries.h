@@ -24,6 +24,7 @@ enum {
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+    CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE = 109,
     CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
@@ -35,14 +36,27 @@ enum {
     CU_STREAM_CAPTURE_STATUS_NONE = 0,
     CU_EVENT_DEFAULT = 0,
     CU_EVENT_RECORD_EXTERNAL = 1,
+    CU_ACCESS_PROPERTY_STREAMING = 1,
+    CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW = 1,
     CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
 };
 
 #define CU_STREAM_PER_THREAD ((CUstream)2)
 
 typedef struct {
+    char *address;
+    size_t size;
+    float hit_ratio;
+    int hit_property, miss_property;
+} CUaccessPolicyWindow;
+
+typedef struct {
     int id;
-    _Alignas(8) int value[16];
+    union {
+        int flag;
+        CUaccessPolicyWindow window;
+        char room[64];
+    } value;
 } CUlaunchAttribute;
 
 typedef struct {

@@ -42,7 +42,9 @@ static const tiling tilings[] = {
     {  8,   1,  2,  1,  1, 1, 8,  4, 2, false},
     {  8,   3,  1,  1,  1, 1, 8,  2, 3, false},
     {  8,   3,  2,  1,  1, 1, 4,  4, 3, false},
-    {  8, ANY,  4,  1,  1, 1, 4,  4, 2, false},
+    {  8,   2,  4,  1,  1, 1, 4,  3, 2, false},
+    {  8,   2,  2,  1,  2, 1, 4,  4, 2, false},
+    {  8, ANY,  2,  1,  1, 1, 4,  3, 4, false},
     {ANY,   1,  1,  2,  1, 1, 8,  4, 1, false},
     {ANY,   1,  2,  2,  1, 1, 8,  4, 1, false},
     { 16,   2,  2,  2,  1, 1, 4,  3, 2, false},
@@ -303,7 +305,11 @@ static bool choose_tiling(const mpsx_cuda_device *device, const mpsx_matmul_comm
         variant candidate = *choice;
         candidate.tiling = index;
         candidate.is_prepared |= tiles->warp_groups;
-        if (command->m <= tiles->most_tokens && runs_on(tiles, device->architecture) &&
+        /* Tables and short groups take more instructions, so one token tile needs more warps. */
+        bool is_too_slow = (choice->has_table || choice->span_chunks == 1) &&
+                           tiles->row_tiles == 4 && tiles->token_tiles == 1;
+        if (command->m <= tiles->most_tokens && !is_too_slow &&
+            runs_on(tiles, device->architecture) &&
             block_count(tiles, command) <= (int64_t)tiles->most_blocks * device->multiprocessors &&
             fit_stages(device, command, &candidate)) {
             *choice = candidate;
@@ -471,6 +477,12 @@ mpsx_status mpsx_cuda_add_quantized_matmul(mpsx_cuda_steps *steps,
                   1, 1},
         .shared_bytes = shared_bytes(choice, command),
     };
+    if (command->m <= block_tokens(tiles) && arguments.code_row_bytes > 0) {
+        int64_t bytes = (command->n - 1) * arguments.code_row_bytes +
+                        command->k * mpsx_bits(command->b.dtype) / 8;
+        step.streamed = mpsx_view_address(&command->b);
+        step.streamed_bytes = (size_t)mpsx_min(bytes, steps->device->window_bytes);
+    }
     return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&arguments, sizeof arguments},
                               1);
 }

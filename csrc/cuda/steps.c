@@ -208,14 +208,25 @@ static mpsx_status launch(const mpsx_cuda_step *step, char *values, CUstream str
     for (int32_t index = 0; index < step->parameter_count; index++) {
         parameters[index] = values + step->parameter_offsets[index];
     }
-    CUlaunchAttribute start_early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    CUlaunchAttribute attributes[2];
+    unsigned attribute_count = 0;
+    if (step->starts_early) {
+        attributes[attribute_count++] =
+            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {.flag = 1}};
+    }
+    if (step->streamed_bytes > 0) {
+        CUaccessPolicyWindow window = {step->streamed, step->streamed_bytes, 1,
+                                       CU_ACCESS_PROPERTY_STREAMING, CU_ACCESS_PROPERTY_STREAMING};
+        attributes[attribute_count++] =
+            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, {.window = window}};
+    }
     CUlaunchConfig config = {
         .grid = {step->grid[0], step->grid[1], step->grid[2]},
         .block = {step->block[0], step->block[1], step->block[2]},
         .shared_bytes = step->shared_bytes,
         .stream = stream,
-        .attributes = &start_early,
-        .attribute_count = step->starts_early,
+        .attributes = attributes,
+        .attribute_count = attribute_count,
     };
     CUresult result = mpsx_nvidia.cuLaunchKernelEx(&config, step->function, parameters, NULL);
     mpsx_status status = mpsx_cuda_check(result, "launch a kernel");

@@ -20,6 +20,10 @@ typedef struct {
     const char *name;
     CUfunction function;
     uint32_t grid[3], block[3], shared_bytes;
+    /* Optional: memory that it reads once. That leaves the L2 cache first, and so does not push out
+     * the rest of the program's arrays and instructions. */
+    char *streamed;
+    size_t streamed_bytes;
 
     /* The rest is filled in as the step is added. */
     int64_t command;

@@ -56,7 +56,8 @@ template <int DTYPE> INLINE unsigned add_pairs(unsigned a, unsigned b) {
     return sum;
 }
 
-// Starts a copy from global to shared memory, or of zeros if not `is_present`.
+// Starts a copy from global to shared memory, or of zeros if not `is_present`. Give it no cache
+// hint: several releases of NVRTC compile that into an illegal instruction.
 template <int BYTES> INLINE void start_copy(char *to, const char *from, bool is_present) {
     unsigned address = shared_address(to), size = is_present ? BYTES : 0;
     if constexpr (BYTES == 16) {
@@ -74,24 +75,21 @@ INLINE void wait_for_copies() {
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-// Lies in shared memory. A round ends when a set number of warps have arrived.
+// Lies in shared memory. A round ends when a set number of threads have arrived.
 using Barrier = unsigned long long;
 
-INLINE void create_barrier(Barrier *barrier, int warps) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(warps)
+INLINE void create_barrier(Barrier *barrier, int threads) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(threads)
                  : "memory");
 #if __CUDA_ARCH__ >= 900
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 #endif
 }
 
-INLINE void arrive_as_warp(Barrier *barrier) {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) {
-        asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
-                         shared_address(barrier))
-                     : "memory");
-    }
+INLINE void arrive(Barrier *barrier) {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
+                     shared_address(barrier))
+                 : "memory");
 }
 
 #if __CUDA_ARCH__ >= 900

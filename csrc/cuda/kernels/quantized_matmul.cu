@@ -246,7 +246,7 @@ INLINE void multiply_stages(const Block &block) {
     for (int stage = 0, slot = 0, round = 0; stage < block.stages; stage++) {
         wait_at(block.filled(slot), round);
         warp.add_slot(decoder, slot);
-        arrive_as_warp(block.emptied(slot));
+        arrive(block.emptied(slot));
         if (++slot == STAGES) {
             slot = 0;
             round++;
@@ -278,8 +278,8 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32 * LOADING_WARPS, RESID
                          min(TOKENS, arguments.tokens - first_token),
                          (int)((arguments.depth + STAGE_DEPTH - 1u) / STAGE_DEPTH)};
     if (threadIdx.x < STAGES) {
-        create_barrier(block.filled(threadIdx.x), 1);
-        create_barrier(block.emptied(threadIdx.x), THREADS / 32);
+        create_barrier(block.filled(threadIdx.x), 32);
+        create_barrier(block.emptied(threadIdx.x), THREADS);
     }
     __syncthreads();
 

@@ -170,6 +170,6 @@ INLINE void keep_slot_filled(const Block &block, int slot) {
             copy_activations(block, slot, stage);
         }
         wait_for_copies();
-        arrive_as_warp(block.filled(slot));
+        arrive(block.filled(slot));
     }
 }
