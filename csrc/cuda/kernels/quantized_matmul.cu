@@ -6,7 +6,7 @@
 // to a float32 total. No weight is ever rounded.
 //
 // A block owns ROWS rows and TOKENS tokens, and streams the depth through shared memory in stages.
-// Its first warps divide all three and multiply, and the others load. quantized_matmul.c defines
+// Its first warps divide all three and multiply, and the others load. quantized_variant.c defines
 // the capitalized choices, and the layout of shared memory.
 
 constexpr int THREADS = 32 * ROW_WARPS * TOKEN_WARPS * DEPTH_WARPS; // that multiply
