@@ -187,6 +187,19 @@ def linear(draw):
     return {"x": (*rows, depth), "coding": draw_coding(draw) if draw(short) else None}
 
 
+@problem(quantized.linear, dtype=floats, bias=maybe_floats, precision=precisions, in_place=flags)
+def long_linear(draw):
+    """Past the sizes at which a product is cut into panels, or shared between threads."""
+    sizes = [draw(st.integers(1, 40)), draw(st.integers(1, 150)), draw(st.integers(400, 2200))]
+    m, n, k = draw(st.permutations(sizes))
+    return {
+        "x": (m, -(-k // 32) * 32 if draw(flags) else k),
+        "n": n,
+        "coding": draw_coding(draw) if draw(flags) else None,
+        "weight_layout": draw(st.just(WHOLE) | dense_rows),
+    }
+
+
 @problem(quantized.dequantize, out_dtype=maybe_floats, **BOTH_LAYOUTS)
 def dequantize(draw):
     shape = draw_shape(draw)

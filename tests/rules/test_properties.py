@@ -42,7 +42,10 @@ class AfterAFence(BeforeAFence):
         return memory[:size]
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("long_")) for name in PROBLEMS],
+)
 def test_kernel(device, search, name):
     build, arguments = PROBLEMS[name]
 

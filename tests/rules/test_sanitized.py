@@ -1,5 +1,6 @@
 """The C programs in abi/, and the Python tests of the CPU device, under sanitizers."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -13,14 +14,11 @@ SOURCES = Path(__file__).parent / "abi"
 ALLOCATORS = "malloc calloc realloc aligned_alloc posix_memalign strdup mmap pthread_create"
 JOB_KINDS = 30
 
-# Inputs with which the fuzzer once found a fault, in hexadecimal.
-FINDINGS = []
-
 slow = pytest.mark.slow
 
 
 def program(name, sanitizer="address", link=()):
-    return build(name, sanitizer, [SOURCES / "job.c", SOURCES / f"{name}.c"], link)
+    return build(name, sanitizer, [*SOURCES.glob("job*.c"), SOURCES / f"{name}.c"], link)
 
 
 def test_bad_arguments():
@@ -38,10 +36,17 @@ def test_threads(sanitizer):
     run(program("threads", sanitizer))
 
 
-@pytest.mark.parametrize("runs", [20_000, pytest.param(1_000_000, marks=slow)])
+def seeds():
+    """Each job as it is, and with every mix of usual, empty and huge lengths for m, n and k."""
+    usual, empty, huge = [0], [224, 0], [248, 8]
+    for lengths in itertools.product([usual, empty, huge], repeat=3):
+        for kind in range(JOB_KINDS):
+            yield bytes([kind, kind, *itertools.chain(*lengths), *bytes(120)])
+
+
+@pytest.mark.parametrize("runs", [10_000, pytest.param(1_000_000, marks=slow)])
 def test_fuzzing(tmp_path, runs):
-    valid_jobs = [bytes([kind, kind, *bytes(120)]) for kind in range(JOB_KINDS)]
-    for index, seed in enumerate([*valid_jobs, *map(bytes.fromhex, FINDINGS)]):
+    for index, seed in enumerate(seeds()):
         (tmp_path / str(index)).write_bytes(seed)
     # A large allocation is to fail, for the library to handle, and not to stop the fuzzer.
     limits = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=32"}
