@@ -172,6 +172,7 @@ def _claim_classes() -> None:
 _claim_classes()
 
 if _typing.TYPE_CHECKING:
+    from mpsx import bnns as bnns
     from mpsx import formats as formats
     from mpsx import llm as llm
     from mpsx import nn as nn

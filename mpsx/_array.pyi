@@ -1,5 +1,5 @@
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Never, SupportsIndex, TypeAlias
 
@@ -36,6 +36,7 @@ def wrap(
     read_only: bool,
     owner: object,
 ) -> NDArray: ...
+def wait_for(arrays: Iterable[NDArray]) -> None: ...
 def host_address(array: NDArray) -> tuple[int, bool]: ...
 def convert(source: NDArray, dtype: DTypeLike) -> NDArray: ...
 

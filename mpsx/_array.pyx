@@ -153,6 +153,12 @@ def convert(source, dtype):
     return result
 
 
+def wait_for(arrays):
+    """Waits for committed work on each array, on any queue."""
+    for array in arrays:
+        synchronize(array_pointer(array, "a source"))
+
+
 def host_address(array):
     """The first element's address and whether it is read-only, once committed work is done."""
     pointer = array_pointer(array, "array")

@@ -131,6 +131,12 @@ cdef object export_capsule(mpsx_array *array, tuple device, bint versioned, bint
         raise
 
 
+cdef int64_t signed_stride(const DLTensor *tensor, int axis) except? -1:
+    """Undoes CuPy's unsigned division of a negative byte stride, and leaves others as they are."""
+    cdef int64_t itemsize = tensor.bits // 8
+    return <int64_t>(<uint64_t>tensor.strides[axis] * <uint64_t>itemsize) // itemsize
+
+
 cdef class Tensor:
     """The tensor of a capsule, which this takes over and gives back when it is dropped."""
 
@@ -172,7 +178,7 @@ cdef class Tensor:
         self.device = (tensor.device_type, tensor.device_id)
         self.shape = tuple([tensor.shape[axis] for axis in range(tensor.ndim)])
         if tensor.strides != NULL:
-            self.strides = tuple([tensor.strides[axis] for axis in range(tensor.ndim)])
+            self.strides = tuple([signed_stride(tensor, axis) for axis in range(tensor.ndim)])
 
     def __dealloc__(self):
         if self.legacy != NULL and self.legacy.deleter != NULL:

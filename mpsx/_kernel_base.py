@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from mpsx._arguments import Converter, optional, text
-from mpsx._array import NDArray
+from mpsx._array import NDArray, wait_for
 from mpsx._creation import DeviceLike, asarray
 from mpsx._descriptors import NDArrayDescriptor
 from mpsx._device import Device
@@ -128,6 +128,10 @@ class MultiaryBase(Kernel):
         """The parameters for a copy on that device, or with None for a pickle."""
         return dict(parameters)
 
+    def _held_arrays(self) -> Sequence[NDArray]:
+        """What the kernel reads beside its sources."""
+        return ()
+
     def _handle_on(self, device: Device) -> Handle:
         """Called by the encode path when the current handle cannot run on `device`."""
         name = type(self).__name__
@@ -168,6 +172,17 @@ class MultiaryBase(Kernel):
         own = (value.device for value in (*sources, *others) if isinstance(value, NDArray))
         device = self.device or next(own, None) or as_device()
         return device, tuple([as_operand(source, device) for source in sources])
+
+    def _prepare_call(
+        self, device: Device, sources: Sequence[NDArray], out: object
+    ) -> NDArray | None:
+        """Gives `out` as an NDArray, once no other queue is at work on the call's arrays."""
+        wait_for([*sources, *self._held_arrays()])
+        if out is None:
+            return None
+        destination = as_operand(out, device, copy=False)
+        wait_for([destination])
+        return destination
 
 
 def as_operand(value: object, device: Device, *, copy: bool | None = None) -> NDArray:

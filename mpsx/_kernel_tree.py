@@ -10,7 +10,7 @@ from mpsx._arguments import MAX_RANK, instance_of, optional, tuple_of
 from mpsx._array import NDArray
 from mpsx._enums import EdgeMode
 from mpsx._kernel import ForwardKernel, GradientKernel, GradientState, Handle
-from mpsx._kernel_base import MultiaryBase, Parameters, as_operand
+from mpsx._kernel_base import MultiaryBase, Parameters
 
 Out = TypeVar("Out")
 
@@ -27,12 +27,12 @@ class MultiaryKernel(MultiaryBase, ForwardKernel):
     @overload
     def __call__(self, *sources: object, out: Out) -> Out: ...
     def __call__(self, *sources: object, out: object = None) -> object:
-        """Runs now and waits, and returns `out` or a new array.
+        """Runs now, after committed work on its arrays, and returns `out` or a new array.
 
         Sources are anything that `asarray` takes. Another library's `out` is shared or refused.
         """
         device, arrays = self._adopt(sources, out)
-        destination = None if out is None else as_operand(out, device, copy=False)
+        destination = self._prepare_call(device, arrays, out)
         with device.command_buffer() as cb:
             result = self.encode(cb, *arrays, out=destination)
         return result if out is None else out
@@ -67,7 +67,7 @@ class MultiaryGradientKernel(MultiaryBase, GradientKernel):
     ) -> Any:
         """Runs now and waits, and returns `out` or a new array. The arguments are `encode`'s."""
         device, (*arrays, incoming) = self._adopt((*sources, gradient), out)
-        destination = None if out is None else as_operand(out, device, copy=False)
+        destination = self._prepare_call(device, [*arrays, incoming], out)
         with device.command_buffer() as cb:
             result = self.encode(
                 cb, *arrays, gradient=incoming, state=state, out=destination, accumulate=accumulate

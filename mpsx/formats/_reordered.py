@@ -28,10 +28,12 @@ class ReorderedArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the weight."""
         return self.quantized.shape
 
     @property
     def nbytes(self) -> int:
+        """The bytes of the codes, the extras and the order."""
         return self.quantized.nbytes + self.order.nbytes
 
     def to(self, device: DeviceLike) -> "ReorderedArray":

@@ -79,6 +79,10 @@ class Tokenizer:
             ) from error
         self.chat_template: str | None = self._variables.pop("chat_template")
 
+    def __repr__(self) -> str:
+        kind = "base" if self.chat_template is None else "chat"
+        return f"<mpsx.llm.Tokenizer of {self._tokenizer.get_vocab_size()} tokens, {kind}>"
+
     def encode(self, text: str) -> list[int]:
         """The tokens of plain text, after the start token if the model has one."""
         return self._encode(text, add_special_tokens=True)

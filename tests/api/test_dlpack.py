@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import weakref
 
@@ -50,6 +51,16 @@ def test_own_capsules_share(device):
         assert (imported.dtype, imported.strides) == (mpsx.bfloat16, (1, 4))
         assert array.numpy()[:, 0].tolist() == [len(version or ())] * 3
     assert mpsx.from_dlpack(array).device is device
+
+
+def test_a_negative_stride_that_was_divided_as_unsigned():
+    capsule = GRID[::-1].__dlpack__()
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    strides = ctypes.POINTER(ctypes.c_int64).from_address(tensor + 32)
+    assert strides[0] == -4
+    strides[0] = (2**64 - 16) // 4  # as CuPy exports it
+    assert_array_equal(mpsx.from_dlpack(capsule).numpy(), GRID[::-1])
 
 
 def test_read_only_is_kept():

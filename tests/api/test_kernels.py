@@ -182,6 +182,10 @@ def test_a_direct_call_shares_or_refuses_a_foreign_out(device):
             kernel(X, out=unshareable)
 
 
+def test_an_empty_list_serves_as_indices(device):
+    assert mpsx.Gather(device=device)(np.ones((5, 2), np.float32), []).shape == (0, 2)
+
+
 def test_a_kernel_with_a_device_stays_there(device, x):
     kernel = mpsx.Identity(device="cpu")
     assert mpsx.Identity()(x).device is device

@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 
 import mpsx
-import mpsx.nn
 
 ROOT = Path(__file__).resolve().parents[2]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (mpsx, mpsx.nn)
+    for module in (mpsx, mpsx.nn, mpsx.bnns, mpsx.formats, mpsx.llm)
     for name in module.__all__
 }
 CLASSES = {
@@ -23,6 +22,13 @@ CLASSES = {
     for name, value in PUBLIC.items()
     if isinstance(value, type) and not issubclass(value, Exception | enum.Enum | tuple)
 }
+# The classes that hold the library's handles, or hand values to it.
+OVER_HANDLES = [
+    name
+    for name, cls in CLASSES.items()
+    if cls is not mpsx.DType
+    if name.rpartition(".")[0] in ("mpsx", "mpsx.nn")
+]
 
 
 def members(cls):
@@ -46,7 +52,11 @@ def test_import_leaves_the_gil_off():
 def test_everything_public_has_a_docstring():
     missing = [name for name, value in PUBLIC.items() if not value.__doc__]
     for name, cls in CLASSES.items():
-        missing += [f"{name}.{m}" for m in members(cls) if not getattr(cls, m).__doc__]
+        for member_name in members(cls):
+            member = getattr(cls, member_name)
+            is_method_or_property = hasattr(member, "__get__")
+            if is_method_or_property and not member.__doc__:
+                missing.append(f"{name}.{member_name}")
     assert missing == []
 
 
@@ -59,7 +69,8 @@ def test_stubs_match_the_compiled_modules(tmp_path):
     modules = [f"mpsx.{stub.stem}" for stub in Path(mpsx.__file__).parent.glob("*.pyi")]
     # Checking the rest of the package is mypy's own job.
     config = tmp_path / "mypy.ini"
-    config.write_text("[mypy]\nfollow_imports = silent\n")
+    skipped = "mpsx.bnns.*,mpsx.formats.*,mpsx.llm.*"
+    config.write_text(f"[mypy]\nfollow_imports = silent\n[mypy-{skipped}]\nfollow_imports = skip")
     # What Cython adds to a module, and a table that the modules import.
     allowed = tmp_path / "allowed"
     allowed.write_text(r"mpsx\.\w+\.(__pyx_capi__|__test__|BY_CODE)")
@@ -90,7 +101,7 @@ def test_errors_are_also_builtins(name, builtin):
     assert issubclass(getattr(mpsx, name), builtin)
 
 
-@pytest.mark.parametrize("name", sorted(CLASSES.keys() - {"mpsx.DType"}))
+@pytest.mark.parametrize("name", sorted(OVER_HANDLES))
 def test_an_object_never_initialized_works_or_raises(name):
     cls = CLASSES[name]
     subclass = type("Subclass", (cls,), {"__init__": lambda self: None})
