@@ -5,6 +5,9 @@
 /* Merging slices takes a launch, which a shorter cache does not repay. */
 #define LEAST_SLICED_KEYS (2 * SIMD_LANES)
 
+/* With fewer queries to a key head, large tiles leave too few threadgroups. */
+#define LEAST_PREFILL_QUERIES 1024
+
 static AttentionArguments describe(const mpsx_gpu_planner *planner,
                                    const mpsx_attention_command *attention) {
     const mpsx_view *q = &attention->q, *k = &attention->k, *v = &attention->v;
@@ -49,7 +52,8 @@ mpsx_status mpsx_gpu_plan_attention(mpsx_gpu_planner *planner,
     AttentionArguments arguments = describe(planner, attention);
     mpsx_gpu_kernel_id kernel = KERNEL_GENERAL_ATTENTION;
     if (is_wide(&attention->k) && is_wide(&attention->v)) {
-        kernel = arguments.queries > 2 * MANY_QUERIES ? KERNEL_PREFILL_ATTENTION : KERNEL_ATTENTION;
+        kernel = arguments.queries >= LEAST_PREFILL_QUERIES ? KERNEL_PREFILL_ATTENTION
+                                                            : KERNEL_ATTENTION;
     }
     int64_t key_sets = attention->k.shape[0] * attention->k.shape[1],
             capacity = arguments.range.length;

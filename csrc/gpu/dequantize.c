@@ -109,8 +109,53 @@ static mpsx_gpu_window choose_window(const mpsx_dequantize_command *command) {
     return window;
 }
 
+/* Whether the result is just a table's vectors, each one unit, copied along its last axis. */
+static bool describe_vectors(const mpsx_gpu_planner *planner,
+                             const mpsx_dequantize_command *command, VectorArguments *arguments) {
+    const mpsx_codebook *book = command->codebook;
+    const mpsx_view *codes = &command->codes, *out = &command->out, *table = &book->table.view;
+    int32_t last = out->rank - 1;
+    int64_t length = book->vector_length, unit = length * mpsx_item_size(out->dtype);
+    if (length == 1 || book->vector_axis != last || book->scale.view.memory ||
+        table->dtype != out->dtype || book->component_stride != 1 || book->entry_stride != length ||
+        out->strides[last] != 1 || codes->strides[last] != 1 ||
+        book->table.block[last] < codes->shape[last]) {
+        return false;
+    }
+    int64_t out_strides[MPSX_MAX_RANK], table_strides[MPSX_MAX_RANK];
+    for (int32_t axis = 0; axis < last; axis++) {
+        bool is_shared = book->table.block[axis] >= codes->shape[axis];
+        int64_t table_stride = is_shared ? 0 : table->strides[axis];
+        if ((!is_shared && book->table.block[axis] != 1) || table_stride % length != 0 ||
+            out->strides[axis] % length != 0) {
+            return false;
+        }
+        out_strides[axis] = out->strides[axis] / length;
+        table_strides[axis] = table_stride / length;
+    }
+    *arguments = (VectorArguments){.out = mpsx_gpu_operand(out),
+                                   .codes = mpsx_gpu_operand(codes),
+                                   .table = mpsx_gpu_operand(table),
+                                   .unit = unit};
+    const int64_t *strides[WALK_ARRAYS] = {out_strides, codes->strides, table_strides};
+    mpsx_gpu_axes axes = mpsx_gpu_axes_of(last, codes->shape, strides, 0);
+    if (mpsx_gpu_alignment(unit | arguments->out.phase | arguments->table.phase) != unit) {
+        return false;
+    }
+    arguments->rows = mpsx_gpu_rows(planner, &axes, (mpsx_gpu_axis){.length = codes->shape[last]},
+                                    1, UNITS_PER_THREAD(unit));
+    return true;
+}
+
 mpsx_status mpsx_gpu_plan_dequantize(mpsx_gpu_planner *planner,
                                      const mpsx_dequantize_command *dequantize) {
+    VectorArguments vectors;
+    if (describe_vectors(planner, dequantize, &vectors)) {
+        return MPSX_GPU_LAUNCH(planner, KERNEL_LOOK_UP_VECTORS,
+                               mpsx_gpu_sweep_groups(&vectors.rows.sweep), vectors,
+                               mpsx_gpu_bind(&dequantize->out), mpsx_gpu_bind(&dequantize->codes),
+                               mpsx_gpu_bind(&dequantize->codebook->table.view));
+    }
     mpsx_gpu_window window = choose_window(dequantize);
     do {
         MPSX_TRY(plan_window(planner, dequantize, NULL, &window));

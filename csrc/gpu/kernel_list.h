@@ -27,11 +27,16 @@
                             "#define ROWS 1\n") \
     MPSX_GPU_PACKED_KERNELS(X, PACKED_FEW_ROWS, "few_rows", matmul_packed, DOT_THREADS, \
                             "#define ROWS DOT_ROWS\n") \
+    X(USUAL_GEMV, "usual_q4_gemv", matmul_packed, DOT_THREADS, \
+      "#define BITS 4\n#define LUT 0\n#define USUAL 1\n#define ROWS 1\n") \
+    X(USUAL_FEW_ROWS, "usual_q4_few_rows", matmul_packed, DOT_THREADS, \
+      "#define BITS 4\n#define LUT 0\n#define USUAL 1\n#define ROWS DOT_ROWS\n") \
     MPSX_GPU_PACKED_KERNELS(X, PACKED_TILED, "matmul_tiled", matmul_tiled_packed, \
                             TILED_THREADS, "") \
     MPSX_GPU_PACKED_KERNELS(X, UNPACK, "dequantize", unpack, GROUP_THREADS, "") \
     X(DEQUANTIZE, "dequantize", dequantize, GROUP_THREADS, "") \
-    X(GATHER, "gather", gather, GROUP_THREADS, "") \
+    X(LOOK_UP_VECTORS, "look_up_vectors", look_up_vectors, GROUP_THREADS, "") \
+    X(GATHER,  "gather", gather, GROUP_THREADS, "") \
     X(GATHER_GRADIENT, "gather_gradient", gather_gradient, GROUP_THREADS, "") \
     X(SCATTER, "scatter", scatter, GROUP_THREADS, "") \
     X(SORT_INDICES, "sort_indices", sort_indices, GROUP_THREADS, "") \

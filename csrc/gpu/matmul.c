@@ -142,12 +142,28 @@ static mpsx_status launch_dense(mpsx_gpu_planner *planner, product_launch *launc
     return launch_tiles(planner, launch, KERNEL_MATMUL_AXPY, AXPY_ROWS, AXPY_COLUMNS, 128);
 }
 
+/* What USUAL means in kernels/packed.h. */
+static bool is_usual(const Packed *packed) {
+    const PackedExtra *scale = &packed->scale, *min_value = &packed->min_value;
+    bool alike = min_value->operand.dtype == scale->operand.dtype &&
+                 min_value->row_stride == scale->row_stride &&
+                 min_value->block_stride == scale->block_stride;
+    return mpsx_is_4bit(packed->codes.dtype) && packed->table.dtype == ABSENT &&
+           packed->alignment >= PACKED_CHUNK / 2 && packed->zero_point.operand.dtype == ABSENT &&
+           scale->operand.dtype != FLOAT32 && (alike || min_value->operand.dtype == ABSENT);
+}
+
 static mpsx_status launch_packed(mpsx_gpu_planner *planner, product_launch *launch, Packed packed) {
     launch->packed.packed = packed;
     launch->argument_bytes = sizeof launch->packed;
     launch->buffer_count = A_EXTRAS;
     if (launch->product.m > MAX_FEW_ROWS) {
         return launch_tiled(planner, launch, mpsx_gpu_packed_variant(KERNEL_PACKED_TILED, &packed));
+    }
+    if (is_usual(&packed)) {
+        return launch_dots(planner, launch,
+                           launch->product.m == 1 ? KERNEL_USUAL_GEMV : KERNEL_USUAL_FEW_ROWS,
+                           PACKED_CHUNK);
     }
     mpsx_gpu_kernel_id first = launch->product.m == 1 ? KERNEL_PACKED_GEMV : KERNEL_PACKED_FEW_ROWS;
     return launch_dots(planner, launch, mpsx_gpu_packed_variant(first, &packed), PACKED_CHUNK);

@@ -9,7 +9,7 @@ import pytest
 
 from mpsx._conformance import arrays, gradients, nn
 from mpsx._conformance.case import Case
-from mpsx._conformance.codes import INT4, INT8, NF4, SYMMETRIC, Coding
+from mpsx._conformance.codes import INT4, INT8, NF4, PER_ROW, SYMMETRIC, Coding
 from mpsx._conformance.matmul import matmul
 from mpsx._conformance.operand import TRANSPOSED, WHOLE, Layout
 from mpsx._conformance.quantized import dequantize, quantized_matmul
@@ -105,6 +105,14 @@ def quantized_products():
     yield "matmul_finish", quantized_matmul, dict(q4, a=(1, 33000), b=(33000, 3))
     yield "q4_gemv", quantized_matmul, dict(q4, a=(1, 64), b=(64, 4500), a_layout=ODD)
     yield "q4_few_rows", quantized_matmul, dict(q4, a=(3, 2, 64), b=(3, 64, 9))
+    for kernel, rows in (("usual_q4_gemv", 1), ("usual_q4_few_rows", 7)):
+        for coding in (INT4, replace(SYMMETRIC, floats="bfloat16"), Coding("int4")):
+            problem = dict(a=(rows, 1048), b=(1048, 35), right=replace(coding, group=16))
+            yield (
+                kernel,
+                quantized_matmul,
+                dict(problem, b_layout=Layout(transposed=True, row_padding=8)),
+            )
     general = "codebook_matmul_tiled"
     yield general, quantized_matmul, dict(q4, a=(70, 200), b=(200, 67), left=NF4, b_layout=WHOLE)
     vectors = Coding(table="shared", vector_axis=0, vector_length=2)
@@ -136,6 +144,16 @@ def dequantizing():
             layout=Layout(fortran=True),
         ),
     )
+    for dtype, floats, length in (
+        ("uint4", "float16", 2),
+        ("uint8", "bfloat16", 4),
+        ("uint8", "float32", 4),
+    ):
+        for table in ("shared", "blocked"):
+            coding = Coding(
+                dtype, PER_ROW, floats=floats, table=table, vector_axis=-1, vector_length=length
+            )
+            yield "look_up_vectors", dequantize, dict(shape=(2, 35, 1028), coding=coding)
     yield "lut4_dequantize", nn.embedding, dict(shape=(20, 1024), indices=(130,), coding=NF4)
 
 
@@ -176,12 +194,12 @@ def layers():
 
     decode = dict(heads=8, groups=2, queries=1, size=128, keys=1100, dtype="bfloat16")
     yield "attention", nn.attention, dict(heads=6, groups=2, queries=3, size=40, keys=60, filled=50)
-    for keys in (40, 200):
+    for keys in (40, 70):
         yield (
             "prefill_attention",
             nn.attention,
             dict(
-                heads=3, groups=1, queries=37, size=64, value_size=128, keys=keys, causal=keys == 40
+                heads=28, groups=1, queries=37, size=16, value_size=24, keys=keys, causal=keys == 40
             ),
         )
     for filled in (1, 17, 1100):

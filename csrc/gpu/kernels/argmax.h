@@ -41,12 +41,13 @@ FUNCTION Greatest search_slice(Team team, Source source, long row_start, long st
 }
 
 KERNEL(portable_argmax, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1), READS(source_bytes, 2)) {
-    BEGIN_KERNEL;
+    BEGIN_KERNEL_EARLY;
     SHARED uint keys[SIMD_GROUPS];
     SHARED long columns[SIMD_GROUPS];
     Team team = join_team(args.teams, group, member);
     Place place = locate(args.walk, team.row);
     Greatest best = {0, 0};
+    follow_earlier_kernels();
     if (FINISH) {
         const device Greatest *slices =
             (const device Greatest *)source_bytes + team.row * args.teams.length;

@@ -202,6 +202,12 @@ typedef struct {
     Codebook codebook;
 } DequantizeArguments;
 
+typedef struct {
+    Operand out, codes, table;
+    int64_t unit;
+    Rows rows;
+} VectorArguments;
+
 /* An item is 16 bytes of `out`, whose columns are adjacent. */
 #define PACKED_RUNS_PER_THREAD 4
 typedef struct {
@@ -301,7 +307,7 @@ typedef struct {
 
 #define ATTENTION_THREADS 128
 #define ATTENTION_BLOCK (SIMD_LANES * FLOAT_RUN)
-#define ATTENTION_SLICES 64
+#define ATTENTION_SLICES 32
 #define FEW_QUERIES 4
 #define MANY_QUERIES 16
 

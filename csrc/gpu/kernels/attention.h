@@ -150,9 +150,8 @@ FUNCTION void add_values(Shared shared, Cache v, RawValues raw, Worker worker, l
 }
 
 /* Queries that do not exist are zeros. */
-FUNCTION void share_query(constant AttentionArguments &args, Source q, Shared shared,
+FUNCTION void share_query(constant AttentionArguments &args, Source q, long start, Shared shared,
                           QueryTile tile, int query, int lane) {
-    long start = query_start(args, args.q_strides, tile, query);
     int size = tile.first + query < args.queries ? args.key_size : 0;
     NO_UNROLL
     for (int block = 0; block < BLOCKS; block++) {
@@ -210,7 +209,7 @@ FUNCTION void store_block(constant AttentionArguments &args, device uchar *out_b
 KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_bytes, 1),
        READS(q_bytes, 2), READS(k_bytes, 3), READS(v_bytes, 4), READS(position_bytes, 5),
        WRITES(fault_bytes, 6)) {
-    BEGIN_KERNEL;
+    BEGIN_KERNEL_EARLY;
     SHARED float4 queries[QUERIES * QUERY_QUADS];
     SHARED float4 parts[SIMD_GROUPS * ATTENTION_THREADS];
     SHARED float4 weights[SIMD_LANES * OWN_QUERIES];
@@ -224,10 +223,15 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_byt
     long slice = take_coordinate(number, args.slices);
     QueryTile tile = query_tile(args, number, QUERIES);
     Worker worker = {(int)member / SIMD_LANES, (int)member % SIMD_LANES};
+    Cache k = open_cache(k_bytes, args.k, args.k_strides, args.key_size, tile);
+    Cache v = open_cache(v_bytes, args.v, args.v_strides, args.value_size, tile);
     NO_UNROLL
     for (int query = worker.simd_group; query < QUERIES; query += SIMD_GROUPS) {
-        ulong position = fetch_position(args, position_bytes, tile, query);
-        share_query(args, open_source(q_bytes, args.q), shared, tile, query, worker.lane);
+        long position_start = position_at(args, tile, query),
+             start = query_start(args, args.q_strides, tile, query);
+        follow_earlier_kernels();
+        ulong position = load_bits(open_source(position_bytes, args.positions), position_start);
+        share_query(args, open_source(q_bytes, args.q), start, shared, tile, query, worker.lane);
         if (worker.lane == 0) {
             long last = decode_integer(position, args.positions.dtype);
             shared.seen[query] =
@@ -253,8 +257,6 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_byt
         return;
     }
 
-    Cache k = open_cache(k_bytes, args.k, args.k_strides, args.key_size, tile);
-    Cache v = open_cache(v_bytes, args.v, args.v_strides, args.value_size, tile);
     Sums sums = {};
     Softmax softmaxes[OWN_QUERIES] = {};
     UNROLL

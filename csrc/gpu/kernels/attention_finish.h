@@ -6,7 +6,7 @@
 
 KERNEL(portable_attention_finish, GROUP_THREADS, AttentionArguments, WRITES(out_bytes, 1),
        READS(record_bytes, 2)) {
-    BEGIN_KERNEL;
+    BEGIN_KERNEL_EARLY;
     SHARED float4 parts[SIMD_GROUPS][SIMD_LANES];
     SHARED float greatests[SIMD_GROUPS];
     SHARED float weights[SIMD_GROUPS];
@@ -21,6 +21,7 @@ KERNEL(portable_attention_finish, GROUP_THREADS, AttentionArguments, WRITES(out_
     const device float4 *records =
         (const device float4 *)record_bytes + record_at(args, tile.first_record, 0);
 
+    follow_earlier_kernels();
     /* Sums are fetched before it is known whether they were written, to wait for memory once. */
     float4 headers[OWN_SLICES] = {}, sums[OWN_SLICES] = {};
     UNROLL

@@ -201,7 +201,7 @@ template <int N> FUNCTION RawRun<N> fetch_wide_run(Source source, long at) {
 
 /* The first `count` of a run, and zeros after them. */
 template <int N> FUNCTION RawRun<N> fetch_run(Source source, long at, long stride, int count) {
-    if (is_wide<N>(source.dtype, source.phase, at, stride, count)) {
+    if (LIKELY(is_wide<N>(source.dtype, source.phase, at, stride, count))) {
         return fetch_wide_run<N>(source, at);
     }
     RawRun<N> raw = {};
@@ -297,7 +297,7 @@ template <int N> FUNCTION void store_wide_run(Destination out, long at, Run<N> r
 
 template <int N>
 FUNCTION void store_run(Destination out, long at, long stride, int count, Run<N> run) {
-    if (is_wide<N>(out.dtype, out.phase, at, stride, count)) {
+    if (LIKELY(is_wide<N>(out.dtype, out.phase, at, stride, count))) {
         store_wide_run<N>(out, at, run);
         return;
     }

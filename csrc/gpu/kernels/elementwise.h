@@ -68,7 +68,7 @@ FUNCTION Run<FLOAT_RUN> apply_to_run(int operation, Run<FLOAT_RUN> a, Run<FLOAT_
 
 KERNEL(portable_elementwise, GROUP_THREADS, ElementwiseArguments, WRITES(out_bytes, 1),
        READS(a_bytes, 2), READS(b_bytes, 3)) {
-    BEGIN_KERNEL;
+    BEGIN_KERNEL_EARLY;
     constant Rows &rows = args.rows;
     Share share = share_of(rows.sweep, group, member);
     if (share.count == 0) {
@@ -77,6 +77,7 @@ KERNEL(portable_elementwise, GROUP_THREADS, ElementwiseArguments, WRITES(out_byt
     Source a = open_source(a_bytes, args.a), b = open_source(b_bytes, args.b);
     Destination out = open_destination(out_bytes, args.out);
     Place place = locate(rows.walk, share.row);
+    follow_earlier_kernels();
     RawRun<FLOAT_RUN> a_raw[ELEMENTWISE_RUNS_PER_THREAD] = {},
                       b_raw[ELEMENTWISE_RUNS_PER_THREAD] = {};
     UNROLL

@@ -15,7 +15,7 @@ FUNCTION uint divide_small(uint n, constant Divisor &divisor) {
 }
 
 FUNCTION long divide(long n, constant Divisor &divisor) {
-    if ((n >> 31) == 0) {
+    if (LIKELY((n >> 31) == 0)) {
         return divide_small((uint)n, divisor);
     }
     return (long)((ulong)n / (ulong)divisor.value);

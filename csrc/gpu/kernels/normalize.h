@@ -2,7 +2,7 @@
  * a row of up to 4096 is read once. */
 #include "teams.h"
 
-#define RESIDENT_GROUPS (KIND == LAYER_NORM ? 3 : 4)
+#define RESIDENT_GROUPS (KIND == SOFTMAX ? 4 : 3)
 
 enum { RMS_NORM, LAYER_NORM, SOFTMAX };
 enum { VALUES, SQUARES, MAXIMUM, EXPONENTIALS };
@@ -53,7 +53,7 @@ FUNCTION RawPass fetch_optional(Pass pass, Source source, long stride) {
 
 KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
        READS(source_bytes, 2), READS(weight_bytes, 3), READS(bias_bytes, 4)) {
-    BEGIN_KERNEL;
+    BEGIN_KERNEL_EARLY;
     SHARED float scratch[2][SIMD_GROUPS];
     Team team = join_team(args.teams, group, member);
     Place place = locate(args.walk, team.row);
@@ -64,6 +64,7 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
     weight.dtype = KIND == SOFTMAX ? ABSENT : weight.dtype;
     addend.dtype = KIND == LAYER_NORM ? addend.dtype : ABSENT;
     Pass pass = pass_at(team, 0);
+    follow_earlier_kernels();
     RawPass first = fetch_pass(pass, source, place.at[1], args.source_stride);
     RawPass weights = fetch_optional(pass, weight, args.weight_stride);
     Row row = {team, source, place.at[1], args.source_stride, decode_pass(first, source.dtype)};

@@ -2,6 +2,12 @@
 #include "elements.h"
 #include "indexing.h"
 
+/* Promises aligned rows, no zero point, half scales, and any minimums laid out as the scales are.
+ * Most files hold such weights, and testing for the others costs as much as a row's arithmetic. */
+#ifndef USUAL
+#define USUAL 0
+#endif
+
 #define TABLE_ENTRIES (LUT ? 1 << BITS : 1)
 
 struct PackedBuffers {
@@ -52,7 +58,7 @@ FUNCTION RawCodes<N> fetch_codes(constant Packed &packed, PackedBuffers buffers,
     enum { BYTES = N * BITS / 8, WORDS = (BYTES + 3) / 4 };
     RawCodes<N> raw = {};
     const device uchar *codes = row.codes + column / (8 / BITS);
-    if (count == N && packed.alignment >= BYTES) {
+    if (count == N && (USUAL || packed.alignment >= BYTES)) {
         if (BYTES == 2) {
             raw.words[0] = *(const device ushort *)codes;
         } else {
@@ -71,6 +77,15 @@ FUNCTION RawCodes<N> fetch_codes(constant Packed &packed, PackedBuffers buffers,
     }
 
     int block = (int)divide_small(column, packed.column_block);
+    if (USUAL) {
+        int at = extra_at(packed.scale, row, block);
+        raw.scale = ((const device ushort *)(buffers.scale + packed.scale.operand.offset))[at];
+        if (packed.min_value.operand.dtype != ABSENT) {
+            raw.min_value =
+                ((const device ushort *)(buffers.min_value + packed.min_value.operand.offset))[at];
+        }
+        return raw;
+    }
     if (!LUT || packed.scale.operand.dtype != ABSENT) {
         raw.scale = fetch_float(open_source(buffers.scale, packed.scale.operand),
                                 extra_at(packed.scale, row, block));
@@ -99,6 +114,12 @@ struct Block {
 
 template <int N> FUNCTION Block decode_block(constant Packed &packed, RawCodes<N> raw) {
     Block block = {1.0f, packed.zero, -0.0f};
+    if (USUAL) {
+        int half_dtype = packed.scale.operand.dtype == FLOAT16 ? FLOAT16 : BFLOAT16;
+        block.scale = decode_float(raw.scale, half_dtype);
+        block.min_value = decode_float(raw.min_value, half_dtype);
+        return block;
+    }
     if (!LUT || packed.scale.operand.dtype != ABSENT) {
         block.scale = decode_float(raw.scale, packed.scale.operand.dtype);
     }

@@ -21,6 +21,7 @@ typedef long int64_t;
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define SHARED __shared__
+#define LIKELY(condition) __builtin_expect(condition, 1)
 
 #define READS(name, index) const uchar *name
 #define WRITES(name, index) uchar *name
@@ -33,19 +34,28 @@ enum { RESIDENT_GROUPS = 0 };
     extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS)                         \
         name(const __grid_constant__ Arguments args, __VA_ARGS__)
 
-/* Makes every kernel safe for programmatic dependent launch: the next kernel may start now, and
- * this one touches no memory until those before it are done. Otherwise it does nothing. */
-FUNCTION void follow_earlier_kernels() {
+/* Every kernel is safe for programmatic dependent launch: it lets the next one start at once, and
+ * touches no memory until those before it are done. Launched plainly, these do nothing. */
+FUNCTION void start_next_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+FUNCTION void follow_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-#define BEGIN_KERNEL                                                                               \
-    follow_earlier_kernels();                                                                      \
+#define BEGIN_KERNEL_EARLY                                                                         \
+    start_next_kernel();                                                                           \
     const uint member = threadIdx.x;                                                               \
     const long group = (long)blockIdx.y * gridDim.x + blockIdx.x
+
+#define BEGIN_KERNEL                                                                               \
+    BEGIN_KERNEL_EARLY;                                                                            \
+    follow_earlier_kernels()
 
 FUNCTION void group_barrier() {
     __syncthreads();

@@ -5,6 +5,7 @@
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define NO_UNROLL _Pragma("clang loop unroll(disable)")
 #define SHARED threadgroup
+#define LIKELY(condition) (condition)
 
 #define READS(name, index) const device uchar *name [[buffer(index)]]
 #define WRITES(name, index) device uchar *name [[buffer(index)]]
@@ -18,6 +19,12 @@
 
 /* Its first statement adds `group`, the threadgroup's number. */
 #define BEGIN_KERNEL const long group = (long)group_position.y * group_counts.x + group_position.x
+
+/* A kernel that begins so may overlap those before it, where the GPU allows. Each thread must call
+ * follow_earlier_kernels before it touches a buffer, and at least one thread must call it. */
+#define BEGIN_KERNEL_EARLY BEGIN_KERNEL
+
+FUNCTION void follow_earlier_kernels() {}
 
 FUNCTION void group_barrier() {
     metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);

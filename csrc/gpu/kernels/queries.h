@@ -28,11 +28,9 @@ FUNCTION long query_start(constant AttentionArguments &args, constant int64_t *s
 }
 
 /* Queries past the last have its position. */
-FUNCTION ulong fetch_position(constant AttentionArguments &args, const device uchar *bytes,
-                              QueryTile tile, int i) {
+FUNCTION long position_at(constant AttentionArguments &args, QueryTile tile, int i) {
     long token = divide(smaller(tile.first + i, (long)args.queries - 1), args.heads_per_key_head);
-    return load_bits(open_source(bytes, args.positions),
-                     tile.batch * args.position_strides[0] + token * args.position_strides[1]);
+    return tile.batch * args.position_strides[0] + token * args.position_strides[1];
 }
 
 FUNCTION Run<FLOAT_RUN> run_of(float4 four) {

@@ -4,7 +4,7 @@
 
 KERNEL(portable_rope, GROUP_THREADS, RopeArguments, WRITES(out_bytes, 1), READS(source_bytes, 2),
        READS(position_bytes, 3), READS(frequency_bytes, 4)) {
-    BEGIN_KERNEL;
+    BEGIN_KERNEL_EARLY;
     constant Rows &rows = args.rows;
     Share share = share_of(rows.sweep, group, member);
     if (share.count == 0) {
@@ -16,6 +16,7 @@ KERNEL(portable_rope, GROUP_THREADS, RopeArguments, WRITES(out_bytes, 1), READS(
     const device float *frequencies =
         (const device float *)(frequency_bytes + args.frequencies.offset);
     Place place = locate(rows.walk, share.row);
+    follow_earlier_kernels();
     ulong position_bits = load_bits(positions, place.at[2]);
 
     NO_UNROLL

@@ -2,6 +2,8 @@
 #include "indices.h"
 #include "move.h"
 
+#define RESIDENT_GROUPS 4
+
 FUNCTION bool repeats_later(constant Indices &indices, const device uchar *bytes,
                             IndexEntry entry) {
     for (long position = entry.position + 1; position < indices.count; position++) {
@@ -17,13 +19,14 @@ FUNCTION bool repeats_later(constant Indices &indices, const device uchar *bytes
 KERNEL(portable_scatter, GROUP_THREADS, IndexArguments, WRITES(out_bytes, 1),
        READS(source_bytes, 2), READS(index_bytes, 3), WRITES(fault_bytes, 4),
        READS(superseded_flags, 5)) {
-    BEGIN_KERNEL;
+    BEGIN_KERNEL_EARLY;
     Share share = share_of(args.copy.rows.sweep, group, member);
     if (share.count == 0) {
         return;
     }
     Place place = locate(args.copy.rows.walk, share.row);
     IndexEntry entry = {0, place.at[2]};
+    follow_earlier_kernels();
     entry.index = resolve_index(args.indices, index_bytes, entry.position, fault_bytes);
     if (entry.index < 0) {
         return;

@@ -74,7 +74,7 @@ FUNCTION bool is_wide_pass(Pass pass, int dtype, uint phase, long at, long strid
 FUNCTION RawPass fetch_pass(Pass pass, Source source, long row_start, long stride) {
     RawPass raw = {};
     long at = row_start + pass.first * stride;
-    if (is_wide_pass(pass, source.dtype, source.phase, at, stride)) {
+    if (LIKELY(is_wide_pass(pass, source.dtype, source.phase, at, stride))) {
         UNROLL
         for (int run = 0; run < ROW_RUNS; run++) {
             if (run_count(pass, run) > 0) {
@@ -116,7 +116,7 @@ FUNCTION PassValues load_pass(Pass pass, Source source, long row_start, long str
 FUNCTION void store_pass(Pass pass, Destination out, long row_start, long stride,
                          PassValues values) {
     long at = row_start + pass.first * stride;
-    if (is_wide_pass(pass, out.dtype, out.phase, at, stride)) {
+    if (LIKELY(is_wide_pass(pass, out.dtype, out.phase, at, stride))) {
         UNROLL
         for (int run = 0; run < ROW_RUNS; run++) {
             if (run_count(pass, run) > 0) {
