@@ -294,7 +294,7 @@ void mpsx_cpu_run_attention(const mpsx_cpu_step *step, mpsx_cpu_context *context
     if (job.shares > 1 && !mpsx_cpu_reserve(context, tiles * partial_size)) {
         return;
     }
-    job.partial_rows = context->shared;
+    job.partial_rows = (float *)context->shared;
     double key_cost = (double)(command->k.shape[3] + value_size) *
                       (4 * MPSX_CPU_BYTE_COST + MPSX_CPU_MULTIPLY_ADD_COST * (double)rows);
     mpsx_cpu_parallel(context, tiles * job.shares, key_cost * keys / (double)job.shares, attend,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/system.h"
+#include "cpu/memory.h"
 
 /* Handing a part to another thread costs a few hundred nanoseconds. */
 #define SMALLEST_PART_COST 2e3
@@ -39,10 +40,10 @@ void mpsx_cpu_parallel_within(const mpsx_cpu_context *context, int64_t most_part
 
 void mpsx_cpu_release_shared(mpsx_cpu_context *context) {
     /* Forgotten first, so that a child forked meanwhile cannot free it again. */
-    void *shared = context->shared;
-    context->shared = NULL;
+    void *block = context->shared_block;
+    context->shared_block = context->shared = NULL;
     context->shared_size = 0;
-    free(shared);
+    free(block);
 }
 
 bool mpsx_cpu_reserve(mpsx_cpu_context *context, int64_t size) {
@@ -51,8 +52,8 @@ bool mpsx_cpu_reserve(mpsx_cpu_context *context, int64_t size) {
     }
     size = mpsx_round_up(size, 1 << 16);
     mpsx_cpu_release_shared(context);
-    context->shared = aligned_alloc(64, (size_t)size);
-    if (!context->shared) {
+    context->shared_block = mpsx_cpu_allocate_block(size, false, &context->shared);
+    if (!context->shared_block) {
         context->outcome->status = MPSX_ERROR_MEMORY;
         snprintf(context->outcome->message, sizeof context->outcome->message,
                  "the host is out of memory for %" PRId64 " bytes of scratch space", size);

@@ -15,8 +15,9 @@
 
 typedef struct {
     void *scratch; /* this thread's */
-    void *shared;  /* for all of a command's tasks; see mpsx_cpu_reserve */
+    char *shared;  /* for all of a command's tasks; see mpsx_cpu_reserve */
     int64_t shared_size;
+    void *shared_block; /* what holds it */
     bool is_nested;
     int64_t command_index;
     mpsx_outcome *outcome;

@@ -5,7 +5,7 @@
 /* How much of the left operand a kernel keeps going back to: half of a first-level cache. */
 #define CACHED_FLOATS 4096
 /* A matrix of contiguous rows is read this many rows at a time. */
-#define BAND_DEPTH 8
+#define BAND_DEPTH 4
 #define DEPTH_PER_PARTIAL_SUM 2048
 #define MOST_COLUMNS 4096
 

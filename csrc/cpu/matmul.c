@@ -154,7 +154,7 @@ static void run_product(const mpsx_cpu_product *product, const mpsx_cpu_method *
                 slab->sums = (float *)mpsx_cpu_matrix_address(&product->out, row, column);
                 slab->sums_stride = product->out.row_stride;
             } else {
-                slab->sums = (float *)((char *)context->shared + shape->prepared_size);
+                slab->sums = (float *)(context->shared + shape->prepared_size);
                 slab->sums_stride = mpsx_round_up(shape->columns, 16);
             }
             for (int64_t done = 0; done < product->k; done += shape->depth) {

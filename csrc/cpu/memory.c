@@ -13,22 +13,29 @@ static char *align(char *address, uintptr_t alignment) {
     return address + -(uintptr_t)address % alignment;
 }
 
-mpsx_status mpsx_cpu_allocate(mpsx_memory *memory, bool zeroed) {
+void *mpsx_cpu_allocate_block(int64_t size, bool zeroed, char **address) {
     /* Aligned by hand because only calloc knows which pages are zero already. */
-    size_t alignment = memory->size >= HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE : ALIGNMENT;
-    size_t size = (size_t)memory->size + alignment - 1;
-    char *block = zeroed ? calloc(1, size) : malloc(size);
+    size_t alignment = size >= HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE : ALIGNMENT;
+    size_t padded_size = (size_t)size + alignment - 1;
+    char *block = zeroed ? calloc(1, padded_size) : malloc(padded_size);
     if (!block) {
+        return NULL;
+    }
+    *address = align(block, alignment);
+#ifdef MADV_HUGEPAGE
+    if (alignment == HUGE_PAGE_SIZE) {
+        madvise(*address, (size_t)size, MADV_HUGEPAGE);
+    }
+#endif
+    return block;
+}
+
+mpsx_status mpsx_cpu_allocate(mpsx_memory *memory, bool zeroed) {
+    memory->state = mpsx_cpu_allocate_block(memory->size, zeroed, &memory->address);
+    if (!memory->state) {
         return mpsx_fail(MPSX_ERROR_MEMORY, "the host is out of memory for %" PRId64 " bytes",
                          memory->size);
     }
-    memory->state = block;
-    memory->address = align(block, alignment);
-#ifdef MADV_HUGEPAGE
-    if (alignment == HUGE_PAGE_SIZE) {
-        madvise(memory->address, (size_t)memory->size, MADV_HUGEPAGE);
-    }
-#endif
     return MPSX_OK;
 }
 

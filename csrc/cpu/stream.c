@@ -47,7 +47,7 @@ static void reset(stream_state *state, void *scratch) {
 static stream_state *state_of(mpsx_stream *stream) {
     stream_state *state = stream->state;
     if (state->fork_count != mpsx_cpu_fork_count()) {
-        free(state->context.shared);
+        mpsx_cpu_release_shared(&state->context);
         reset(state, state->context.scratch);
     }
     return state;
@@ -200,7 +200,7 @@ void mpsx_cpu_close_stream(mpsx_stream *stream) {
     }
     pthread_cond_destroy(&state->changed);
     pthread_mutex_destroy(&state->lock);
-    free(state->context.shared);
+    mpsx_cpu_release_shared(&state->context);
     free(state->context.scratch);
     free(state);
 }

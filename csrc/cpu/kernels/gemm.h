@@ -50,18 +50,28 @@ INLINE void gemm_step(int rows, floats tile[GEMM_ROWS][GEMM_VECTORS], const floa
     }
 }
 
+INLINE void prefetch_sums(int rows, const float *sums, int64_t stride) {
+    UNROLL for (int row = 0; row < rows; row++) {
+        UNROLL for (int column = 0; column < GEMM_COLUMNS; column += 16) {
+            __builtin_prefetch(sums + row * stride + column);
+        }
+        __builtin_prefetch(sums + row * stride + GEMM_COLUMNS - 1);
+    }
+}
+
 /* One panel of `a` against every panel of `b`. */
 INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
     const float *a = (const float *)block->a + top * MPSX_CPU_GEMM_DEPTH;
     const float *next_panel = a + rows * MPSX_CPU_GEMM_DEPTH;
     int64_t depth = block->depth, stride = block->sums_stride;
+    /* The sums are asked for twice, since `b` sweeps them out of the first-level cache. */
+    int64_t last_call = (depth - 24) & -4;
     for (int64_t left = 0; left < block->columns; left += GEMM_COLUMNS) {
         const float *b = (const float *)block->b + left * MPSX_CPU_GEMM_DEPTH;
         float *sums = block->sums + top * stride + left;
+        prefetch_sums(rows, sums, stride);
         floats tile[GEMM_ROWS][GEMM_VECTORS];
         UNROLL for (int row = 0; row < rows; row++) {
-            __builtin_prefetch(sums + row * stride);
-            __builtin_prefetch(sums + row * stride + GEMM_COLUMNS - 1);
             UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
                 tile[row][vector] = splat(0);
             }
@@ -69,6 +79,9 @@ INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
         int64_t k = 0;
         for (; k + 4 <= depth; k += 4, b += 4 * GEMM_COLUMNS, next_panel += 4) {
             __builtin_prefetch(next_panel, 0, 2);
+            if (k == last_call) {
+                prefetch_sums(rows, sums, stride);
+            }
             UNROLL for (int step = 0; step < 4; step++) {
                 gemm_step(rows, tile, a + k + step, b + step * GEMM_COLUMNS);
             }
@@ -76,9 +89,19 @@ INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
         for (; k < depth; k++, b += GEMM_COLUMNS) {
             gemm_step(rows, tile, a + k, b);
         }
+        /* All loads come before any store, which would hold up a load a whole number of pages away.
+         */
+        bool adds_first = block->accumulates && left + GEMM_COLUMNS <= block->columns;
+        if (adds_first) {
+            UNROLL for (int row = 0; row < rows; row++) {
+                UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
+                    tile[row][vector] += load(sums + row * stride + vector * LANES);
+                }
+            }
+        }
         UNROLL for (int row = 0; row < rows; row++) {
             put_tile_row(sums + row * stride, tile[row], GEMM_VECTORS, block->columns - left,
-                         block->accumulates);
+                         block->accumulates && !adds_first);
         }
     }
 }
