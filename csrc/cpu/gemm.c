@@ -5,7 +5,7 @@
 #define DEPTH MPSX_CPU_GEMM_DEPTH
 #define BLOCK_COLUMNS 192
 #define BAND_DEPTH 16
-#define FEW_ROWS 24
+#define FEW_ROWS 32
 
 /* The left operand is kept as rows of DEPTH floats: every row of the slab, for each block. */
 static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
@@ -81,16 +81,10 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
         for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
             mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
             pack_block(scratch, b, depth, part);
-            mpsx_cpu_isa.gemm(&(mpsx_cpu_block){
-                .a = prepared_row(slab, rows.start, done),
-                .b = scratch,
-                .sums = mpsx_cpu_sums_at(slab, rows.start, part.start),
-                .sums_stride = slab->sums_stride,
-                .rows = rows.count,
-                .columns = part.count,
-                .depth = depth.count,
-                .accumulates = depth.start > 0,
-            });
+            mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, part, depth);
+            block.a = prepared_row(slab, rows.start, done);
+            block.b = scratch;
+            mpsx_cpu_isa.gemm(&block);
         }
     }
 }

@@ -5,7 +5,7 @@
 /* How much of the left operand a kernel keeps going back to: half of a first-level cache. */
 #define CACHED_FLOATS 4096
 /* A matrix of contiguous rows is read this many rows at a time. */
-#define BAND_DEPTH 4
+#define BAND_DEPTH 8
 #define DEPTH_PER_PARTIAL_SUM 2048
 #define MOST_COLUMNS 4096
 
@@ -26,13 +26,9 @@ static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratc
 static mpsx_cpu_block block_of(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
                                mpsx_cpu_range columns, mpsx_cpu_range depth) {
     const mpsx_cpu_matrix *a = &slab->product->a, *b = &slab->product->b;
-    mpsx_cpu_block block = {
-        .b = mpsx_cpu_matrix_address(b, depth.start, columns.start),
-        .b_dtype = b->dtype,
-        .rows = rows.count,
-        .columns = columns.count,
-        .depth = depth.count,
-    };
+    mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, columns, depth);
+    block.b = mpsx_cpu_matrix_address(b, depth.start, columns.start);
+    block.b_dtype = b->dtype;
     if (has_float_rows(a)) {
         block.a = mpsx_cpu_matrix_address(a, rows.start, depth.start);
         block.a_stride = a->row_stride;
@@ -53,9 +49,7 @@ static void multiply_columns(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mps
         mpsx_cpu_block block = block_of(slab, rows, columns, depth);
         block.b_stride = slab->product->b.column_stride;
         block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, depth.count);
-        block.sums = mpsx_cpu_sums_at(slab, rows.start, columns.start);
-        block.sums_stride = slab->sums_stride;
-        block.accumulates = depth.start > 0;
+
         mpsx_cpu_isa.dot_columns(&block);
     }
 }

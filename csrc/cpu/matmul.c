@@ -2,9 +2,9 @@
 #include "cpu/line.h"
 #include "cpu/product.h"
 
-/* Limits on a slab, in elements, which keep the shared scratch small. */
-#define MOST_ROWS 1056
-#define MOST_PREPARED (1 << 20)
+/* Limits on a slab, in elements, which bound the shared scratch. */
+#define MOST_ROWS 2112
+#define MOST_PREPARED (1 << 22)
 #define MOST_SUMS (1 << 20)
 #define MOST_DEPTH (1 << 16)
 

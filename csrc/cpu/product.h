@@ -76,6 +76,19 @@ static inline float *mpsx_cpu_sums_at(const mpsx_cpu_slab *slab, int64_t row, in
     return slab->sums + (row - slab->rows.start) * slab->sums_stride + column - slab->columns.start;
 }
 
+/* All of a kernel's arguments but its operands. */
+static inline mpsx_cpu_block mpsx_cpu_block_at(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
+                                               mpsx_cpu_range columns, mpsx_cpu_range depth) {
+    return (mpsx_cpu_block){
+        .sums = mpsx_cpu_sums_at(slab, rows.start, columns.start),
+        .sums_stride = slab->sums_stride,
+        .rows = rows.count,
+        .columns = columns.count,
+        .depth = depth.count,
+        .accumulates = depth.start > 0,
+    };
+}
+
 static inline mpsx_cpu_line mpsx_cpu_matrix_row(const mpsx_cpu_matrix *matrix, int64_t row,
                                                 int64_t column) {
     int64_t first = matrix->first + row * matrix->row_stride + column * matrix->column_stride;
@@ -111,7 +124,7 @@ void mpsx_cpu_matrix_position(const mpsx_cpu_matrix *matrix, int64_t row, int64_
  * long, and otherwise in later lines. */
 static inline int64_t mpsx_cpu_prefetch_distance(const mpsx_cpu_block *block, int64_t length) {
     int64_t size = mpsx_item_size(block->b_dtype);
-    return length * size > 2048 ? 512
+    return length * size > 2048 ? 128
                                 : mpsx_round_up(4096 / (length * size), 4) * block->b_stride * size;
 }
 

@@ -210,15 +210,9 @@ mpsx_cpu_block mpsx_cpu_arranged_block(const mpsx_cpu_slab *slab, mpsx_cpu_range
     const mpsx_cpu_matrix *b = &slab->product->b;
     int64_t row_size = mpsx_cpu_arranged_size(arrangement, b, depth.count);
     int64_t earlier = mpsx_cpu_arranged_size(arrangement, b, depth.start - slab->depth.start);
-    return (mpsx_cpu_block){
-        .a = (char *)slab->prepared + earlier * slab->rows.count +
-             (rows.start - slab->rows.start) * row_size,
-        .a_stride = row_size,
-        .sums = mpsx_cpu_sums_at(slab, rows.start, columns.start),
-        .sums_stride = slab->sums_stride,
-        .rows = rows.count,
-        .columns = columns.count,
-        .depth = depth.count,
-        .accumulates = depth.start > 0,
-    };
+    mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, columns, depth);
+    block.a = (char *)slab->prepared + earlier * slab->rows.count +
+              (rows.start - slab->rows.start) * row_size;
+    block.a_stride = row_size;
+    return block;
 }

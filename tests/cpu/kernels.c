@@ -77,7 +77,7 @@ static void check_quantized(mpsx_quantization form, int64_t group, int64_t depth
     OK(mpsx_kernel_dequantize(&form, &kernel));
     check(kernel, arrays, held.array_count, weight, 1e-6);
 
-    static const int64_t row_counts[] = {1, 4, 7, 14};
+    static const int64_t row_counts[] = {1, 3, 4, 7, 14};
     for (int64_t rows = 0; rows < (int64_t)MPSX_COUNT_OF(row_counts); rows++) {
         for (int64_t fast = 0; fast < 2; fast++) {
             matrix x = floats(row_counts[rows], depth);

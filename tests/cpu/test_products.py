@@ -19,8 +19,8 @@ CODINGS = (INT4, SYMMETRIC, INT8, NF4, Coding("uint8", zero_point=True, floats="
 GROUPS = (16, 48, 96, 512, 4096, 6144, PER_ROW, PER_TENSOR)
 SLABS = rows(
     "a b c",
-    ((1100, 40), (40, 35), (1100, 35)),
-    ((130, 8300), (8300, 17), (130, 17)),
+    ((2200, 40), (40, 35), (2200, 35)),
+    ((260, 16500), (16500, 13), (260, 13)),
     ((300, 3), (3, 3600), (300, 3600)),
     ((2, 70000), (70000, 5), (2, 5)),
 )
@@ -58,7 +58,7 @@ CASES = [
         coding=replace(INT8, across=8),
         n=40,
     ),
-    quantized("slabs", each(x=[(1, 70000), (130, 8300)], precision=PRECISIONS), coding=INT4, n=9),
+    quantized("slabs", each(x=[(1, 70000), (5, 70000)], precision=PRECISIONS), coding=INT4, n=9),
 ]
 
 

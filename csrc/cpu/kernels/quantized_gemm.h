@@ -30,7 +30,7 @@ INLINE void load_words(words out[LANES], const mpsx_cpu_codes *codes, int64_t le
     }
 }
 
-/* One vector's share of a panel. It writes whole words' worth of rows, so perhaps some spare ones.
+/* One vector's share of a panel. It may write up to 15 spare rows.
  */
 INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
                                const mpsx_cpu_codes *restrict codes, int64_t left, int64_t columns,
@@ -45,20 +45,24 @@ INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
         words tile[LANES];
         load_words(tile, codes, left, columns, k * bits / 8, byte_count,
                    GEMM_COLUMNS * codes->stride);
-        for (int word = 0; word < LANES && k < depth; word++, k += 32 / bits) {
+        /* Sixteen codes at a time, since no span is shorter. */
+        for (int first = 0; first < LANES && k < depth; first += bits / 2, k += 16) {
             int64_t span = (k >> codes->span_shift) * codes->span_stride + left;
             floats scales = load_some(codes->scales + span, columns - left), entries[8];
             floats offsets = multiply_add(
                 scales, splat(-form.excess),
                 codes->offsets ? load_some(codes->offsets + span, columns - left) : splat(0));
-            words packed = tile[word] ^ form.flip;
-            if (has_table) {
-                look_up_nibbles(entries, &table, packed);
-            }
-            UNROLL for (int place = 0; place < 32 / bits; place++) {
-                floats values = to_floats(packed >> place * bits & ((1u << bits) - 1));
-                store(out + (k + place) * GEMM_COLUMNS,
-                      has_table ? entries[place] * scales : multiply_add(values, scales, offsets));
+            float *next = out + k * GEMM_COLUMNS;
+            UNROLL for (int word = 0; word < bits / 2; word++) {
+                words packed = tile[first + word] ^ form.flip;
+                if (has_table) {
+                    look_up_nibbles(entries, &table, packed);
+                }
+                UNROLL for (int place = 0; place < 32 / bits; place++, next += GEMM_COLUMNS) {
+                    floats values = to_floats(packed >> place * bits & ((1u << bits) - 1));
+                    store(next, has_table ? entries[place] * scales
+                                          : multiply_add(values, scales, offsets));
+                }
             }
         }
     }
