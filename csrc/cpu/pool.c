@@ -31,7 +31,6 @@ static struct {
     /* Taking `unclaimed` down from a positive value claims a part of `current`. */
     _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
     job current;
-    atomic_int owner_core;
     _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
 
     _Alignas(CACHE_LINE) atomic_int sleepers;
@@ -129,9 +128,6 @@ static void wake_sleepers(int64_t wanted) {
 static void *run_worker(void *scratch) {
     while (!atomic_load(&pool.stopping)) {
         if (spin_until(worker_is_needed)) {
-            /* When no core is idle, as while another library's threads spin, Linux wakes a thread
-             * on its waker's core and is slow to move it. */
-            mpsx_cpu_leave_core(atomic_load_explicit(&pool.owner_core, memory_order_relaxed));
             work_on_job(scratch);
             continue;
         }
@@ -216,7 +212,6 @@ void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count,
         resize(width);
     }
     pool.current = work;
-    atomic_store_explicit(&pool.owner_core, mpsx_cpu_current_core(), memory_order_relaxed);
     atomic_store_explicit(&pool.unfinished, left, memory_order_relaxed);
     atomic_store(&pool.unclaimed, left);
     wake_sleepers(left - 1 - (pool.worker_count - atomic_load(&pool.sleepers)));
@@ -228,7 +223,7 @@ void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count,
 /* The child has none of the threads, and any of them may have held the lock. */
 static void forget_workers(void) {
     for (; pool.worker_count > 0; pool.worker_count--) {
-        /* Left for the parent's owner, which may have been freeing them. */
+        /* If the workers were being stopped, this may have been freed already. */
         if (!atomic_load(&pool.stopping)) {
             free(pool.workers[pool.worker_count - 1].scratch);
         }

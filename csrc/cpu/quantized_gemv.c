@@ -4,7 +4,7 @@
 #include "cpu/quantized.h"
 
 #define MOST_ROWS 24
-#define MOST_EXACT_ROWS 7
+#define MOST_EXACT_ROWS 6
 
 #define CACHED_BYTES (20 << 10)
 

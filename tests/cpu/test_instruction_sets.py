@@ -3,7 +3,7 @@ import pytest
 import mpsx
 from mpsx._conformance import CASES
 
-from . import test_products
+from . import test_products, test_streaming
 from .support import error_from, run_with
 
 SETS = ("portable", "avx2", "avx512", "neon")
@@ -15,6 +15,8 @@ def run_every_case(isa):
     cases = [case for case in [*CASES, *test_products.CASES] if not case.slow]
     implementations = set().union(*(case.run(device) for case in cases))
     assert {name.rpartition("_")[2] for name in implementations} & {*SETS} == {isa}
+    test_streaming.test_movement()
+    test_streaming.test_dequantize("float32", 0)
 
 
 @pytest.mark.parametrize("isa", SETS)

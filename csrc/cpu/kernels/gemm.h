@@ -106,20 +106,24 @@ INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
     }
 }
 
+/* Panels of one or two rows have too few sums to keep busy, so the last few rows are shared out to
+ * avoid them. */
+INLINE bool leaves_good_panels(int64_t rows) {
+    return rows >= 0 && rows != 1 && rows != 2 && rows != 5;
+}
+
 static void gemm(const mpsx_cpu_block *block) {
     int64_t top = 0;
-    /* Two rows alone have too few sums to keep busy, so they share with the panel before. */
-    int64_t shared = block->rows % GEMM_ROWS == 2 && GEMM_ROWS == 6 ? 8 : 0;
-    for (; top + GEMM_ROWS <= block->rows - shared; top += GEMM_ROWS) {
+    for (; leaves_good_panels(block->rows - top - GEMM_ROWS); top += GEMM_ROWS) {
         gemm_panel(GEMM_ROWS, block, top);
     }
-    for (; top + 4 <= block->rows; top += 4) {
+    for (; leaves_good_panels(block->rows - top - 4) || block->rows - top == 5; top += 4) {
         gemm_panel(4, block, top);
     }
-    for (; top + 2 <= block->rows; top += 2) {
-        gemm_panel(2, block, top);
+    for (; top + 3 <= block->rows; top += 3) {
+        gemm_panel(3, block, top);
     }
-    if (top < block->rows) {
+    for (; top < block->rows; top++) {
         gemm_panel(1, block, top);
     }
 }
