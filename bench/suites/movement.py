@@ -133,14 +133,18 @@ def pad(rows: int, width: int) -> Move:
     )
 
 
-def dequantize(rows: int, width: int) -> Move:
+def dequantize(rows: int, width: int, down_columns: bool = False) -> Move:
+    """In groups of 32, along the rows or down the columns."""
+    grouped = (-1, 32, width) if down_columns else (rows, -1, 32)
+    scales = (-1, 1, width) if down_columns else (rows, -1, 1)
+
     def sources() -> list[Any]:
         codes = np.random.default_rng(1).integers(256, size=(rows, width // 2), dtype=np.uint8)
-        return [codes, floats(rows, width // 32)]
+        return [codes, floats(rows // 32, width) if down_columns else floats(rows, width // 32)]
 
     def by_either(library: Any, codes: Any, scale: Any, out: Any) -> Any:
-        nibbles = library.stack([codes & 15, codes >> 4], -1).reshape(rows, -1, 32)
-        library.multiply(nibbles, scale[..., None], out=out.reshape(rows, -1, 32))
+        nibbles = library.stack([codes & 15, codes >> 4], -1).reshape(grouped)
+        library.multiply(nibbles, scale.reshape(scales), out=out.reshape(grouped))
         return out
 
     return Move(
@@ -176,6 +180,8 @@ def rows(setup: Setup) -> Iterator[Row]:
         for name, make in moves.items():
             title = f"{name}, runs of {width // 256} KiB"
             yield bandwidth_row(setup, title, make(elements // width, width))
+        title = f"dequantize down the columns, runs of {width // 256} KiB"
+        yield bandwidth_row(setup, title, dequantize(elements // width, width, down_columns=True))
     for name, make in moves.items():
         small = make(4, 32)
         yield Row(

@@ -35,6 +35,26 @@ static bool fold_batches(DequantizeArguments *arguments, const int64_t lengths[M
     return true;
 }
 
+/* Whether each row is whole runs of adjacent elements, which start on multiples of `alignment`. */
+static bool has_aligned_runs(Operand operand, const int64_t strides[MATRIX_AXES],
+                             int64_t alignment) {
+    return strides[COLUMN_AXIS] == 1 && strides[ROW_AXIS] % CODEBOOK_RUN == 0 &&
+           operand.nibble == 0 && operand.phase % alignment == 0;
+}
+
+static bool fits_bands(const DequantizeArguments *matrix) {
+    const Codebook *book = &matrix->codebook;
+    bool fits = book->table.operand.dtype == ABSENT && matrix->columns % CODEBOOK_RUN == 0 &&
+                has_aligned_runs(book->values.operand, book->values.strides, sizeof(uint32_t)) &&
+                has_aligned_runs(matrix->out.operand, matrix->out.strides, 16);
+    const Blocked *extras[] = {&book->scale, &book->zero_point, &book->min_value};
+    for (size_t i = 0; i < MPSX_COUNT_OF(extras); i++) {
+        fits &=
+            extras[i]->strides[ROW_AXIS] == 0 || extras[i]->blocks[ROW_AXIS].value % BAND_ROWS == 0;
+    }
+    return fits;
+}
+
 static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_command *command,
                                const mpsx_view *indices, const mpsx_gpu_window *window) {
     int64_t lengths[MATRIX_AXES];
@@ -74,6 +94,13 @@ static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_
         return mpsx_gpu_launch(planner, mpsx_gpu_packed_variant(KERNEL_UNPACK, &unpack.packed),
                                mpsx_gpu_sweep_groups(&unpack.sweep), &unpack, sizeof unpack,
                                buffers, MPSX_COUNT_OF(buffers));
+    }
+    if (!indices && rows == lengths[ROW_AXIS] && fits_bands(&general)) {
+        general.sweep =
+            mpsx_gpu_sweep(planner, mpsx_divide_up(rows, BAND_ROWS), columns / CODEBOOK_RUN, 1);
+        return MPSX_GPU_LAUNCH(planner, KERNEL_DEQUANTIZE_BANDS,
+                               mpsx_gpu_sweep_groups(&general.sweep), general, buffers[0],
+                               buffers[3], buffers[4], buffers[5], buffers[6]);
     }
     general.sweep =
         mpsx_gpu_sweep(planner, rows, mpsx_divide_up(columns, CODEBOOK_RUN), RUNS_PER_THREAD);

@@ -35,6 +35,7 @@
                             TILED_THREADS, "") \
     MPSX_GPU_PACKED_KERNELS(X, UNPACK, "dequantize", unpack, GROUP_THREADS, "") \
     X(DEQUANTIZE, "dequantize", dequantize, GROUP_THREADS, "") \
+    X(DEQUANTIZE_BANDS, "dequantize_bands", dequantize_bands, GROUP_THREADS, "") \
     X(LOOK_UP_VECTORS, "look_up_vectors", look_up_vectors, GROUP_THREADS, "") \
     X(GATHER,  "gather", gather, GROUP_THREADS, "") \
     X(GATHER_GRADIENT, "gather_gradient", gather_gradient, GROUP_THREADS, "") \

@@ -134,6 +134,13 @@ def dequantizing():
                     dequantize,
                     dict(shape=shape, coding=coding, out_dtype=dtype),
                 )
+    for coding in (PACKED["q4"], replace(INT8, group=16, zero_point=True), SYMMETRIC):
+        for dtype, shape in (("float32", (67, 520)), ("float16", (64, 24))):
+            yield (
+                "dequantize_bands",
+                dequantize,
+                dict(shape=shape, coding=coding, axis=0, out_dtype=dtype),
+            )
     yield "dequantize", dequantize, dict(shape=(130, 260), coding=replace(INT4, group=5))
     yield (
         "dequantize",

@@ -201,6 +201,7 @@ typedef struct {
     Divisor rows, inner_batches;
     Codebook codebook;
 } DequantizeArguments;
+#define BAND_ROWS 8
 
 typedef struct {
     Operand out, codes, table;

@@ -132,6 +132,25 @@ FUNCTION Run<CODEBOOK_RUN> load_floats(constant Blocked &blocked, const device u
     return run;
 }
 
+/* What is taken from each code before it is scaled. */
+FUNCTION Run<CODEBOOK_RUN> load_zero(constant Codebook &book, const device uchar *bytes,
+                                     MatrixRow row, long column, int count) {
+    Run<CODEBOOK_RUN> zero = repeated((float)book.code_offset);
+    if (book.zero_point.operand.dtype == ABSENT) {
+        return zero;
+    }
+    return add_runs<CODEBOOK_RUN>(
+        zero, load_integers(book.zero_point, bytes, row.zero_point, column, count));
+}
+
+FUNCTION Run<CODEBOOK_RUN> load_minimum(constant Codebook &book, const device uchar *bytes,
+                                        MatrixRow row, long column, int count) {
+    if (book.min_value.operand.dtype == ABSENT) {
+        return repeated(-0.0f);
+    }
+    return load_floats(book.min_value, bytes, row.min_value, column, count);
+}
+
 FUNCTION Run<CODEBOOK_RUN> look_up(constant Codebook &book, MatrixBuffers buffers, MatrixRow row,
                                    long column, int count) {
     uint codes[CODEBOOK_RUN], entries[CODEBOOK_RUN];
@@ -174,11 +193,7 @@ FUNCTION Run<CODEBOOK_RUN> load_elements(constant Codebook &book, MatrixBuffers 
     if (book.table.operand.dtype != ABSENT) {
         steps = look_up(book, buffers, row, column, count);
     } else {
-        Run<CODEBOOK_RUN> zero = repeated((float)book.code_offset);
-        if (book.zero_point.operand.dtype != ABSENT) {
-            zero = add_runs<CODEBOOK_RUN>(zero, load_integers(book.zero_point, buffers.zero_point,
-                                                              row.zero_point, column, count));
-        }
+        Run<CODEBOOK_RUN> zero = load_zero(book, buffers.zero_point, row, column, count);
         steps = add_multiple<CODEBOOK_RUN>(
             load_integers(book.values, buffers.values, row.values, column, count), -1.0f, zero);
     }
@@ -186,10 +201,7 @@ FUNCTION Run<CODEBOOK_RUN> load_elements(constant Codebook &book, MatrixBuffers 
         return steps;
     }
     Run<CODEBOOK_RUN> scale = load_floats(book.scale, buffers.scale, row.scale, column, count);
-    Run<CODEBOOK_RUN> run = repeated(-0.0f);
-    if (book.min_value.operand.dtype != ABSENT) {
-        run = load_floats(book.min_value, buffers.min_value, row.min_value, column, count);
-    }
+    Run<CODEBOOK_RUN> run = load_minimum(book, buffers.min_value, row, column, count);
     UNROLL
     for (int i = 0; i < CODEBOOK_RUN; i++) {
         run.at[i] = multiply_add(scale.at[i], steps.at[i], run.at[i]);
