@@ -45,8 +45,10 @@ LINE_MARKER = re.compile(r"^#.*$", re.M)
 SCALARS = "char|uchar|short|ushort|int|uint|long|ulong|half|bfloat|float"
 VECTOR_CALL = re.compile(rf"\b((?:packed_)?(?:{SCALARS})[234]|(?:metal::)?vec<[^<>]*>)\s*\(")
 THREADGROUP_VARIABLES = re.compile(r"\bthreadgroup\b((?:[^;(){}=*&\[]|\[[^\]]*\])*);")
-# C++ gives a struct's copy functions no address space, where Metal gives them every one.
-STRUCT_COPY = re.compile(r"implicit copy (constructor|assignment operator)\) not viable.*space")
+# Instrumenting unrolled code takes several times as long as it saves.
+OPTIMIZATION_HINTS = re.compile(r"__attribute__\(\(always_inline\)\)|^#pragma clang loop.*", re.M)
+# C++ gives a struct's implicit functions no address space, where Metal gives them every one.
+IMPLICIT_MEMBER = re.compile(r"implicit copy .*not viable.*space|construct an object in address")
 SPACES = {"device", "constant", "threadgroup", "thread"}
 REFUSED_IN_THE_TREE = {
     "a cast changes an address space": r"CastExpr .*(?= <AddressSpaceConversion>)",
@@ -138,7 +140,7 @@ def check_language(clang, text):
     command = [*clang, *LANGUAGE, "-fsyntax-only", "-ferror-limit=0", "-Xclang", "-ast-dump"]
     result = run(command, COMMON_KEYWORDS + CHECKED_KEYWORDS + text)
     reports = re.split(r"^(?=\S.*: (?:fatal )?error: )", result.stderr, flags=re.M)
-    errors = [each for each in reports if "error: " in each and not STRUCT_COPY.search(each)]
+    errors = [each for each in reports if "error: " in each and not IMPLICIT_MEMBER.search(each)]
     found = list(spelling_errors(text))
     for problem, pattern in REFUSED_IN_THE_TREE.items():
         if node := re.search(pattern, result.stdout, re.M):
@@ -218,6 +220,7 @@ def make_functions(clang, target):
 
 def make_kernel(clang, target):
     text = target.with_name("source").read_text(encoding="utf-8")
+    text = OPTIMIZATION_HINTS.sub("", text)
     _, attributes, parameters = functions_of(text)[target.stem]
     entry = f'#include "{MSL / "entry.h"}"\n' + entry_point(target.stem, attributes, parameters)
     command = [*clang, *LANGUAGE, *CODE, "-o", private_name(target), "-lm"]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 from tests.standin.frameworks import aborts, contents, passes
 
@@ -51,7 +52,7 @@ def run_body(gpu, body, prefix="", threads=64):
 
 
 def test_barriers_and_simd_functions_work():
-    passes(lambda gpu: np.testing.assert_array_equal(sum_rows(gpu), ROWS.sum(1, np.float32)))
+    passes(lambda gpu: assert_array_equal(sum_rows(gpu), ROWS.sum(1, np.float32)))
 
 
 def test_a_missing_barrier_gives_a_wrong_answer():
@@ -130,6 +131,14 @@ def test_what_metal_refuses_gives_an_error_with_the_log(body, log):
         assert log in str(error), error
 
     passes(scenario)
+
+
+def test_a_threadgroup_variable_can_be_a_struct():
+    body = """threadgroup Pair shared;
+              if (t == 63) shared = Pair{2, 3};
+              threadgroup_barrier(mem_flags::mem_threadgroup);
+              x[t] = shared.a * shared.b;"""
+    passes(lambda gpu: assert_array_equal(run_body(gpu, body, "struct Pair { int a, b; };"), 6))
 
 
 def test_a_buffer_index_serves_one_parameter():
