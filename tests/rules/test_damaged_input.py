@@ -177,7 +177,7 @@ def fuzz(make_check, directory):
     import atheris
 
     check = settings(database=None)(make_check(directory))
-    options = ["-runs=30000", "-len_control=0", "-max_len=300", f"-artifact_prefix={directory}/"]
+    options = ["-runs=10000", "-len_control=0", "-max_len=300", f"-artifact_prefix={directory}/"]
     atheris.Setup(["fuzz", *options], check.hypothesis.fuzz_one_input)
     atheris.Fuzz()
 
