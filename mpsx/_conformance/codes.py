@@ -90,15 +90,15 @@ class Quantized:
     def _spread(self, per_block: Values) -> Values:
         """Each code's entry."""
         positions = (np.arange(n) // size for n, size in zip(self._shape, self._block, strict=True))
-        spread: Values = per_block[np.ix_(*positions)]
-        return spread
+        return per_block[np.ix_(*positions)]
 
     def _add_extra(self, values: Values, dtype: str) -> Values:
         self.extras.append(Operand(values, dtype, self._layout))
         return self._spread(self.extras[-1].exact)
 
     def _scales(self) -> Values:
-        return self._rng.uniform(0.5, 1.5, self._blocks) * self._rng.choice([-1, 1], self._blocks)
+        sizes = self._rng.uniform(0.5, 1.5, self._blocks)
+        return np.asarray(sizes * self._rng.choice([-1, 1], self._blocks))
 
     def _affine(self) -> tuple[Values, Values]:
         coding = self._coding

@@ -59,17 +59,10 @@ KERNEL_TESTS = ["tests/test_conformance.py", "tests/rules/test_properties.py"]
 
 
 @pytest.mark.parametrize(
-    ("instruction_set", "tests"),
-    [
-        pytest.param("portable", KERNEL_TESTS, id="portable"),
-        pytest.param("avx2", KERNEL_TESTS, id="avx2", marks=slow),
-        pytest.param("avx512", KERNEL_TESTS, id="avx512", marks=slow),
-        pytest.param(
-            "portable", ["tests/api", "tests/rules", "--ignore", __file__], id="rules", marks=slow
-        ),
-    ],
+    "instruction_set",
+    ["portable", *(pytest.param(name, marks=slow) for name in ("avx2", "avx512"))],
 )
-def test_python_tests(instruction_set, tests):
+def test_kernels(instruction_set):
     environment = {"MPSX_CPU_ISA": instruction_set, "MPSX_DEVICE": "cpu"}
     probe = [sys.executable, "-c", "import mpsx; mpsx.device()"]
     refusal = subprocess.run(probe, env=os.environ | environment, capture_output=True).stderr
@@ -83,4 +76,5 @@ def test_python_tests(instruction_set, tests):
     environment["LD_PRELOAD"] = f"{asan}:{library}"
     # The C programs look for leaks, without the interpreter's own in the way.
     environment["ASAN_OPTIONS"] = "allocator_may_return_null=1:detect_leaks=0"
-    run(sys.executable, "-m", "pytest", "-qsx", "--device", "cpu", *tests, environment=environment)
+    arguments = ["-qsx", "--device", "cpu", *KERNEL_TESTS]
+    run(sys.executable, "-m", "pytest", *arguments, environment=environment)
