@@ -21,6 +21,15 @@ static inline bool mpsx_cpu_changes_along(const mpsx_blocked_view *extra, int32_
     return extra->view.memory && extra->view.shape[axis] > 1 && extra->view.strides[axis] != 0;
 }
 
+static inline bool mpsx_cpu_lines_start_on_bytes(const mpsx_view *codes, int32_t axis) {
+    for (int32_t other = 0; other < codes->rank && mpsx_is_4bit(codes->dtype); other++) {
+        if (other != axis && codes->shape[other] > 1 && codes->strides[other] % 2 != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* How many codes along `axis` share their scale, zero point and minimum, or 0 where those change
  * at different places or the table changes at all. */
 int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis);

@@ -20,6 +20,14 @@ int32_t mpsx_cpu_core_quota(void) {
     return INT32_MAX;
 }
 
+int32_t mpsx_cpu_current_core(void) {
+    return -1;
+}
+
+void mpsx_cpu_leave_core(int32_t core) {
+    (void)core;
+}
+
 void mpsx_cpu_model_name(char *name, size_t size) {
     if (sysctlbyname("machdep.cpu.brand_string", name, &size, NULL, 0) != 0) {
         strcpy(name, "CPU");
@@ -34,6 +42,21 @@ int32_t mpsx_cpu_core_count(void) {
         return CPU_COUNT(&allowed);
     }
     return (int32_t)mpsx_max(sysconf(_SC_NPROCESSORS_ONLN), 1);
+}
+
+int32_t mpsx_cpu_current_core(void) {
+    return sched_getcpu();
+}
+
+void mpsx_cpu_leave_core(int32_t core) {
+    cpu_set_t allowed;
+    if (core >= 0 && core == sched_getcpu() &&
+        sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        cpu_set_t others = allowed;
+        CPU_CLR(core, &others);
+        sched_setaffinity(0, sizeof others, &others);
+        sched_setaffinity(0, sizeof allowed, &allowed);
+    }
 }
 
 /* Reads up to two numbers from one of a control group's files, and returns how many. */

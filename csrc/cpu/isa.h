@@ -86,6 +86,10 @@ typedef struct {
     void (*load_nibbles)(float *out, const uint8_t *codes, bool is_signed, int64_t count);
     void (*decode_groups)(float *out, const uint8_t *codes, const mpsx_cpu_groups *groups,
                           int64_t count);
+    /* For affine codes that each have their own scale, zero and minimum: `length` is 1. The last
+     * two may be NULL. */
+    void (*decode_each)(float *out, const uint8_t *codes, const mpsx_cpu_groups *groups,
+                        int64_t count);
     /* codes = scales * (codes - code_offset - zeros) + minima */
     void (*apply_affine)(float *codes, const float *scales, const float *zeros, const float *minima,
                          float code_offset, int64_t count);

@@ -31,6 +31,7 @@ static struct {
     /* Taking `unclaimed` down from a positive value claims a part of `current`. */
     _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
     job current;
+    atomic_int owner_core;
     _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
 
     _Alignas(CACHE_LINE) atomic_int sleepers;
@@ -128,6 +129,9 @@ static void wake_sleepers(int64_t wanted) {
 static void *run_worker(void *scratch) {
     while (!atomic_load(&pool.stopping)) {
         if (spin_until(worker_is_needed)) {
+            /* When no core is idle, Linux wakes a thread
+             * on its waker's core and is slow to move it. */
+            mpsx_cpu_leave_core(atomic_load_explicit(&pool.owner_core, memory_order_relaxed));
             work_on_job(scratch);
             continue;
         }
@@ -212,6 +216,7 @@ void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count,
         resize(width);
     }
     pool.current = work;
+    atomic_store_explicit(&pool.owner_core, mpsx_cpu_current_core(), memory_order_relaxed);
     atomic_store_explicit(&pool.unfinished, left, memory_order_relaxed);
     atomic_store(&pool.unclaimed, left);
     wake_sleepers(left - 1 - (pool.worker_count - atomic_load(&pool.sleepers)));

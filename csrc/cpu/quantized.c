@@ -27,10 +27,8 @@ int32_t mpsx_cpu_span_shift(const mpsx_cpu_matrix *b) {
         (!mpsx_is_4bit(b->dtype) || mpsx_cpu_changes_along(&codebook->table, axis + 1))) {
         return 0;
     }
-    for (int32_t other = 0; other < b->codes->rank && mpsx_is_4bit(b->dtype); other++) {
-        if (other != axis && b->codes->shape[other] > 1 && b->codes->strides[other] % 2 != 0) {
-            return 0;
-        }
+    if (!mpsx_cpu_lines_start_on_bytes(b->codes, axis)) {
+        return 0;
     }
     int64_t group_length = mpsx_cpu_group_length(b->codes, codebook, axis);
     return group_length == 0 ? 0 : shift_for(b, group_length);

@@ -41,3 +41,18 @@ def test_dequantize(dtype, offset):
     kernel = mpsx.AffineInt4Dequantize(mpsx.AffineQuantizationDescriptor(mpsx.int8), device="cpu")
     expected = (codes * scales.repeat(32, 1)).astype(dtype)
     check(kernel, codes, scales, expected=expected, offset=offset)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("rows", "group"), [(5100, 3), (5120, 64), (5100, 5100)])
+def test_dequantize_in_groups_down_the_columns(dtype, rows, group):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 16, (rows, 2601), np.uint8)
+    zeros = rng.integers(0, 16, (rows // group, 2601), np.uint8)
+    scales = rng.integers(1, 5, zeros.shape).astype(np.float16)
+    descriptor = mpsx.AffineQuantizationDescriptor(mpsx.uint4, has_zero_point=True)
+    kernel = mpsx.AffineInt4Dequantize(descriptor, device="cpu")
+    steps = codes.astype(np.float32) - zeros.repeat(group, 0)
+    expected = (steps * scales.astype(np.float32).repeat(group, 0)).astype(dtype)
+    codes, zeros = (mpsx.pack(values, mpsx.uint4, device="cpu") for values in (codes, zeros))
+    check(kernel, codes, scales, zeros, expected=expected)

@@ -27,11 +27,18 @@ INLINE floats look_up_bytes(const float *table, words indices) {
 }
 
 INLINE void put_values(float *out, floats values, int64_t count, bool bypasses_cache) {
+#ifdef __x86_64__
     if (bypasses_cache && count == LANES) {
-        store_streaming(out, values);
-    } else {
-        store_some(out, values, count);
+        /* In pieces for which NumPy's alignment is enough. */
+        UNROLL for (int lane = 0; lane < LANES; lane += 4) {
+            _mm_stream_ps(out + lane, (__m128){values[lane], values[lane + 1], values[lane + 2],
+                                               values[lane + 3]});
+        }
+        return;
     }
+#endif
+    (void)bypasses_cache;
+    store_some(out, values, count);
 }
 
 INLINE void decode_groups_of(int bits, bool has_table, float *restrict out, const uint8_t *codes,
@@ -45,8 +52,8 @@ INLINE void decode_groups_of(int bits, bool has_table, float *restrict out, cons
     for (int64_t group = 0; count > 0; group++, length = groups.length) {
         length = mpsx_min(length, count);
         floats scale = splat(groups.scales[group]);
-        bool bypasses_cache = groups.bypasses_cache && (uintptr_t)out % sizeof(floats) == 0 &&
-                              groups.length % LANES == 0;
+        bool bypasses_cache =
+            groups.bypasses_cache && (uintptr_t)out % 16 == 0 && groups.length % LANES == 0;
         if (has_table) {
             FOR_VECTORS(index, some, length, {
                 words indices = load_codes(codes, index, bits, some);
@@ -78,6 +85,30 @@ static void decode_groups(float *out, const uint8_t *codes, const mpsx_cpu_group
         decode_groups_of(8, true, out, codes, groups, count);
     } else {
         decode_groups_of(8, false, out, codes, groups, count);
+    }
+}
+
+INLINE void decode_each_of(int bits, float *restrict out, const uint8_t *codes,
+                           const mpsx_cpu_groups *given, int64_t count) {
+    mpsx_cpu_groups each = *given;
+    uint32_t sign = each.is_signed ? 1u << (bits - 1) : 0;
+    floats bias = splat(each.code_offset + (float)sign);
+    bool bypasses_cache = each.bypasses_cache && (uintptr_t)out % 16 == 0;
+    FOR_VECTORS(index, some, count, {
+        floats values = to_floats(load_codes(codes, index, bits, some) ^ sign) - bias;
+        values = each.zeros ? values - load_some(each.zeros + index, some) : values;
+        floats minima = each.minima ? load_some(each.minima + index, some) : splat(-0.0f);
+        put_values(out + index, multiply_add(values, load_some(each.scales + index, some), minima),
+                   some, bypasses_cache);
+    });
+}
+
+static void decode_each(float *out, const uint8_t *codes, const mpsx_cpu_groups *groups,
+                        int64_t count) {
+    if (groups->bits == 4) {
+        decode_each_of(4, out, codes, groups, count);
+    } else {
+        decode_each_of(8, out, codes, groups, count);
     }
 }
 

@@ -25,6 +25,7 @@ const mpsx_cpu_kernels TABLE = {
     .store_halves = store_halves,
     .load_nibbles = load_nibbles,
     .decode_groups = decode_groups,
+    .decode_each = decode_each,
     .apply_affine = apply_affine,
     .small_product = small_product,
     .gemm = gemm,
