@@ -3,12 +3,13 @@
 PYTHON ?= python3
 RUN := .venv/run
 DEV := .venv/dev
+FREE := .venv/free-threaded
 
 SOURCES := setup.py pyproject.toml tools/libmpsx.py $(shell find csrc -type f) \
 	$(wildcard mpsx/*.pyx mpsx/*.pxd)
 C_FILES := $(shell find csrc tests -name '*.[chm]' -o -name '*.mm' -o -name '*.cu')
 
-.PHONY: run test lint format peers bench check-package check-names check-sdk check-faults clean
+.PHONY: run test test-free-threaded lint format peers bench check-package check-names check-sdk check-faults clean
 
 # The demo, from an ordinary install with only the required dependencies.
 run: $(RUN)/installed
@@ -16,6 +17,11 @@ run: $(RUN)/installed
 
 test: $(DEV)/installed
 	$(DEV)/bin/python -m pytest $(ARGS)
+
+# The tests of threads, on a CPython without the GIL, which micromamba installs.
+test-free-threaded: $(DEV)/installed $(FREE)/installed
+	$(FREE)/bin/python setup.py --quiet build_ext --inplace
+	$(FREE)/bin/python -m pytest tests/rules/test_threads.py tests/api/test_package.py -k 'not stubs'
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
@@ -58,6 +64,12 @@ $(RUN)/installed: $(RUN)/pyvenv.cfg $(SOURCES) $(shell find mpsx -name '*.py')
 
 $(DEV)/installed: $(DEV)/pyvenv.cfg $(SOURCES)
 	$(DEV)/bin/pip install --quiet --editable '.[llm]' --requirement requirements/dev.txt
+	touch $@
+
+$(FREE)/installed:
+	micromamba create --quiet --yes --prefix $(abspath $(FREE)) --channel conda-forge \
+		python-freethreading=3.14 pip
+	$(FREE)/bin/pip install --quiet numpy ml_dtypes Cython setuptools pytest psutil
 	touch $@
 
 $(DEV)/peers: $(DEV)/pyvenv.cfg requirements/peers.txt requirements/dequantizers.txt

@@ -21,9 +21,14 @@ PRODUCT = A.astype(np.float64) @ B
 
 
 def encoding(
-    setup: Setup, kernel: Any, sources: list[Any], expected: Any, phase: str = "encode"
+    setup: Setup,
+    kernel: Any,
+    sources: list[Any],
+    expected: Any,
+    phase: str = "encode",
+    count: int = COUNT,
 ) -> Contender:
-    """COUNT encodes of one or two sources onto a buffer, timing "encode", "commit" or "both"."""
+    """`count` encodes of one or two sources onto a buffer, timing "encode", "commit" or "both"."""
     device = setup.device
     a, *others = (
         each if isinstance(each, mpsx.NDArray) else mpsx.asarray(each, device=device)
@@ -36,10 +41,10 @@ def encoding(
         start = time.perf_counter()
         buffer = device.command_buffer()
         if b is None:
-            for _ in range(COUNT):
+            for _ in range(count):
                 kernel.encode(buffer, a, out=out)
         else:
-            for _ in range(COUNT):
+            for _ in range(count):
                 kernel.encode(buffer, a, b, out=out)
         encoded = time.perf_counter()
         buffer.commit()
@@ -47,13 +52,13 @@ def encoding(
         del buffer
         end = time.perf_counter()
         phases = {"encode": encoded - start, "commit": end - encoded, "both": end - start}
-        return phases[phase] / COUNT
+        return phases[phase] / count
 
     return Contender(sample, lambda: relative_error(out.numpy(), expected), 1e-5)
 
 
-def batched(setup: Setup, phase: str) -> Contender:
-    return encoding(setup, mpsx.MatrixMultiplication(), [A, B], PRODUCT, phase)
+def batched(setup: Setup, phase: str, count: int = COUNT) -> Contender:
+    return encoding(setup, mpsx.MatrixMultiplication(), [A, B], PRODUCT, phase, count)
 
 
 def from_c(setup: Setup) -> Contender:
@@ -154,6 +159,13 @@ def rows(setup: Setup) -> Iterator[Row]:
             **numpy,
         },
         {"np.matmul": 10},
+    )
+    yield Row(
+        "4x4 matmul, 100,000 to a buffer, with commit and wait",
+        {
+            OURS: partial(batched, setup, "both", 100_000),
+            "10,000 to a buffer": partial(batched, setup, "both", 10_000),
+        },
     )
     batch = f"4x4 matmul, {COUNT} to a buffer, with commit and wait"
     replay = "4x4 matmul, replayed"

@@ -214,7 +214,7 @@ mpsx_status mpsx_operand_load(mpsx_operand *operand, const mpsx_quantization *qu
     operand->code_offset = quantization->implicit_zero_point ? 8 : 0;
     operand->entry_stride = operand->component_stride = 0;
 
-    mpsx_extra_role roles[3];
+    mpsx_extra_role roles[3] = {0};
     operand->extra_count = list_roles(quantization, roles);
     for (int32_t i = 0; i < operand->extra_count; i++) {
         const mpsx_view *view = &extras[i]->view;
