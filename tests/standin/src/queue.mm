@@ -34,6 +34,7 @@ struct GPU {
     std::condition_variable changed;
     std::deque<Ref> committed;
     bool busy = false, paused = false;
+    id running; // for LeakSanitizer, which cannot see the thread's stack while a shader runs
 };
 
 GPU &gpu = *new GPU;
@@ -92,7 +93,8 @@ void execute(id<MTLCommandBuffer> object) {
         Ref next = std::move(gpu.committed.front());
         gpu.committed.pop_front();
         guard.unlock();
-        execute(next.get());
+        execute(gpu.running = next.get());
+        gpu.running = nil;
     }
 }
 
