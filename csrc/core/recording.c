@@ -6,8 +6,8 @@
 #include "core/overlap.h"
 #include "core/references.h"
 
-/* Enough for some tens of thousands of commands. Larger storage goes back to the system. */
-enum { LARGEST_SPARE_BYTES = 16 << 20 };
+/* Enough for about 100,000 commands. Larger storage goes back to the system. */
+enum { LARGEST_SPARE_BYTES = 64 << 20 };
 
 /* In the list of its array's memory, under the core's lock, and in that of its recording. */
 typedef struct mpsx_pending_write {

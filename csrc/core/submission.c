@@ -16,7 +16,8 @@ static uint64_t last_order;
 
 void mpsx_submission_release(mpsx_submission *submission) {
     if (submission != NULL && mpsx_drop_reference(&submission->references)) {
-#ifndef __clang_analyzer__ /* which cannot count references, and takes each release for the last */
+#ifndef __clang_analyzer__ /* which cannot count references, and takes each release for the last   \
+                            */
         free(submission);
 #endif
     }
