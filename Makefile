@@ -26,7 +26,7 @@ test-free-threaded: $(DEV)/installed $(FREE)/installed
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
-	$(DEV)/bin/cython-lint mpsx/*.pyx mpsx/*.pxd
+	PATH="$(DEV)/bin:$$PATH" cython-lint mpsx/*.pyx mpsx/*.pxd
 	$(DEV)/bin/mypy
 	@$(DEV)/bin/clang-format --dry-run --Werror $(C_FILES)
 
