@@ -96,8 +96,7 @@ static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_
                                buffers, MPSX_COUNT_OF(buffers));
     }
     if (!indices && rows == lengths[ROW_AXIS] && fits_bands(&general)) {
-        general.sweep =
-            mpsx_gpu_sweep(planner, mpsx_divide_up(rows, BAND_ROWS), columns / CODEBOOK_RUN, 1);
+        general.sweep = mpsx_gpu_sweep(planner, mpsx_divide_up(rows, BAND_ROWS), columns / run, 1);
         return MPSX_GPU_LAUNCH(planner, KERNEL_DEQUANTIZE_BANDS,
                                mpsx_gpu_sweep_groups(&general.sweep), general, buffers[0],
                                buffers[3], buffers[4], buffers[5], buffers[6]);
