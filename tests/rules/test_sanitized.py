@@ -25,10 +25,13 @@ def test_bad_arguments():
     run(program("arguments"))
 
 
-@pytest.mark.parametrize("extent", ["some", pytest.param("all", marks=slow)])
-def test_each_allocation_may_fail(extent):
+EACH_JOB = [pytest.param([str(kind)], marks=slow, id=str(kind)) for kind in range(JOB_KINDS)]
+
+
+@pytest.mark.parametrize("job", [pytest.param([], id="some"), *EACH_JOB])
+def test_each_allocation_may_fail(job):
     wraps = [f"-Wl,--wrap={name}" for name in ALLOCATORS.split()]
-    run(program("allocations", link=wraps), extent)
+    run(program("allocations", link=wraps), *job)
 
 
 @pytest.mark.parametrize("sanitizer", FLAGS)

@@ -109,13 +109,13 @@ static void check_that_a_warm_encode_allocates_nothing(void) {
     mpsx_array_release(y);
 }
 
-/* With "all", each job runs in each of eight ways; otherwise every third job in one of them. */
+/* Given a job's number, runs it in each of eight ways; otherwise every third job in one of them. */
 int main(int argument_count, char **arguments) {
-    bool all = argument_count > 1 && strcmp(arguments[1], "all") == 0;
+    int chosen = argument_count > 1 ? atoi(arguments[1]) : -1;
     long failures = 0;
     for (int kind = 0; kind < job_kinds; kind++) {
         for (int way = 0; way < 8; way++) {
-            if (all || (kind % 3 == 0 && way == kind % 8)) {
+            if (chosen >= 0 ? kind == chosen : kind % 3 == 0 && way == kind % 8) {
                 job_options options = {
                     .kind = kind, .rows = way & 2 ? 2 : 100, .as_program = way & 1};
                 failures += sweep(options, way & 4);
