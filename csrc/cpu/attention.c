@@ -107,7 +107,7 @@ static void add_values(tile *work, mpsx_cpu_block block, mpsx_cpu_range rows, mp
 
 static void attend_to_block(tile *work, mpsx_cpu_range keys) {
     find_scores(work, keys);
-    int64_t counts[TILE_ROWS], shared = keys.count;
+    int64_t counts[TILE_ROWS] = {0}, shared = keys.count;
     for (int64_t row = 0; row < work->rows; row++) {
         counts[row] = mpsx_max(mpsx_min(work->visible[row] - keys.start, keys.count), 0);
         shared = mpsx_min(shared, counts[row]);

@@ -105,7 +105,7 @@ static void look_up(float *values, const cursor *at, int64_t first_component, in
         }
     }
     if (codebook->scale.view.memory) {
-        float scales[MPSX_CPU_CHUNK];
+        float scales[MPSX_CPU_CHUNK] = {0};
         spread_entries(scales, &codebook->scale, 1, at, count);
         values -= count * components;
         for (int64_t index = 0; index < count; index++) {
@@ -185,10 +185,7 @@ static bool starts_on_bytes(const cursor *at, int64_t group_length, int64_t axis
 
 static void decode(float *values, const mpsx_view *codes, const mpsx_codebook *codebook,
                    const int64_t *position, int32_t axis, int64_t count, bool bypasses_cache) {
-    cursor at;
-    at.bypasses_cache = bypasses_cache;
-    at.codebook = codebook;
-    at.axis = axis;
+    cursor at = {.bypasses_cache = bypasses_cache, .codebook = codebook, .axis = axis};
     int64_t offset = 0, component = 0;
     for (int32_t each = 0; each < codes->rank; each++) {
         at.position[each] = position[each];

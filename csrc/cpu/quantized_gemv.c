@@ -107,8 +107,10 @@ const mpsx_cpu_method *mpsx_cpu_quantized_gemv_method(const mpsx_cpu_product *pr
     static const mpsx_cpu_method exact[] = {METHOD("q4_gemv", 0.03), METHOD("q8_gemv", 0.03)};
     static const mpsx_cpu_method fast[] = {METHOD("q4_fast_gemv", 0.015),
                                            METHOD("q8_fast_gemv", 0.02)};
-    int64_t most_rows =
-        product->b.codebook && mpsx_cpu_may_round(product) ? MOST_ROWS : MOST_EXACT_ROWS;
+    if (!product->b.codebook) {
+        return NULL;
+    }
+    int64_t most_rows = mpsx_cpu_may_round(product) ? MOST_ROWS : MOST_EXACT_ROWS;
     if (product->m > most_rows || mpsx_cpu_span_shift(&product->b) < MPSX_CPU_SHORTEST_SPAN_SHIFT) {
         return NULL;
     }

@@ -109,7 +109,7 @@ Sweep mpsx_gpu_sweep(const mpsx_gpu_planner *planner, int64_t rows, int64_t item
     int64_t most = mpsx_max(1, mpsx_min(most_per_thread, rows * items / threads));
     int64_t shift = mpsx_max(mpsx_gpu_log2_up(mpsx_divide_up(items, most)),
                              mpsx_min(mpsx_gpu_log2_up(items + 1) - 1, LEAST_LANE_SHIFT));
-    shift = mpsx_min(shift, mpsx_gpu_log2_up(SIMD_LANES));
+    shift = mpsx_max(mpsx_min(shift, mpsx_gpu_log2_up(SIMD_LANES)), 0);
     int64_t segments = mpsx_divide_up(items, most << shift);
     return (Sweep){
         .rows = rows,

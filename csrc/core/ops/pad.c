@@ -108,7 +108,7 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         mpsx_emit_copy(lowering, &fill, out);
         return;
     }
-    int64_t before[MPSX_MAX_RANK];
+    int64_t before[MPSX_MAX_RANK] = {0};
     for (int32_t axis = 0; axis < x.rank; axis++) {
         before[axis] = size_for(padding, padding->before, axis, x.rank);
     }

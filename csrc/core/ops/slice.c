@@ -85,7 +85,7 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     mpsx_layout whole = mpsx_layout_of(call->sources[0]), part = whole;
-    selection selected;
+    selection selected = {0};
     select_elements(call->kernel, whole.rank, whole.shape, &selected);
     if (!try_cut(&part, &selected)) {
         mpsx_stage_source(lowering, &whole, mpsx_unpacked_dtype(whole.dtype));
@@ -121,7 +121,7 @@ mpsx_status mpsx_kernel_strided_slice(const mpsx_slice *slices, int32_t count,
 
 static void lower_gradient(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     mpsx_layout gradient = mpsx_layout_of(call->gradient), part = *out;
-    selection selected;
+    selection selected = {0};
     select_elements(call->forward, out->rank, out->shape, &selected);
     try_cut(&part, &selected);
     if (call->accumulate) {
