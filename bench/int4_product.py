@@ -155,8 +155,11 @@ class Int4Product:
                 )
             )
             outputs.append(helper.make_tensor_value_info(f"y{i}", TensorProto.FLOAT, None))
-            constants.append(numpy_helper.from_array(packed, f"codes{i}"))
-            constants.append(numpy_helper.from_array(scales, f"scales{i}"))
+            # Each copy but the last, which is checked, has its rows in another order, so that the
+            # runtime cannot fold equal constants into one that stays in the cache.
+            for name, values in (("codes", packed), ("scales", scales)):
+                rolled = np.roll(values, self.copies[-1] - i, axis=0)
+                constants.append(numpy_helper.from_array(rolled, f"{name}{i}"))
         inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, self.x.shape)]
         model = helper.make_model(
             helper.make_graph(nodes, "int4", inputs, outputs, constants),
