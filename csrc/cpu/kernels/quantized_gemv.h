@@ -175,7 +175,7 @@ INLINE void add_step(quantized_kind kind, int bits, int rows, int columns,
     UNROLL for (int column = 0; column < columns; column++) {
         const uint8_t *bytes = tile->bytes[column] + start;
         step->packed[column] = count < 4 * LANES ? load_bytes(bytes, count) : (words)load(bytes);
-        __builtin_prefetch(ahead + column * setup->prefetch_gap, 0, 2);
+        __builtin_prefetch(ahead + column * setup->prefetch_gap, 0, 3);
     }
     if (setup->form.flip != 0) {
         UNROLL for (int column = 0; column < columns; column++) {
