@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import mpsx
@@ -37,6 +39,19 @@ def device(request):
             raise
         # Reported at this line, so that the summary has one entry a device and not one a test.
         raise pytest.skip.Exception(f"no {request.param} device: {error}") from None
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a real model, from the Hugging Face cache. Only CI must be able to get it."""
+    try:
+        checkpoint = mpsx.formats.Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu")
+        assert "model.norm.weight" in checkpoint  # which downloads the weights
+    except mpsx.InvalidValueError as error:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(error))
+    return checkpoint.path
 
 
 @pytest.fixture

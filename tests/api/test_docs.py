@@ -1,7 +1,4 @@
-"""Runs the Python examples of each page in order, in one namespace.
-
-A block under the line `<!-- slow -->` needs a download or minutes, and runs with --slow.
-"""
+"""Runs the Python examples of each page in order, in one namespace."""
 
 import re
 from pathlib import Path
@@ -9,25 +6,22 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BLOCK = re.compile(r"^(<!-- slow -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def pages():
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        is_slow = {bool(block[1]) for block in BLOCK.finditer(path.read_text())}
-        if False in is_slow:
-            yield pytest.param(path, False, id=path.name)
-        if True in is_slow:
-            yield pytest.param(path, True, id=f"{path.name}-slow", marks=pytest.mark.slow)
-
-
-@pytest.mark.parametrize(("path", "with_slow"), list(pages()))
-def test_examples_run(path, with_slow, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "path", [path for path in PAGES if BLOCK.search(path.read_text())], ids=lambda path: path.name
+)
+def test_examples_run(path, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     text = path.read_text()
     namespace = {"__name__": "example"}
     for block in BLOCK.finditer(text):
-        if with_slow or not block[1]:
-            # The blank lines give tracebacks the page's own line numbers.
-            source = "\n" * text.count("\n", 0, block.start(2)) + block[2]
-            exec(compile(source, str(path), "exec"), namespace)
+        if "import torch" in block[1]:
+            pytest.importorskip("torch")
+        if "SmolLM2" in block[1]:
+            request.getfixturevalue("smollm")
+        # The blank lines give tracebacks the page's own line numbers.
+        source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
+        exec(compile(source, str(path), "exec"), namespace)
