@@ -30,6 +30,15 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason="slow; run with --slow"))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Gives what a fixture or marker skips one line in the summary, and not one for each test."""
+    report = yield
+    if report.skipped and report.when == "setup":
+        report.longrepr = (__file__, 1, report.longrepr[2])
+    return report
+
+
 @pytest.fixture
 def device(request):
     try:
@@ -37,8 +46,7 @@ def device(request):
     except mpsx.UnavailableError as error:
         if request.config.getoption("--device"):
             raise
-        # Reported at this line, so that the summary has one entry a device and not one a test.
-        raise pytest.skip.Exception(f"no {request.param} device: {error}") from None
+        pytest.skip(f"no {request.param} device: {error}")
 
 
 @pytest.fixture(scope="session")

@@ -40,8 +40,9 @@ class Config:
             value = getattr(self, field.name)
             is_number = isinstance(value, int) or field.type is float is type(value)
             if field.type in (int, float) and not (is_number and 0 < value < math.inf):
+                kind = "integer" if field.type is int else "number"
                 raise mpsx.InvalidValueError(
-                    f"the model's {field.name} must be positive, not {value!r}"
+                    f"the model's {field.name} must be a positive {kind}, not {value!r}"
                 )
 
     @staticmethod
