@@ -83,8 +83,8 @@ def test_a_model_saved_by_mpsx(tmp_path):
         ({"num_hidden_layers": 1}, "would not use, such as 'model.layers.1"),
         ({"num_hidden_layers": 10**9}, "lacks the tensor 'model.layers.2"),
         ({"hidden_size": "128"}, "invalid"),
-        ({"vocab_size": 0}, "vocabulary_size must be positive"),
-        ({"rms_norm_eps": None}, "norm_eps must be positive"),
+        ({"vocab_size": 0}, "vocabulary_size must be a positive integer"),
+        ({"rms_norm_eps": None}, "norm_eps must be a positive number"),
     ],
 )
 def test_what_would_run_wrongly_is_refused_by_name(tmp_path, change, message):
