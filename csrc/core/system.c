@@ -1,11 +1,11 @@
 #include "core/system.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "core/error.h"
 #include "core/lock.h"
@@ -28,6 +28,14 @@ double mpsx_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+struct timespec mpsx_deadline_after(double seconds) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t nanoseconds = now.tv_nsec + (int64_t)(fmin(seconds, MPSX_LONGEST_WAIT_SECONDS) * 1e9);
+    return (struct timespec){.tv_sec = now.tv_sec + nanoseconds / 1000000000,
+                             .tv_nsec = nanoseconds % 1000000000};
 }
 
 void mpsx_set_wait_hook(bool (*hook)(void)) {

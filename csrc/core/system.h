@@ -2,6 +2,8 @@
 #ifndef MPSX_CORE_SYSTEM_H
 #define MPSX_CORE_SYSTEM_H
 
+#include <time.h>
+
 #include "mpsx.h"
 
 /* Marks a symbol that the project's own tests and tools call, and that is no part of the ABI. */
@@ -27,6 +29,10 @@ static inline int64_t mpsx_round_up(int64_t value, int64_t step) {
 
 /* Seconds on a monotonic clock. */
 double mpsx_now(void);
+
+/* That many seconds from now, for pthread_cond_timedwait. */
+#define MPSX_LONGEST_WAIT_SECONDS 1e9
+struct timespec mpsx_deadline_after(double seconds);
 
 /* Whether the wait hook asks for the calling thread's wait to end. */
 bool mpsx_wait_is_interrupted(void);

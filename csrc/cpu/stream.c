@@ -3,13 +3,12 @@
 #include "cpu/stream.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "cpu/plan.h"
 
 #define LONGEST_DIRECT_COST 0.1e9
-#define LONGEST_WAIT_SECONDS 1e6
 /* More than any product needs. A rare larger need is not held on to. */
 #define LARGEST_KEPT_SHARED_SIZE (32 << 20)
 
@@ -139,21 +138,11 @@ mpsx_status mpsx_cpu_profile(mpsx_stream *stream, void *plan, mpsx_timing *timin
     return MPSX_OK;
 }
 
-static struct timespec time_after(double seconds) {
-    struct timespec time;
-    clock_gettime(CLOCK_REALTIME, &time);
-    seconds = seconds < LONGEST_WAIT_SECONDS ? seconds : LONGEST_WAIT_SECONDS;
-    int64_t nanoseconds = time.tv_nsec + (int64_t)(seconds * 1e9);
-    time.tv_sec += nanoseconds / 1000000000;
-    time.tv_nsec = nanoseconds % 1000000000;
-    return time;
-}
-
 bool mpsx_cpu_wait(mpsx_stream *stream, void *handle, double timeout, mpsx_outcome *outcome) {
     work *awaited = handle;
     if (timeout > 0 && !atomic_load(&awaited->is_done)) {
         stream_state *state = stream->state;
-        struct timespec deadline = time_after(timeout);
+        struct timespec deadline = mpsx_deadline_after(timeout);
         pthread_mutex_lock(&state->lock);
         while (!atomic_load(&awaited->is_done) &&
                pthread_cond_timedwait(&state->changed, &state->lock, &deadline) == 0) {

@@ -6,11 +6,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "metal/plan.h"
-
-#define LONGEST_WAIT_SECONDS 1e9
 
 typedef struct work {
     struct work *next_spare;
@@ -283,20 +280,12 @@ mpsx_status mpsx_metal_submit(mpsx_stream *stream, const mpsx_command_list *list
     return MPSX_OK;
 }
 
-static struct timespec deadline_after(double seconds) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    int64_t nanoseconds = now.tv_nsec + (int64_t)(fmin(seconds, LONGEST_WAIT_SECONDS) * 1e9);
-    return (struct timespec){.tv_sec = now.tv_sec + nanoseconds / 1000000000,
-                             .tv_nsec = nanoseconds % 1000000000};
-}
-
 bool mpsx_metal_wait(mpsx_stream *stream, void *opaque, double timeout, mpsx_outcome *outcome) {
     stream_state *state = stream->state;
     const work *item = opaque;
     pthread_mutex_lock(&state->lock);
     if (!item->ended && timeout > 0) {
-        struct timespec deadline = deadline_after(timeout);
+        struct timespec deadline = mpsx_deadline_after(timeout);
         while (!item->ended &&
                pthread_cond_timedwait(&state->some_work_ended, &state->lock, &deadline) == 0) {
         }
