@@ -65,10 +65,6 @@ static mpsx_status load(mpsx_cuda_device *device, const mpsx_custom *custom,
 
 mpsx_status mpsx_cuda_compile_custom(mpsx_device *device, const mpsx_custom *custom,
                                      void **result) {
-    if (!custom->source || !custom->entry_point) {
-        return mpsx_fail(MPSX_ERROR_VALUE,
-                         "a custom kernel needs CUDA source and an entry point to run on cuda");
-    }
     custom_function *function = calloc(1, sizeof *function);
     mpsx_status status =
         function ? load(mpsx_device_state(device), custom, function) : mpsx_fail_host_memory();

@@ -118,9 +118,6 @@ mpsx_status mpsx_metal_portable_pipeline(mpsx_metal_device *device, const mpsx_g
 
 mpsx_status mpsx_metal_compile_custom(mpsx_device *device, const mpsx_custom *custom,
                                       void **function) {
-    if (custom->source == NULL || custom->entry_point == NULL) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "a custom kernel needs Metal source to run on Metal");
-    }
     const mpsx_metal_device *state = mpsx_device_state(device);
     uint64_t threads = 1;
     for (int axis = 0; axis < 3; axis++) {
