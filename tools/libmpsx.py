@@ -64,14 +64,14 @@ def embed_kernels(gpu: str | None, build_directory: Path) -> Path:
         text = "".join(f"\\{byte:03o}" for byte in path.read_bytes())
         lines.append(f'if (!strcmp(path, "{path.relative_to(CSRC).as_posix()}")) return "{text}";')
     lines.append("return NULL;\n}\n")
-    return _write_if_changed(build_directory / "embedded_sources.c", "\n".join(lines))
+    return write_if_changed(build_directory / "embedded_sources.c", "\n".join(lines))
 
 
 def compile_objects(
     files: Sequence[Path], command: Sequence[str], build_directory: Path
 ) -> list[Path]:
     """Compiles, in parallel, each file that is newer than its object or has new flags."""
-    stamp = _write_if_changed(build_directory / "command", shlex.join(command))
+    stamp = write_if_changed(build_directory / "command", shlex.join(command))
 
     def compile_one(source: Path) -> Path:
         target = build_directory / f"{source.parent.name}_{source.name}.o"
@@ -87,7 +87,7 @@ def compile_objects(
 
 def build(library: Path, build_directory: Path) -> None:
     """Builds this platform's library, heeding CC, CFLAGS, LDFLAGS and ARCHFLAGS."""
-    gpu = native_gpu() if any((CSRC / native_gpu()).glob("backend.*")) else None
+    gpu = native_gpu()
     compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
     compiler += _environment_flags("ARCHFLAGS")
     files = [*sources(gpu), embed_kernels(gpu, build_directory)]
@@ -108,7 +108,7 @@ def _environment_flags(name: str) -> list[str]:
     return shlex.split(os.environ.get(name, ""))
 
 
-def _write_if_changed(path: Path, text: str) -> Path:
+def write_if_changed(path: Path, text: str) -> Path:
     if not path.exists() or path.read_text() != text:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

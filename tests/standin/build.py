@@ -58,7 +58,7 @@ class Build:
         unit = self.directory / "frameworks" / "all.mm"
         includes = "".join(f'#include "{path}"\n' for path in sorted(HERE.glob("src/*.mm")))
         with self._locked():
-            libmpsx._write_if_changed(unit, includes)
+            libmpsx.write_if_changed(unit, includes)
             objects = libmpsx.compile_objects([unit], self.compiler + STANDIN_FLAGS, unit.parent)
             return self._link("libstandin.so", objects, ["-lstdc++", "-lobjc", "-lBlocksRuntime"])
 
@@ -80,7 +80,7 @@ class Build:
         command = shlex.join([sys.executable, "-ISX", "utf8", str(compiler), *clang])
         script = self.directory / "compile-shader"
         with self._locked():
-            libmpsx._write_if_changed(script, f'#!/bin/sh\nexec {command} "$@"\n').chmod(0o755)
+            libmpsx.write_if_changed(script, f'#!/bin/sh\nexec {command} "$@"\n').chmod(0o755)
 
         digest = hashlib.sha256(shlex.join(clang).encode())
         for path in [compiler, *sorted(HERE.glob("msl/*"))]:
