@@ -3,7 +3,8 @@
 import importlib as _importlib
 import typing as _typing
 
-from mpsx._array import NDArray, empty, from_metal_buffer, zeros
+from mpsx._allocation import empty, from_metal_buffer, zeros
+from mpsx._array import NDArray
 from mpsx._commands import CommandBuffer, Program
 from mpsx._creation import asarray, from_dlpack, pack
 from mpsx._custom import CustomKernel

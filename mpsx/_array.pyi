@@ -12,33 +12,9 @@ from mpsx._host import HostArray
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
 
-def empty(
-    shape: _Shape, dtype: DTypeLike = ..., *, device: Device | str | None = None
-) -> NDArray: ...
-def zeros(
-    shape: _Shape, dtype: DTypeLike = ..., *, device: Device | str | None = None
-) -> NDArray: ...
-def from_metal_buffer(
-    handle: int,
-    shape: _Shape,
-    dtype: DTypeLike,
-    *,
-    strides: Sequence[int] | None = None,
-    offset: int = 0,
-    device: Device | str | None = None,
-) -> NDArray: ...
-def wrap(
-    device: Device | str | None,
-    dtype: DTypeLike,
-    shape: Sequence[int],
-    strides: Sequence[int] | None,
-    address: int,
-    read_only: bool,
-    owner: object,
-) -> NDArray: ...
 def wait_for(arrays: Iterable[NDArray]) -> None: ...
 def host_address(array: NDArray) -> tuple[int, bool]: ...
-def convert(source: NDArray, dtype: DTypeLike) -> NDArray: ...
+def convert(source: NDArray, dtype: DType) -> NDArray: ...
 
 @disjoint_base
 class NDArray:

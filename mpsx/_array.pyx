@@ -1,30 +1,26 @@
 # cython: freethreading_compatible=True, binding=False, annotation_typing=False
 # cython: embedsignature=True, embedsignature.format=clinic
-"""NDArray, and the ways in which one is allocated, wrapped and copied."""
+"""NDArray: its geometry, its views, and the protocols through which its values leave."""
 
 cimport cython
-cimport cpython.buffer as buffers
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uintptr_t
 
 from mpsx cimport abi
+from mpsx._buffer cimport fill_buffer, release_buffer
+from mpsx._commands cimport CommandBuffer
 from mpsx._device cimport Device, as_device, device_at
-from mpsx._dlpack cimport export_capsule
-from mpsx._library cimport check, refuse_uninitialized, release_owner
+from mpsx._dlpack cimport export_capsule, order_consumer
+from mpsx._host_access cimport order_stream, synchronize, transfer
+from mpsx._library cimport check, refuse_uninitialized
 
 import numpy as np
 
 from mpsx import _arguments, _dlpack, _host, _indexing
-from mpsx._dtypes import BY_CODE, as_dtype, bfloat16, float32, uint16
+from mpsx._dtypes import BY_CODE, as_dtype, bfloat16, uint16
 from mpsx._errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, SharingError
 
-# The struct module's code for each dtype that has one.
-cdef dict BUFFER_FORMATS = {
-    code: dtype.dtype.char.encode()
-    for code, dtype in BY_CODE.items()
-    if dtype.bits > 4 and dtype is not bfloat16
-}
+cdef abi.mpsx_kernel *identity
+check(abi.mpsx_kernel_identity(&identity))
 
 
 cdef inline mpsx_array *own_pointer(NDArray array) except NULL:
@@ -52,12 +48,6 @@ cdef tuple load_lengths(const int64_t *lengths, int32_t count):
     return tuple([lengths[axis] for axis in range(count)])
 
 
-cdef int describe(mpsx_descriptor *descriptor, shape, dtype) except -1:
-    descriptor.dtype = as_dtype(dtype)._code
-    descriptor.rank = store_lengths(descriptor.shape, _arguments.shape(shape))
-    return 0
-
-
 cdef NDArray allocate(mpsx_device *device, const mpsx_descriptor *descriptor):
     cdef NDArray array = NDArray.__new__(NDArray)
     with nogil:
@@ -66,90 +56,21 @@ cdef NDArray allocate(mpsx_device *device, const mpsx_descriptor *descriptor):
     return array
 
 
-def empty(shape, dtype=float32, *, device=None):
-    """A new array in C order, with whatever values its memory had."""
+cdef NDArray allocate_like(NDArray model, dtype, Device device):
     cdef mpsx_descriptor descriptor
-    describe(&descriptor, shape, dtype)
-    return allocate(as_device(device).pointer, &descriptor)
+    descriptor.dtype = dtype._code
+    descriptor.rank = store_lengths(descriptor.shape, model.shape)
+    return allocate(device.pointer, &descriptor)
 
 
-def zeros(shape, dtype=float32, *, device=None):
-    """A new array of zeros in C order."""
-    cdef mpsx_descriptor descriptor
-    describe(&descriptor, shape, dtype)
-    cdef Device target = as_device(device)
-    cdef NDArray array = NDArray.__new__(NDArray)
-    with nogil:
-        status = abi.mpsx_array_zeros(target.pointer, &descriptor, &array.pointer)
-    check(status)
-    return array
-
-
-cdef const int64_t *store_strides(int64_t *steps, strides, int32_t rank) except? NULL:
-    if strides is None:
-        return NULL
-    if store_lengths(steps, _arguments.lengths(strides, "strides")) != rank:
-        raise InvalidValueError(f"strides {strides} do not match a shape of rank {rank}")
-    return steps
-
-
-def from_metal_buffer(handle, shape, dtype, *, strides=None, offset=0, device=None):
-    """An array over the MTLBuffer at that address, which it retains.
-
-    The buffer must have shared storage. The first element is `offset` bytes in, and `strides`
-    count elements, with None for C order.
-    """
-    cdef mpsx_descriptor descriptor
-    cdef int64_t steps[abi.MPSX_MAX_RANK]
-    cdef uintptr_t native = _arguments.address(handle, "handle")
-    cdef int64_t start = _arguments.int64(offset, "offset")
-    describe(&descriptor, shape, dtype)
-    given_steps = store_strides(steps, strides, descriptor.rank)
-    cdef Device target = as_device("metal" if device is None else device)
-    cdef NDArray array = NDArray.__new__(NDArray)
-    with nogil:
-        status = abi.mpsx_array_wrap_native(
-            target.pointer, &descriptor, <void *>native, start, given_steps, &array.pointer)
-    check(status)
-    return array
-
-
-def wrap(device, dtype, shape, strides, uintptr_t address, bint read_only, owner):
-    """An array over the memory at `address`, which lasts while `owner` is alive."""
-    cdef mpsx_descriptor descriptor
-    cdef int64_t steps[abi.MPSX_MAX_RANK]
-    describe(&descriptor, shape, dtype)
-    cdef abi.mpsx_loan loan = abi.mpsx_loan(
-        <void *>address, store_strides(steps, strides, descriptor.rank), read_only, release_owner,
-        <void *>owner)
-    cdef Device target = as_device(device)
-    cdef NDArray array = NDArray.__new__(NDArray)
-    with nogil:
-        status = abi.mpsx_array_wrap(target.pointer, &descriptor, &loan, &array.pointer)
-    check(status)
-    Py_INCREF(owner)
-    return array
-
-
-def convert(source, dtype):
+def convert(NDArray source not None, dtype):
     """A copy in C order with that dtype, made by the array's own device."""
-    pointer = array_pointer(source, "source")
-    device = abi.mpsx_array_device(pointer)
-    cdef NDArray result = empty(source.shape, dtype, device=source.device)
-    cdef abi.mpsx_kernel *identity = NULL
-    cdef abi.mpsx_command_buffer *buffer = NULL
-    synchronize(pointer)
-    check(abi.mpsx_array_check_written(pointer))
-    try:
-        check(abi.mpsx_kernel_identity(&identity))
-        check(abi.mpsx_command_buffer_create(abi.mpsx_device_queue(device), &buffer))
-        check(abi.mpsx_encode(buffer, identity, &pointer, 1, result.pointer))
-        with nogil:
-            status = abi.mpsx_command_buffer_commit(buffer) or abi.mpsx_command_buffer_wait(buffer)
-        check(status)
-    finally:
-        abi.mpsx_command_buffer_release(buffer)
-        abi.mpsx_kernel_release(identity)
+    cdef CommandBuffer buffer
+    synchronize(own_pointer(source))
+    check(abi.mpsx_array_check_written(source.pointer))
+    result = allocate_like(source, dtype, source.device)
+    with source.device.command_buffer() as buffer:
+        check(abi.mpsx_encode(buffer.pointer, identity, &source.pointer, 1, result.pointer))
     return result
 
 
@@ -159,64 +80,18 @@ def wait_for(arrays):
         synchronize(array_pointer(array, "a source"))
 
 
-def host_address(array):
-    """The first element's address and whether it is read-only, once committed work is done."""
-    pointer = array_pointer(array, "array")
-    require_host_memory(array)
-    synchronize(pointer)
-    return <uintptr_t>abi.mpsx_array_data(pointer), abi.mpsx_array_is_read_only(pointer)
-
-
 cdef int require_host_memory(NDArray array) except -1:
     if not array.device.shares_host_memory:
         raise SharingError(f"the host cannot see memory on {array.device}; numpy() makes a copy")
     return 0
 
 
-cdef int synchronize(mpsx_array *array) except -1:
-    with nogil:
-        status = abi.mpsx_array_synchronize(array)
-    return check(status)
-
-
-cdef int order_stream(mpsx_array *array, uintptr_t stream) except -1:
-    with nogil:
-        status = abi.mpsx_array_export(array, <void *>stream)
-    return check(status)
-
-
-cdef bint overlaps(mpsx_array *array, const char *start, Py_ssize_t size) noexcept:
-    """Whether those host bytes may lie among the array's."""
-    cdef int64_t itemsize = (abi.mpsx_dtype_bits(abi.mpsx_array_dtype(array)) + 7) // 8
-    cdef int64_t low = 0, high = itemsize, reach
-    for axis in range(abi.mpsx_array_rank(array)):
-        reach = (abi.mpsx_array_shape(array)[axis] - 1) * abi.mpsx_array_strides(array)[axis]
-        low += min(reach, 0) * itemsize
-        high += max(reach, 0) * itemsize
-    cdef int64_t offset = <uintptr_t>start - <uintptr_t>abi.mpsx_array_data(array)
-    return offset < high and offset + size > low
-
-
-cdef int transfer(mpsx_array *array, values, bint to_host) except -1:
-    """Copies between the array and a NumPy array in C order."""
-    cdef Py_buffer view
-    # Asking for no format lets NumPy export bfloat16 too.
-    buffers.PyObject_GetBuffer(values, &view, buffers.PyBUF_SIMPLE)
-    try:
-        if not to_host and view.len and overlaps(array, <const char *>view.buf, view.len):
-            return transfer(array, values.copy(), to_host)
-        with nogil:
-            if to_host:
-                status = abi.mpsx_array_read(array, view.buf, view.len)
-            else:
-                status = abi.mpsx_array_write(array, view.buf, view.len)
-        return check(status)
-    finally:
-        buffers.PyBuffer_Release(&view)
-
-
-cdef bint host_can_view(NDArray array) except -1:
-    return array.device.shares_host_memory and array.dtype.bits > 4
+def host_address(array):
+    """The first element's address and whether it is read-only, once committed work is done."""
+    pointer = array_pointer(array, "array")
+    require_host_memory(array)
+    synchronize(pointer)
+    return <uintptr_t>abi.mpsx_array_data(pointer), abi.mpsx_array_is_read_only(pointer)
 
 
 cdef object unwrap_arguments(tuple arguments):
@@ -392,7 +267,8 @@ cdef class NDArray:
             error, self.hidden_error = self.hidden_error, None
         if error is not None:
             raise error
-        is_snapshot = bool(copy) or (copy is None and not host_can_view(self))
+        can_share = self.device.shares_host_memory and self.dtype.bits > 4
+        is_snapshot = not can_share if copy is None else bool(copy)
         values = self.numpy(is_snapshot)
         if dtype is not None and values.dtype != dtype:
             if copy is False:
@@ -405,12 +281,7 @@ cdef class NDArray:
     def __getbuffer__(self, Py_buffer *view, int flags):
         pointer = own_pointer(self)
         require_host_memory(self)
-        cdef bytes format = BUFFER_FORMATS.get(abi.mpsx_array_dtype(pointer))
-        if format is None:
-            raise SharingError(f"the buffer protocol has no format for {self.dtype}; use numpy()")
-        if flags & buffers.PyBUF_WRITABLE and abi.mpsx_array_is_read_only(pointer):
-            raise SharingError("the array is read-only")
-        # NumPy drops an error from here and tries __array__, which must still report it.
+        # NumPy drops an error from here and tries __array__, which must still report a failed run.
         error = None
         try:
             synchronize(pointer)
@@ -420,11 +291,11 @@ cdef class NDArray:
             self.hidden_error = None if error is None else type(error)(*error.args)
         if error is not None:
             raise error
-        fill_buffer(view, pointer, format, flags)
+        fill_buffer(view, pointer, flags)
         view.obj = self
 
     def __releasebuffer__(self, Py_buffer *view):
-        PyMem_Free(view.internal)
+        release_buffer(view)
 
     def __dlpack_device__(self):
         """DLPack's type and number for the memory. Metal's counts as the host's."""
@@ -445,20 +316,13 @@ cdef class NDArray:
         if dl_device is not None and _arguments.lengths(dl_device, "dl_device") != place:
             if copy is False or tuple(dl_device) != (_dlpack.CPU, 0):
                 raise SharingError(f"cannot export from {self.device} to device {dl_device}")
-            array = empty(self.shape, self.dtype, device="cpu")
+            array = allocate_like(self, self.dtype, as_device("cpu"))
             array.write(self)
             place = array.__dlpack_device__()
         elif copy:
             array = convert(self, self.dtype)
-        stream = _host.LEGACY_STREAM if stream is None else _arguments.int64(stream, "stream")
-        if stream < -1:
-            raise InvalidValueError(f"{stream} is not a stream")
-        if place[0] == _dlpack.CPU:
-            synchronize(array.pointer)
-        elif stream != -1:
-            order_stream(array.pointer, stream)
-        version = () if max_version is None else _arguments.lengths(max_version, "max_version")
-        return export_capsule(array.pointer, place, version >= (1,), array is not self)
+        order_consumer(array.pointer, place, stream)
+        return export_capsule(array.pointer, place, max_version, array is not self)
 
     @property
     def __cuda_array_interface__(self):
@@ -466,7 +330,7 @@ cdef class NDArray:
         dtype = self.dtype
         if self.device.kind != "cuda" or dtype.bits == 4:
             raise AttributeError(f"no __cuda_array_interface__ for {dtype} on {self.device}")
-        order_stream(self.pointer, _host.LEGACY_STREAM)
+        order_stream(self.pointer, _dlpack.LEGACY_STREAM)
         address = <uintptr_t>abi.mpsx_array_data(self.pointer) if self.size else 0
         return {
             "version": 3,
@@ -474,7 +338,7 @@ cdef class NDArray:
             "typestr": dtype.dtype.str,
             "shape": self.shape,
             "strides": tuple([stride * dtype.bits // 8 for stride in self.strides]),
-            "stream": _host.LEGACY_STREAM,
+            "stream": _dlpack.LEGACY_STREAM,
         }
 
     def __copy__(self):
@@ -493,44 +357,3 @@ cdef class NDArray:
         from mpsx._pickling import reduce_array
 
         return reduce_array(self, protocol)
-
-
-cdef int fill_buffer(Py_buffer *view, mpsx_array *array, const char *format, int flags) except -1:
-    cdef int rank = abi.mpsx_array_rank(array)
-    layout = <Py_ssize_t *>PyMem_Malloc(2 * rank * sizeof(Py_ssize_t))
-    if layout == NULL:
-        raise OutOfMemoryError("no memory to export a buffer")
-    view.itemsize = abi.mpsx_dtype_bits(abi.mpsx_array_dtype(array)) // 8
-    for axis in range(rank):
-        layout[axis] = abi.mpsx_array_shape(array)[axis]
-        layout[rank + axis] = abi.mpsx_array_strides(array)[axis] * view.itemsize
-    view.len = abi.mpsx_array_size(array) * view.itemsize
-    view.buf = abi.mpsx_array_data(array) if view.len else <void *>layout
-    view.readonly = abi.mpsx_array_is_read_only(array)
-    view.format = <char *>format if flags & buffers.PyBUF_FORMAT else NULL
-    view.ndim = rank
-    view.shape = layout
-    view.strides = layout + rank
-    view.suboffsets = NULL
-    view.internal = layout
-
-    cdef char order = 0
-    if not asks(flags, buffers.PyBUF_STRIDES) or asks(flags, buffers.PyBUF_C_CONTIGUOUS):
-        order = b"C"
-    elif asks(flags, buffers.PyBUF_F_CONTIGUOUS):
-        order = b"F"
-    elif asks(flags, buffers.PyBUF_ANY_CONTIGUOUS):
-        order = b"A"
-    if order and not buffers.PyBuffer_IsContiguous(view, order):
-        PyMem_Free(layout)
-        raise SharingError("a contiguous buffer is needed, and this array is a strided view")
-    if not asks(flags, buffers.PyBUF_STRIDES):
-        view.strides = NULL
-    if not asks(flags, buffers.PyBUF_ND):
-        view.ndim = 1
-        view.shape = NULL
-    return 0
-
-
-cdef inline bint asks(int flags, int request) noexcept:
-    return flags & request == request

@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from mpsx import _arguments, _dlpack, _host
-from mpsx._array import NDArray, convert, empty, wrap
+from mpsx import _arguments, _cuda_memory, _host, _producers
+from mpsx._allocation import empty, wrap
+from mpsx._array import NDArray, convert
 from mpsx._device import Device
 from mpsx._device import device as as_device
 from mpsx._dtypes import DType, DTypeLike, as_dtype, find_dtype, uint64
-from mpsx._errors import InvalidTypeError, InvalidValueError, SharingError
+from mpsx._errors import InvalidTypeError, SharingError
 from mpsx._host import HostArray
 
 DeviceLike: TypeAlias = Device | str | None
 
 _optional_flag = _arguments.optional(_arguments.flag)
-
-
-class _CudaMemory(NamedTuple):
-    """Another library's array on a GPU."""
-
-    device: Device
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
-    address: int
-    read_only: bool
-    owner: object
-
-    def share(self, dtype: DType) -> NDArray:
-        return wrap(self.device, dtype, *self[2:])
 
 
 def asarray(
@@ -53,8 +39,8 @@ def asarray(
     copy = _optional_flag(copy, "copy")
     if isinstance(obj, NDArray):
         return _from_array(obj, wanted, target, copy)
-    if not isinstance(obj, np.ndarray) and _host.is_on_cuda(obj):
-        return _from_cuda(_cuda_memory(obj, target), wanted, target, copy)
+    if not isinstance(obj, np.ndarray) and _producers.is_on_cuda(obj):
+        return _from_cuda(_cuda_memory.of_producer(obj, target), wanted, target, copy)
     values = _host.view_memory(obj)
     if values is None or isinstance(obj, np.generic):
         values = _host.from_python(obj, wanted)
@@ -68,10 +54,10 @@ def from_dlpack(obj: object) -> NDArray:
     """An NDArray that shares the memory of a DLPack tensor or capsule, on the tensor's device."""
     if isinstance(obj, NDArray):
         return obj[...]
-    tensor = _host.take_tensor(obj)
-    if tensor.device[0] in _host.DLPACK_ON_CUDA:
-        return _from_cuda(_tensor_memory(tensor), None, None, copy=False)
-    return _from_host(_host.view_tensor(tensor), None, as_device("cpu"), copy=False)
+    tensor = _producers.take_tensor(obj)
+    if tensor.device[0] in _producers.DLPACK_ON_CUDA:
+        return _from_cuda(_cuda_memory.of_tensor(tensor), None, None, copy=False)
+    return _from_host(_producers.view_tensor(tensor), None, as_device("cpu"), copy=False)
 
 
 def pack(codes: object, dtype: DTypeLike, *, device: DeviceLike = None) -> NDArray:
@@ -144,60 +130,13 @@ def _share_host(values: HostArray, dtype: DType, device: Device) -> NDArray:
         raise SharingError("values in another byte order must be copied")
     if find_dtype(values.dtype) is not dtype:
         raise SharingError(f"{values.dtype} cannot become {dtype} without a copy")
-    strides = _element_strides(values.shape, values.strides, values.itemsize)
+    strides = _producers.element_strides(values.shape, values.strides, values.itemsize)
     address, read_only = values.__array_interface__["data"]
     return wrap(device, dtype, values.shape, strides, address, read_only, values)
 
 
-def _element_strides(
-    shape: tuple[int, ...], byte_strides: tuple[int, ...], itemsize: int
-) -> tuple[int, ...]:
-    for length, stride in zip(shape, byte_strides, strict=True):
-        if stride % itemsize and length > 1:
-            raise SharingError(
-                f"strides of {byte_strides} bytes are not whole {itemsize}-byte elements"
-            )
-    return tuple([stride // itemsize for stride in byte_strides])
-
-
-def _cuda_memory(obj: Any, device: Device | None) -> _CudaMemory:
-    if hasattr(obj, "__dlpack__"):
-        return _tensor_memory(_host.take_tensor(obj))
-    # The interface does not say which GPU holds the memory.
-    gpu = device if device and device.kind == "cuda" else as_device("cuda")
-    with _host.own_errors(f"cannot import a {type(obj).__name__}"):
-        return _interface_memory(obj.__cuda_array_interface__, gpu, obj)
-
-
-def _tensor_memory(tensor: _dlpack.Tensor) -> _CudaMemory:
-    device = as_device(f"cuda:{tensor.device[1]}")
-    layout = tensor.shape, tensor.strides, tensor.address, tensor.read_only
-    return _CudaMemory(device, _host.tensor_dtype(tensor), *layout, tensor)
-
-
-def _interface_memory(interface: dict[str, Any], device: Device, owner: object) -> _CudaMemory:
-    if not {"typestr", "shape", "data"} <= set(interface):
-        raise InvalidValueError("__cuda_array_interface__ lacks typestr, shape or data")
-    dtype = np.dtype(interface["typestr"])
-    if interface.get("mask") is not None or not dtype.isnative:
-        raise SharingError("masked or byte-swapped CUDA arrays cannot be imported")
-    shape, strides = tuple(interface["shape"]), interface.get("strides")
-    if strides is not None:
-        strides = _element_strides(shape, strides, dtype.itemsize)
-    if interface.get("stream") not in (None, _host.LEGACY_STREAM):
-        _wait_for_stream(device, interface["stream"])
-    address, read_only = interface["data"]
-    return _CudaMemory(device, dtype, shape, strides, address, read_only, owner)
-
-
-def _wait_for_stream(device: Device, stream: int) -> None:
-    """Waits for the producer's work, by committing behind it."""
-    with device.command_queue(stream).command_buffer():
-        pass
-
-
 def _from_cuda(
-    memory: _CudaMemory, dtype: DType | None, device: Device | None, copy: bool | None
+    memory: _cuda_memory.CudaMemory, dtype: DType | None, device: Device | None, copy: bool | None
 ) -> NDArray:
     if memory.dtype == np.float64 and dtype is not None and copy is not False:
         values = memory.share(uint64).numpy().view(np.float64)

@@ -8,7 +8,6 @@ from mpsx cimport abi
 from mpsx._commands cimport new_command_buffer
 from mpsx._library cimport check, decode, refuse_uninitialized, unpicklable
 
-import functools
 import os
 import sys
 
@@ -20,21 +19,25 @@ KINDS = ("metal", "cuda", "cpu")
 
 # Where NVIDIA's wheels put NVRTC and cuBLAS: for CUDA 13, then for CUDA 12.
 cdef tuple WHEEL_DIRECTORIES = ("nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib", "nvidia/cublas/lib")
+cdef bint wheels_were_sought = False
 
 # There is one Device for each of the library's, so that `is` compares them.
 cdef dict devices_by_address = {}
 
 
-def add_wheel_directories():
+cdef int add_wheel_directories() except -1:
+    """Tells the library, before it first opens a device, where NVIDIA's wheels are."""
+    global wheels_were_sought
+    if wheels_were_sought:
+        return 0
     for directory in WHEEL_DIRECTORIES:
         # The empty entry is the working directory, which is no place to load libraries from.
         for root in filter(None, sys.path):
             path = os.path.join(root, directory)
             if os.path.isdir(path):
                 check(abi.mpsx_add_library_directory(os.fsencode(os.path.abspath(path))))
-
-
-cdef object add_wheel_directories_once = functools.cache(add_wheel_directories)
+    wheels_were_sought = True
+    return 0
 
 
 cdef Device device_at(mpsx_device *pointer):
@@ -63,7 +66,7 @@ cdef Device as_device(object name):
             raise _arguments.wrong_type(name, "device", "a Device, a name or None")
         encoded = _arguments.text(name, "device").encode()
         text = encoded
-    add_wheel_directories_once()
+    add_wheel_directories()
     with nogil:
         status = abi.mpsx_device_open(text, &pointer)
     check(status)
@@ -79,12 +82,12 @@ def device(name=None):
     return as_device(name)
 
 
-def device_count(kind):
+cdef int32_t device_count(str kind) except -1:
     """How many devices there are of a kind. If none, UnavailableError says why."""
     cdef int32_t count
-    encoded = _arguments.text(kind, "kind").encode()
+    encoded = kind.encode()
     cdef const char *text = encoded
-    add_wheel_directories_once()
+    add_wheel_directories()
     with nogil:
         status = abi.mpsx_device_count(text, &count)
     check(status)

@@ -1,4 +1,5 @@
 from mpsx.abi cimport mpsx_array
 
 
-cdef object export_capsule(mpsx_array *array, tuple device, bint versioned, bint is_copy)
+cdef int order_consumer(mpsx_array *array, tuple device, object stream) except -1
+cdef object export_capsule(mpsx_array *array, tuple device, object max_version, bint is_copy)

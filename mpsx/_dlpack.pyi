@@ -6,6 +6,7 @@ CPU: int
 CUDA: int
 CUDA_HOST: int
 CUDA_MANAGED: int
+LEGACY_STREAM: int
 
 @disjoint_base
 class Tensor:

@@ -8,8 +8,10 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from mpsx cimport abi
+from mpsx._host_access cimport order_stream, synchronize
 from mpsx._library cimport decode
 
+from mpsx import _arguments
 from mpsx._dtypes import BY_CODE
 from mpsx._errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, SharingError
 
@@ -27,6 +29,9 @@ CUDA = 2
 CUDA_HOST = 3
 CUDA_MANAGED = 13
 
+# The handle of CUDA's legacy default stream. Every stream that mpsx makes orders after it.
+LEGACY_STREAM = 1
+
 # DLDataTypeCode
 cdef dict TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 cdef dict TYPE_CODES = {family: code for code, family in TYPE_FAMILIES.items()}
@@ -35,6 +40,7 @@ cdef enum:
     MAJOR_VERSION = 1
     FLAG_READ_ONLY = 1
     FLAG_IS_COPIED = 2
+    UNORDERED_STREAM = -1  # the consumer asks for no ordering
 
 cdef struct DLTensor:
     void *data
@@ -91,8 +97,20 @@ cdef void destroy_capsule(PyObject *capsule) noexcept:
         delete_versioned(<DLManagedTensorVersioned *>capsule_pointer(capsule, "dltensor_versioned"))
 
 
-cdef object export_capsule(mpsx_array *array, tuple device, bint versioned, bint is_copy):
+cdef int order_consumer(mpsx_array *array, tuple device, stream) except -1:
+    """Has the host, or on CUDA the consumer's stream, wait for committed work on the array."""
+    cdef int64_t handle = LEGACY_STREAM if stream is None else _arguments.int64(stream, "stream")
+    if handle < UNORDERED_STREAM:
+        raise InvalidValueError(f"{stream} is not a stream")
+    if device[0] == CPU:
+        return synchronize(array)
+    return 0 if handle == UNORDERED_STREAM else order_stream(array, handle)
+
+
+cdef object export_capsule(mpsx_array *array, tuple device, max_version, bint is_copy):
     cdef DLTensor tensor
+    version = () if max_version is None else _arguments.lengths(max_version, "max_version")
+    cdef bint versioned = version >= (MAJOR_VERSION,)
     dtype = BY_CODE[abi.mpsx_array_dtype(array)]
     cdef bint read_only = abi.mpsx_array_is_read_only(array)
     if dtype.bits == 4:

@@ -1,5 +1,8 @@
 """The exceptions. Each is an `Error` and also the builtin that fits it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """The base of every error that mpsx raises."""
@@ -43,3 +46,20 @@ class UnavailableError(Error, RuntimeError):
 
 class CompileError(Error, RuntimeError):
     """Kernel source did not compile. The message has the compiler's log."""
+
+
+@contextmanager
+def own_errors(action: str) -> Iterator[None]:
+    """Turns what NumPy or another library raises into the matching mpsx error."""
+    try:
+        yield
+    except Error:
+        raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{action}: {error}") from error
+    except TypeError as error:
+        raise InvalidTypeError(f"{action}: {error}") from error
+    except (ValueError, OverflowError) as error:
+        raise InvalidValueError(f"{action}: {error}") from error
+    except (BufferError, RuntimeError) as error:
+        raise SharingError(f"{action}: {error}") from error

@@ -13,7 +13,7 @@ from mpsx._array import NDArray
 from mpsx._creation import asarray, from_nibbles
 from mpsx._device import device as as_device
 from mpsx._dtypes import as_dtype
-from mpsx._errors import InvalidValueError
+from mpsx._errors import InvalidValueError, own_errors
 
 FORMAT_VERSION = 1
 
@@ -52,7 +52,7 @@ def restore_array(version: int, name: str, shape: Any, data: Any, device: str) -
     dtype, shape = as_dtype(name), _arguments.shape(shape)
     rows, length = shape[:-1], shape[-1] if shape else 1
     row_bytes = (length * dtype.bits + 7) // 8
-    with _host.own_errors("this pickled NDArray is damaged"):
+    with own_errors("this pickled NDArray is damaged"):
         memory = np.frombuffer(memoryview(data), np.uint8)
         if min(shape, default=0) < 0 or memory.size != math.prod(rows) * row_bytes:
             raise ValueError(f"{memory.size} bytes are not {dtype} of shape {shape}")

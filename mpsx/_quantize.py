@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpsx import _arguments, _host
+from mpsx import _arguments, _host, _producers
 from mpsx._array import NDArray
 from mpsx._creation import DeviceLike, asarray
 from mpsx._descriptors import (
@@ -23,7 +23,7 @@ from mpsx._descriptors import (
 )
 from mpsx._device import device as as_device
 from mpsx._dtypes import int4, int8, uint4
-from mpsx._errors import InvalidValueError
+from mpsx._errors import InvalidValueError, own_errors
 from mpsx._host import HostArray
 from mpsx._quantized_array import QuantizedArray
 
@@ -199,7 +199,7 @@ def quantize(
     group_size = min(group_size, max(length, 1))
     descriptor = chosen.descriptor((*[1] * len(rows), group_size) if length % group_size else None)
 
-    with _host.own_errors("quantize"), np.errstate(all="ignore"):
+    with own_errors("quantize"), np.errstate(all="ignore"):
         bits = descriptor.dtype.bits
         arrays = _round(weights, chosen, group_size, bits, np.float16)
         arrays = arrays or _round(weights, chosen, group_size, bits, np.float32)
@@ -214,7 +214,7 @@ def quantize(
 
 def _readable(w: object) -> NDArray | HostArray:
     weights: NDArray | HostArray | None
-    if isinstance(w, NDArray) or _host.is_on_cuda(w):
+    if isinstance(w, NDArray) or _producers.is_on_cuda(w):
         weights = asarray(w)
     elif (weights := _host.view_memory(w)) is None:
         weights = _host.from_python(w, None)

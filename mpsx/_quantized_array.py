@@ -6,7 +6,8 @@ import os
 from typing import Any
 
 from mpsx import _constructors
-from mpsx._array import NDArray, empty
+from mpsx._allocation import empty
+from mpsx._array import NDArray
 from mpsx._creation import DeviceLike, asarray
 from mpsx._dequantize import Dequantize
 from mpsx._descriptors import QuantizationDescriptor, copy_quantization

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 
 import mpsx
-
-KINDS = ("metal", "cuda", "cpu")
+from mpsx._device import KINDS
+from mpsx._library import abi_version
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +28,7 @@ def gather() -> dict[str, Any]:
     return {
         "versions": {
             "mpsx": mpsx.__version__,
+            "abi": abi_version(),
             "python": platform.python_version(),
             "numpy": np.__version__,
             "ml_dtypes": ml_dtypes.__version__,

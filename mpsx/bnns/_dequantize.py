@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from mpsx import nn
-from mpsx._array import NDArray, empty
+from mpsx._allocation import empty
+from mpsx._array import NDArray
 from mpsx._creation import asarray
 from mpsx._dequantize import AffineInt4Dequantize, LUTDequantize
 from mpsx._descriptors import AffineQuantizationDescriptor

@@ -8,12 +8,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from mpsx import _arguments, _host
-from mpsx._array import NDArray, empty, zeros
+from mpsx._allocation import empty, zeros
+from mpsx._array import NDArray
 from mpsx._creation import DeviceLike, asarray
 from mpsx._device import Device
 from mpsx._device import device as as_device
 from mpsx._dtypes import DTypeLike, float32, int32, uint8
-from mpsx._errors import InvalidValueError
+from mpsx._errors import InvalidValueError, own_errors
 from mpsx._records import Field
 from mpsx.bnns import _dequantize, _random
 from mpsx.bnns._enums import (
@@ -286,7 +287,7 @@ class NDArrayDescriptor(Fields):
     ) -> Self:
         descriptor = cls._allocate(zeros, shape, data_type, batch_size)
         array = descriptor.to_array()
-        with _host.own_errors(f"cannot fill shape {array.shape}"):
+        with own_errors(f"cannot fill shape {array.shape}"):
             values = produce(array.shape, array.dtype)
         descriptor._fill(_host.stage(values, array.dtype, array.shape))
         return descriptor

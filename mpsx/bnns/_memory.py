@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpsx import _arguments
-from mpsx._array import NDArray, host_address, wrap
+from mpsx._allocation import wrap
+from mpsx._array import NDArray, host_address
 from mpsx._creation import asarray
 from mpsx._device import Device
 from mpsx._dtypes import DType

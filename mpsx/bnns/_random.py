@@ -10,8 +10,8 @@ import numpy as np
 
 from mpsx import _arguments
 from mpsx._dtypes import DType
-from mpsx._errors import InvalidTypeError, InvalidValueError
-from mpsx._host import HostArray, own_errors
+from mpsx._errors import InvalidTypeError, InvalidValueError, own_errors
+from mpsx._host import HostArray
 
 
 def _choose_generator(seed: Any, generator: Any) -> np.random.Generator:

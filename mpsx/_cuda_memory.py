@@ -1,0 +1,68 @@
+"""Other libraries' arrays on a GPU, from DLPack or from the CUDA array interface."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpsx import _dlpack, _producers
+from mpsx._allocation import wrap
+from mpsx._array import NDArray
+from mpsx._device import Device
+from mpsx._device import device as as_device
+from mpsx._dtypes import DType
+from mpsx._errors import InvalidValueError, SharingError, own_errors
+
+
+class CudaMemory(NamedTuple):
+    """Where the elements lie. The dtype is NumPy's, since it may be one that mpsx lacks."""
+
+    device: Device
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    address: int
+    read_only: bool
+    owner: object
+
+    def share(self, dtype: DType) -> NDArray:
+        return wrap(
+            self.device, dtype, self.shape, self.strides, self.address, self.read_only, self.owner
+        )
+
+
+def of_producer(producer: Any, device: Device | None) -> CudaMemory:
+    if hasattr(producer, "__dlpack__"):
+        return of_tensor(_producers.take_tensor(producer))
+    # The interface does not say which GPU holds the memory.
+    gpu = device if device and device.kind == "cuda" else as_device("cuda")
+    with own_errors(f"cannot import a {type(producer).__name__}"):
+        return _of_interface(producer.__cuda_array_interface__, gpu, producer)
+
+
+def of_tensor(tensor: _dlpack.Tensor) -> CudaMemory:
+    device = as_device(f"cuda:{tensor.device[1]}")
+    layout = tensor.shape, tensor.strides, tensor.address, tensor.read_only
+    return CudaMemory(device, _producers.tensor_dtype(tensor), *layout, tensor)
+
+
+def _of_interface(interface: dict[str, Any], device: Device, owner: object) -> CudaMemory:
+    if not {"typestr", "shape", "data"} <= set(interface):
+        raise InvalidValueError("__cuda_array_interface__ lacks typestr, shape or data")
+    dtype = np.dtype(interface["typestr"])
+    if interface.get("mask") is not None or not dtype.isnative:
+        raise SharingError("masked or byte-swapped CUDA arrays cannot be imported")
+    shape, strides = tuple(interface["shape"]), interface.get("strides")
+    if strides is not None:
+        strides = _producers.element_strides(shape, strides, dtype.itemsize)
+    if interface.get("stream") not in (None, _dlpack.LEGACY_STREAM):
+        _wait_for_stream(device, interface["stream"])
+    address, read_only = interface["data"]
+    return CudaMemory(device, dtype, shape, strides, address, read_only, owner)
+
+
+def _wait_for_stream(device: Device, stream: int) -> None:
+    """Waits for the producer's work, by committing behind it."""
+    with device.command_queue(stream).command_buffer():
+        pass
