@@ -7,15 +7,6 @@ from mpsx._allocation import empty, from_metal_buffer, zeros
 from mpsx._array import NDArray
 from mpsx._commands import CommandBuffer, Program
 from mpsx._creation import asarray, from_dlpack, pack
-from mpsx._custom import CustomKernel
-from mpsx._custom_info import CustomKernelInfo, IntegerDivisionParams
-from mpsx._dequantize import AffineInt4Dequantize, LUTDequantize, VectorLUTDequantize
-from mpsx._descriptors import (
-    AffineQuantizationDescriptor,
-    LUTQuantizationDescriptor,
-    NDArrayDescriptor,
-    QuantizationDescriptor,
-)
 from mpsx._device import CommandQueue, Device, device, devices
 from mpsx._dtypes import (
     DType,
@@ -49,29 +40,44 @@ from mpsx._errors import (
     UnavailableError,
 )
 from mpsx._installation import get_include, get_library_dir
-from mpsx._kernel import GatherGradientState, GradientState
-from mpsx._kernel_base import MultiaryBase
-from mpsx._kernel_tree import (
-    BinaryKernel,
-    BinaryPrimaryGradientKernel,
-    BinarySecondaryGradientKernel,
-    MultiaryGradientKernel,
-    MultiaryKernel,
-    UnaryGradientKernel,
-    UnaryKernel,
-)
 from mpsx._library import get_num_threads, set_num_threads
-from mpsx._linear import Linear
-from mpsx._matmul import (
-    MatrixMultiplication,
-    MatrixMultiplicationPrimaryGradient,
-    MatrixMultiplicationSecondaryGradient,
-    QuantizedMatrixMultiplication,
-)
-from mpsx._movement import Gather, GatherGradient, Identity, StridedSlice, StridedSliceGradient
-from mpsx._pad import ImageCoordinate, Pad
-from mpsx._quantize import quantize
-from mpsx._quantized_array import QuantizedArray
+
+if _typing.TYPE_CHECKING:
+    from mpsx import bnns as bnns
+    from mpsx import formats as formats
+    from mpsx import llm as llm
+    from mpsx import nn as nn
+    from mpsx._custom import CustomKernel
+    from mpsx._custom_info import CustomKernelInfo, IntegerDivisionParams
+    from mpsx._dequantize import AffineInt4Dequantize, LUTDequantize, VectorLUTDequantize
+    from mpsx._descriptors import (
+        AffineQuantizationDescriptor,
+        LUTQuantizationDescriptor,
+        NDArrayDescriptor,
+        QuantizationDescriptor,
+    )
+    from mpsx._kernel import GatherGradientState, GradientState
+    from mpsx._kernel_base import MultiaryBase
+    from mpsx._kernel_tree import (
+        BinaryKernel,
+        BinaryPrimaryGradientKernel,
+        BinarySecondaryGradientKernel,
+        MultiaryGradientKernel,
+        MultiaryKernel,
+        UnaryGradientKernel,
+        UnaryKernel,
+    )
+    from mpsx._linear import Linear
+    from mpsx._matmul import (
+        MatrixMultiplication,
+        MatrixMultiplicationPrimaryGradient,
+        MatrixMultiplicationSecondaryGradient,
+        QuantizedMatrixMultiplication,
+    )
+    from mpsx._movement import Gather, GatherGradient, Identity, StridedSlice, StridedSliceGradient
+    from mpsx._pad import ImageCoordinate, Pad
+    from mpsx._quantize import quantize
+    from mpsx._quantized_array import QuantizedArray
 
 __all__ = [
     "AffineInt4Dequantize",
@@ -159,27 +165,54 @@ __all__ = [
 __version__ = "0.1.0"
 
 _SUBMODULES = ("bnns", "formats", "llm", "nn")
-_IMMUTABLE_TYPE = 1 << 8  # the flag of compiled classes
 
+# These modules would double the time of an import, so each loads when it is first named.
+_DEFERRED = {
+    "_custom": ["CustomKernel"],
+    "_custom_info": ["CustomKernelInfo", "IntegerDivisionParams"],
+    "_dequantize": ["AffineInt4Dequantize", "LUTDequantize", "VectorLUTDequantize"],
+    "_descriptors": [
+        "AffineQuantizationDescriptor",
+        "LUTQuantizationDescriptor",
+        "NDArrayDescriptor",
+        "QuantizationDescriptor",
+    ],
+    "_kernel": ["GatherGradientState", "GradientState"],
+    "_kernel_base": ["MultiaryBase"],
+    "_kernel_tree": [
+        "BinaryKernel",
+        "BinaryPrimaryGradientKernel",
+        "BinarySecondaryGradientKernel",
+        "MultiaryGradientKernel",
+        "MultiaryKernel",
+        "UnaryGradientKernel",
+        "UnaryKernel",
+    ],
+    "_linear": ["Linear"],
+    "_matmul": [
+        "MatrixMultiplication",
+        "MatrixMultiplicationPrimaryGradient",
+        "MatrixMultiplicationSecondaryGradient",
+        "QuantizedMatrixMultiplication",
+    ],
+    "_movement": ["Gather", "GatherGradient", "Identity", "StridedSlice", "StridedSliceGradient"],
+    "_pad": ["ImageCoordinate", "Pad"],
+    "_quantize": ["quantize"],
+    "_quantized_array": ["QuantizedArray"],
+}
 
-def _claim_classes() -> None:
-    """Pickles and tracebacks then name `mpsx`, so that private modules stay free to move."""
-    for name in __all__:
-        member = globals()[name]
-        if isinstance(member, type) and not member.__flags__ & _IMMUTABLE_TYPE:
-            member.__module__ = __name__
-
-
-_claim_classes()
-
-if _typing.TYPE_CHECKING:
-    from mpsx import bnns as bnns
-    from mpsx import formats as formats
-    from mpsx import llm as llm
-    from mpsx import nn as nn
-else:
+# A type checker would take any name for one that __getattr__ supplies.
+if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return _importlib.import_module(f"{__name__}.{name}")
+        for module, names in _DEFERRED.items():
+            if name in names:
+                member = getattr(_importlib.import_module(f"{__name__}.{module}"), name)
+                globals()[name] = member
+                return member
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, *_SUBMODULES})

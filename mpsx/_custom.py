@@ -20,6 +20,7 @@ from mpsx._errors import InvalidTypeError, InvalidValueError
 from mpsx._kernel import Handle
 from mpsx._kernel_base import Parameter, Parameters
 from mpsx._kernel_tree import MultiaryKernel
+from mpsx._public import public
 
 
 def _function_address(function: Any, name: str) -> int:
@@ -67,6 +68,7 @@ def _extent(largest: int) -> Converter[tuple[int, ...]]:
     return convert
 
 
+@public
 class CustomKernel(MultiaryKernel):
     """Your own kernel: Metal or CUDA source with the entry point `name`, or a C function.
 

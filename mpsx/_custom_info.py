@@ -10,9 +10,11 @@ from typing import Any
 from mpsx import _constructors
 from mpsx._arguments import instance_of, tuple_of, uint16
 from mpsx._errors import InvalidValueError
+from mpsx._public import public
 from mpsx._records import Field, Record
 
 
+@public
 class IntegerDivisionParams(Record):
     """Divides 16-bit numbers by multiplying. `bytes()` gives MPSIntegerDivisionParams."""
 
@@ -52,6 +54,7 @@ def _copy_division(value: Any, name: str) -> IntegerDivisionParams:
     return copy.copy(instance_of(IntegerDivisionParams)(value, name))
 
 
+@public
 class CustomKernelInfo(Record):
     """What a shader needs to find its place in an image. `bytes()` gives MPSCustomKernelInfo."""
 

@@ -15,6 +15,7 @@ from mpsx._descriptors import (
 from mpsx._kernel import Handle
 from mpsx._kernel_base import Parameter, Parameters
 from mpsx._kernel_tree import MultiaryKernel
+from mpsx._public import public
 
 
 def _copy_affine(value: Any, name: str) -> QuantizationDescriptor:
@@ -39,6 +40,7 @@ class Dequantize(MultiaryKernel):
         return _constructors.dequantize(parameters["descriptor"])
 
 
+@public
 class AffineInt4Dequantize(Dequantize):
     """`scale * (q - zero_point) + min_value`, from `q, scale[, zero_point][, min_value]`.
 
@@ -48,6 +50,7 @@ class AffineInt4Dequantize(Dequantize):
     descriptor = Parameter(_copy_affine, "A copy of the codes' descriptor.", copies=True)
 
 
+@public
 class LUTDequantize(MultiaryKernel):
     """`table[..., q]`, from the sources `q, table`.
 
@@ -58,6 +61,7 @@ class LUTDequantize(MultiaryKernel):
         return _constructors.lut_dequantize()
 
 
+@public
 class VectorLUTDequantize(MultiaryKernel):
     """LUTDequantize for a table whose entries are vectors of V values, on its last axis.
 

@@ -10,11 +10,13 @@ from mpsx._arguments import flag, instance_of, int32, lengths, optional
 from mpsx._arguments import shape as as_shape
 from mpsx._dtypes import DType, DTypeLike, as_dtype, float32, uint8
 from mpsx._enums import QuantizationScheme
+from mpsx._public import public
 from mpsx._records import Field, Record
 
 _BLOCK_SHAPE = "The codes that each entry of an extra covers; needed where a last block is short."
 
 
+@public
 class NDArrayDescriptor(Record):
     """The shape and dtype of an array."""
 
@@ -27,6 +29,7 @@ class NDArrayDescriptor(Record):
         self.dtype = dtype
 
 
+@public
 class QuantizationDescriptor(Record):
     """The base of the descriptors that say how 4- or 8-bit codes become floats."""
 
@@ -48,6 +51,7 @@ class QuantizationDescriptor(Record):
         return self._scheme
 
 
+@public
 class AffineQuantizationDescriptor(QuantizationDescriptor):
     """Values are `scale * (q - zero_point) + min_value`.
 
@@ -77,6 +81,7 @@ class AffineQuantizationDescriptor(QuantizationDescriptor):
         self.block_shape = block_shape
 
 
+@public
 class LUTQuantizationDescriptor(QuantizationDescriptor):
     """Values are `table[..., q] * scale`. The extras that follow the codes are `table[, scale]`."""
 

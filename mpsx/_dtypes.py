@@ -9,6 +9,7 @@ import numpy as np
 
 from mpsx._arguments import show
 from mpsx._errors import InvalidTypeError
+from mpsx._public import public
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _BEYOND_NUMPY = ("bfloat16", "int4", "uint4")
 
 
+@public
 class DType:
     """An element type, such as `mpsx.float32`. It equals its name and its NumPy dtype."""
 

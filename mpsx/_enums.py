@@ -2,7 +2,10 @@
 
 from enum import IntEnum, IntFlag, StrEnum
 
+from mpsx._public import public
 
+
+@public
 class Status(StrEnum):
     """How far a command buffer has come."""
 
@@ -14,6 +17,7 @@ class Status(StrEnum):
     DISCARDED = "discarded"
 
 
+@public
 class EdgeMode(IntEnum):
     """What lies beyond the edge of an array."""
 
@@ -24,6 +28,7 @@ class EdgeMode(IntEnum):
     CONSTANT = 4
 
 
+@public
 class QuantizationScheme(IntFlag):
     """How codes become floats."""
 

@@ -3,47 +3,60 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mpsx._public import public
 
+
+@public
 class Error(Exception):
     """The base of every error that mpsx raises."""
 
 
+@public
 class InvalidValueError(Error, ValueError):
     """A shape, device, parameter or limit is wrong."""
 
 
+@public
 class InvalidTypeError(Error, TypeError):
     """A dtype, an argument's type or the number of sources is wrong."""
 
 
+@public
 class OutOfRangeError(Error, IndexError):
     """An index is out of range."""
 
 
+@public
 class SharingError(Error, BufferError):
     """Memory cannot be shared without a copy."""
 
 
+@public
 class OutOfMemoryError(Error, MemoryError):
     """An allocation failed."""
 
 
+@public
 class MisuseError(Error, RuntimeError):
     """A call came out of order, such as a second commit."""
 
 
+@public
 class DeviceError(Error, RuntimeError):
     """The device failed some work, and goes on."""
 
 
+@public
 class DeviceLostError(DeviceError):
     """The device can run nothing more in this process."""
 
 
+@public
 class UnavailableError(Error, RuntimeError):
     """A device, driver or library is absent."""
 
 
+@public
 class CompileError(Error, RuntimeError):
     """Kernel source did not compile. The message has the compiler's log."""
 

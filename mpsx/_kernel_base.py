@@ -15,6 +15,7 @@ from mpsx._device import device as as_device
 from mpsx._errors import InvalidValueError, MisuseError
 from mpsx._kernel import GradientState, Handle, Kernel
 from mpsx._pickling import FORMAT_VERSION, check_version
+from mpsx._public import public
 from mpsx._records import Field
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Parameter(Field[T]):
         return self.checked(instance, value) if self.copies else value
 
 
+@public
 class MultiaryBase(Kernel):
     """The base of all kernels.
 

@@ -11,12 +11,14 @@ from mpsx._array import NDArray
 from mpsx._enums import EdgeMode
 from mpsx._kernel import ForwardKernel, GradientKernel, GradientState, Handle
 from mpsx._kernel_base import MultiaryBase, Parameters
+from mpsx._public import public
 
 Out = TypeVar("Out")
 
 _source_states = optional(tuple_of(optional(instance_of(GradientState))))
 
 
+@public
 class MultiaryKernel(MultiaryBase, ForwardKernel):
     """The base of the kernels that compute a result from any number of sources."""
 
@@ -52,6 +54,7 @@ class MultiaryKernel(MultiaryBase, ForwardKernel):
         return self._new_state(*self._adopt(sources, out))
 
 
+@public
 class MultiaryGradientKernel(MultiaryBase, GradientKernel):
     """The base of the kernels that compute the gradient for one source of a forward kernel."""
 
@@ -89,6 +92,7 @@ _DILATION_RATES = _constant((1,) * MAX_RANK, "The spacing of the window's taps."
 _EDGE_MODE = _constant(EdgeMode.ZERO, "What is read outside the source.")
 
 
+@public
 class UnaryKernel(MultiaryKernel):
     """The base of the kernels with one source. Its geometry is read-only, at Apple's defaults."""
 
@@ -99,6 +103,7 @@ class UnaryKernel(MultiaryKernel):
     edge_mode = _EDGE_MODE
 
 
+@public
 class BinaryKernel(MultiaryKernel):
     """The base of the kernels with two sources. Its geometry is read-only, at Apple's defaults."""
 
@@ -109,13 +114,16 @@ class BinaryKernel(MultiaryKernel):
     primary_edge_mode = secondary_edge_mode = _EDGE_MODE
 
 
+@public
 class UnaryGradientKernel(MultiaryGradientKernel):
     """The base of the gradients of unary kernels."""
 
 
+@public
 class BinaryPrimaryGradientKernel(MultiaryGradientKernel):
     """The base of the gradients for the first source of a binary kernel."""
 
 
+@public
 class BinarySecondaryGradientKernel(MultiaryGradientKernel):
     """The base of the gradients for the second source of a binary kernel."""

@@ -17,6 +17,7 @@ from mpsx._kernel import Handle
 from mpsx._kernel_base import Parameter, Parameters
 from mpsx._kernel_tree import MultiaryKernel
 from mpsx._matmul import PRECISION
+from mpsx._public import public
 from mpsx._quantized_array import QuantizedArray
 
 Weight: TypeAlias = NDArray | QuantizedArray
@@ -100,6 +101,7 @@ class WeightedKernel(MultiaryKernel):
         return old if old.device is device else super()._handle_on(device)
 
 
+@public
 class Linear(WeightedKernel):
     """`x @ weight.T + bias + residual`, from the sources `x[, residual]`.
 

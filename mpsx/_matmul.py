@@ -13,10 +13,12 @@ from mpsx._kernel_tree import (
     BinarySecondaryGradientKernel,
     MultiaryKernel,
 )
+from mpsx._public import public
 
 PRECISION = 'Either "exact", or "fast", which may round activations to 8 bits.'
 
 
+@public
 class MatrixMultiplication(MultiaryKernel):
     """`alpha * (a @ b) + beta * c`, from the sources `a, b[, c]`.
 
@@ -40,6 +42,7 @@ class MatrixMultiplication(MultiaryKernel):
         return _constructors.matmul(parameters["alpha"], parameters["beta"])
 
 
+@public
 class QuantizedMatrixMultiplication(MatrixMultiplication):
     """`alpha * (a @ b)` for quantized operands, from `a, b`, a's extras, then b's extras.
 
@@ -72,12 +75,14 @@ class QuantizedMatrixMultiplication(MatrixMultiplication):
         )
 
 
+@public
 class MatrixMultiplicationPrimaryGradient(BinaryPrimaryGradientKernel):
     """The gradient of a MatrixMultiplication for `a`, summed over the axes that were broadcast."""
 
     _gradient = "matmul_primary"
 
 
+@public
 class MatrixMultiplicationSecondaryGradient(BinarySecondaryGradientKernel):
     """The gradient of a MatrixMultiplication for `b`, summed over the axes that were broadcast."""
 

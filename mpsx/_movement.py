@@ -19,10 +19,12 @@ from mpsx._kernel_tree import (
     UnaryGradientKernel,
     UnaryKernel,
 )
+from mpsx._public import public
 
 _LARGEST_BOUND = 2**63 - 1
 
 
+@public
 class Identity(UnaryKernel):
     """A copy of `x`, converted to the dtype of `out`.
 
@@ -51,6 +53,7 @@ class Reshape(UnaryKernel):
         return _constructors.reshape(parameters["shape"])
 
 
+@public
 class Gather(BinaryKernel):
     """`numpy.take(data, indices, axis)`, from the sources `data, indices`.
 
@@ -70,6 +73,7 @@ class Gather(BinaryKernel):
         return _constructors.gather(parameters["axis"])
 
 
+@public
 class GatherGradient(BinaryPrimaryGradientKernel):
     """The gradient of a Gather for `data`. Repeated indices add up."""
 
@@ -89,6 +93,7 @@ def _steps(value: Any, name: str) -> tuple[int | None, ...]:
     return (1,) * MAX_RANK if steps is None else steps
 
 
+@public
 class StridedSlice(UnaryKernel):
     """A copy of `x[start:stop:stride, ...]` over the leading axes.
 
@@ -119,6 +124,7 @@ class StridedSlice(UnaryKernel):
         return _constructors.strided_slice(list(slices))
 
 
+@public
 class StridedSliceGradient(UnaryGradientKernel):
     """The gradient of a StridedSlice: zeros, with `gradient` where the slice was."""
 

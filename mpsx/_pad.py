@@ -14,10 +14,12 @@ from mpsx._errors import InvalidValueError
 from mpsx._kernel import Handle
 from mpsx._kernel_base import Parameter, Parameters
 from mpsx._kernel_tree import UnaryKernel
+from mpsx._public import public
 
 _MAX_FILL_VALUES = 2**24
 
 
+@public
 class ImageCoordinate(NamedTuple):
     """Sizes for an array of shape (..., H, W, C): `x` is along W, and `y` along H."""
 
@@ -44,6 +46,7 @@ def _in_axis_order(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return (sizes.y, sizes.x, sizes.channel) if isinstance(sizes, ImageCoordinate) else sizes
 
 
+@public
 class Pad(UnaryKernel):
     """`numpy.pad` of `x`.
 

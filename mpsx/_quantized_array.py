@@ -16,8 +16,10 @@ from mpsx._device import device as as_device
 from mpsx._dtypes import float32
 from mpsx._errors import InvalidValueError, MisuseError
 from mpsx._kernel_base import as_operand
+from mpsx._public import public
 
 
+@public
 class QuantizedArray:
     """A quantized array over existing codes `q` and their extras, which are not copied."""
 

@@ -15,6 +15,7 @@ from mpsx._device import Device
 from mpsx._device import device as as_device
 from mpsx._dtypes import DTypeLike, float32, int32, uint8
 from mpsx._errors import InvalidValueError, own_errors
+from mpsx._public import public
 from mpsx._records import Field
 from mpsx.bnns import _dequantize, _random
 from mpsx.bnns._enums import (
@@ -34,6 +35,7 @@ ShapeLike: TypeAlias = Shape | Sequence[int] | int
 DataTypeLike: TypeAlias = "DataType | int | DTypeLike"
 
 
+@public
 class NDArrayDescriptor(Fields):
     """BNNSNDArrayDescriptor: `bytes(d)` is the 176-byte struct, and `d.address` is where it lies.
 

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 from mpsx import _arguments
 from mpsx._dtypes import DType, as_dtype, find_dtype
 from mpsx._errors import InvalidTypeError, InvalidValueError
+from mpsx._public import public
 
 E = TypeVar("E", bound=IntEnum)
 
 
+@public
 class NDArrayFlags(IntFlag):
     """BNNSNDArrayFlags: whether a gradient overwrites the array or is added to it."""
 
@@ -19,6 +21,7 @@ class NDArrayFlags(IntFlag):
     BACKPROP_ACCUMULATE = 1
 
 
+@public
 class DataType(IntEnum):
     """BNNSDataType. NONE is what a zeroed struct holds."""
 
@@ -54,6 +57,7 @@ class DataType(IntEnum):
         return self & 0xFF
 
 
+@public
 class DataLayout(IntEnum):
     """BNNSDataLayout. NONE is what a zeroed struct holds."""
 

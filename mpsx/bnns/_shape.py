@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mpsx import _arguments
 from mpsx._errors import InvalidValueError, SharingError
+from mpsx._public import public
 from mpsx.bnns._enums import DataLayout, as_layout
 
 MAX_RANK = 8
@@ -36,6 +37,7 @@ class Axes(NamedTuple):
         return 1 + sum((n - 1) * stride for n, stride in zip(*self, strict=True))
 
 
+@public
 @dataclass(frozen=True, init=False)
 class Shape:
     """A layout, with a `size` and a `stride` for each of its axes, in the order that BNNS has.

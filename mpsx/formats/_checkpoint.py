@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import mpsx
+from mpsx._public import public
 from mpsx.formats import _bitsandbytes, _gptq, _mlx, _saved
 from mpsx.formats._arrays import DeviceLike
 from mpsx.formats._files import PathLike, download, locate, read_json, reading
@@ -40,6 +41,7 @@ def read_plain(tensors: Tensors, name: str, device: mpsx.Device) -> mpsx.NDArray
     return mpsx.asarray(tensors[name], device=device)
 
 
+@public
 class Checkpoint(Mapping[str, Weight]):
     """The weights in a safetensors or GGUF file, a folder or a Hugging Face repository.
 

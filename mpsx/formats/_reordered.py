@@ -6,9 +6,11 @@ from typing import TypeAlias
 import numpy as np
 
 import mpsx
+from mpsx._public import public
 from mpsx.formats._arrays import DeviceLike
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class ReorderedArray:
     """GPTQ's act-order: column i of `quantized` is column `order[i]` of the weight.

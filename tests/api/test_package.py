@@ -35,17 +35,46 @@ def members(cls):
     return [name for name in dir(cls) if not name.startswith("_")]
 
 
+def printed_by(code):
+    """The words that a new interpreter prints."""
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
 def test_import_leaves_out_what_is_slow():
-    code = "import sys, mpsx; print(*sys.modules)"
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    loaded = set(run.stdout.split())
-    assert "mpsx._kernel" in loaded
-    assert not loaded & {"ml_dtypes", "mpsx.nn", "mpsx.llm", "mpsx.formats", "mpsx.bnns"}
+    loaded = printed_by("import sys, mpsx; print(*sys.modules)")
+    assert "mpsx._array" in loaded
+    assert not loaded & {"ml_dtypes", "mpsx._kernel", "mpsx.nn", "mpsx.llm", "mpsx.formats"}
+
+
+def test_dir_lists_what_is_not_yet_loaded():
+    listed = printed_by("import mpsx; print(*dir(mpsx))")
+    public = {name for name in listed if not name.startswith("_")}
+    assert public == {*mpsx.__all__, "bnns", "formats", "llm", "nn"}
+    with pytest.raises(AttributeError, match="no attribute 'Linnear'"):
+        _ = mpsx.Linnear
+
+
+def test_threads_load_names_at_once():
+    code = """
+import mpsx
+from concurrent.futures import ThreadPoolExecutor
+names = [*mpsx.__all__, "nn", "bnns"]
+print(len(list(ThreadPoolExecutor(len(names)).map(lambda name: getattr(mpsx, name), names))))
+"""
+    assert printed_by(code) == {str(len(mpsx.__all__) + 2)}
+
+
+def test_pickles_name_no_private_module():
+    """The compiled classes cannot be renamed, and none of them pickles by its own name."""
+    for name, value in PUBLIC.items():
+        if isinstance(value, type) and not name.startswith("mpsx.llm."):
+            is_compiled = not inspect.getfile(inspect.getmodule(value)).endswith(".py")
+            assert is_compiled or f"{value.__module__}.{value.__name__}" == name
 
 
 @pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
 def test_import_leaves_the_gil_off():
-    code = "import sys, mpsx; sys.exit(sys._is_gil_enabled())"
+    code = "import sys, mpsx.nn, mpsx.capi; sys.exit(sys._is_gil_enabled())"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
