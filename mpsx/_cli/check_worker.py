@@ -36,7 +36,10 @@ class Worker:
     def __init__(self, device: str, route: str | None, folder: Path) -> None:
         self._device = device
         self._keys, self._output = folder / "keys", folder / "output"
-        self._environment = dict(os.environ, MPSX_METAL_LOG=str(self._keys))
+        # The child must import what this process did, and not an mpsx/ in the working directory.
+        self._environment = dict(
+            os.environ, PYTHONPATH=os.pathsep.join(sys.path), MPSX_METAL_LOG=str(self._keys)
+        )
         if route:
             self._environment["MPSX_METAL_KERNELS"] = route
         self._child: subprocess.Popen[bytes] | None = None
@@ -60,7 +63,7 @@ class Worker:
     def _start(self) -> subprocess.Popen[bytes]:
         with self._output.open("ab") as output:
             return subprocess.Popen(
-                [sys.executable, "-m", __name__, self._device],
+                [sys.executable, "-P", "-m", __name__, self._device],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=output,

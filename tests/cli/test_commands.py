@@ -80,10 +80,19 @@ def test_demo_fails_on_a_wrong_result(mpsx_command, folder, monkeypatch):
     assert "speed" not in out
 
 
+def test_check_runs_in_a_clone_that_was_never_built(mpsx_command, tmp_path, monkeypatch):
+    (tmp_path / "mpsx").mkdir()
+    (tmp_path / "mpsx/__init__.py").write_text("raise ImportError('no compiled modules')")
+    monkeypatch.chdir(tmp_path)
+    status, out, _ = mpsx_command("check", "--device", "cpu", "-k", "CustomKernel/plain")
+    assert (status, out.splitlines()[-1]) == (0, "Every case passed.")
+
+
 def test_info(mpsx_command):
     facts = json.loads(mpsx_command("info", "--json")[1])
     present = {device["kind"] for device in facts["devices"]}
     assert "cpu" in present
+    assert facts["versions"].keys() == {"mpsx", "abi", "python", "numpy", "ml_dtypes"}
     assert facts["absent"].keys() == {"metal", "cuda", "cpu"} - present
     status, out, _ = mpsx_command("info")
     assert status == 0
