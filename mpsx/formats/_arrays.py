@@ -1,14 +1,12 @@
 """What every format's converter needs: host arrays in, a QuantizedArray out."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import mpsx
-
-HostArray: TypeAlias = NDArray[Any]
-DeviceLike: TypeAlias = mpsx.Device | str | None
+from mpsx._creation import DeviceLike
+from mpsx._host import HostArray
 
 
 def on_host(values: Any) -> HostArray:

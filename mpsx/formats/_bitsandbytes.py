@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 import mpsx
+from mpsx._creation import DeviceLike
+from mpsx._host import HostArray
+from mpsx._quantize import NF4_TABLE
 from mpsx.formats import _arrays
-from mpsx.formats._arrays import DeviceLike, HostArray
 from mpsx.formats._files import reading
 from mpsx.formats._layers import HostTensors, Layer, prefixes
 
@@ -37,7 +39,7 @@ def block_scales(state: Mapping[str, Any]) -> HostArray:
 def table_of(state: Mapping[str, Any]) -> HostArray:
     if "quant_map" in state or state.get("quant_type", "nf4") != "nf4":
         return _arrays.on_host(state["quant_map"])
-    return mpsx.quantize(np.ones((1, 32), np.float32), "nf4", device="cpu").sources[1].numpy()
+    return np.array(NF4_TABLE, np.float32)
 
 
 def from_bitsandbytes(

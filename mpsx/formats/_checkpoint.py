@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import mpsx
+from mpsx._creation import DeviceLike
 from mpsx._public import public
 from mpsx.formats import _bitsandbytes, _gptq, _mlx, _saved
-from mpsx.formats._arrays import DeviceLike
-from mpsx.formats._files import PathLike, download, locate, read_json, reading
+from mpsx.formats._files import PathLike, download, first_bytes, locate, read_json, reading
 from mpsx.formats._layers import Layer
 from mpsx.formats._reordered import Weight
 from mpsx.formats._safetensors import Tensors
@@ -20,8 +20,8 @@ METHODS = ("gptq", "awq", "bitsandbytes")
 def is_gguf(path: Path) -> bool:
     if path.is_dir():
         return False
-    with reading(path), path.open("rb") as file:
-        return path.suffix == ".gguf" or file.read(4) == b"GGUF"
+    with reading(path):
+        return first_bytes(path).startswith(b"GGUF") or path.suffix == ".gguf"
 
 
 def quantization_settings(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
@@ -93,10 +93,11 @@ class Checkpoint(Mapping[str, Weight]):
         return read_json(self.folder / name)
 
     def _quantized_layers(self, tensors: Tensors) -> Iterator[Layer]:
-        if _saved.METADATA_KEY in tensors.metadata:
-            manifest = _saved.read_manifest(tensors.metadata[_saved.METADATA_KEY])
-            self._single = manifest["single"]
+        manifests = _saved.read_manifests(tensors.metadata)
+        for manifest in manifests:
             yield from _saved.layers(tensors, manifest, self.device)
+        if len(manifests) == len(tensors.metadata):  # mpsx saved every file
+            self._single = len(manifests) == 1 and manifests[0]["single"]
             return
         settings = quantization_settings(self.folder, self.config)
         yield from _mlx.layers(tensors, settings, self.device)
@@ -118,7 +119,7 @@ class Checkpoint(Mapping[str, Weight]):
         return len(self._readers)
 
     def __repr__(self) -> str:
-        return f"<Checkpoint {str(self.path)!r}>"
+        return f"<mpsx.formats.Checkpoint {str(self.path)!r}>"
 
 
 def load(name_or_path: PathLike, device: DeviceLike = None) -> Any:

@@ -9,11 +9,22 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import mpsx
+from mpsx._arguments import wrong_type
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(/(?P<file>.+\.gguf))?")
 WEIGHT_SUFFIXES = (".safetensors", ".gguf")
+LFS_POINTER = b"version https://git-lfs"
+DAMAGE = (
+    ValueError,
+    TypeError,
+    IndexError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    re.error,
+)
 
 
 @contextmanager
@@ -27,14 +38,31 @@ def reading(what: object) -> Iterator[None]:
         raise mpsx.InvalidValueError(f"{what}: {error.strerror or error}") from error
     except KeyError as error:
         raise mpsx.InvalidValueError(f"{what}: {error} is missing") from error
-    except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError) as error:
+    except json.JSONDecodeError as error:
+        raise mpsx.InvalidValueError(f"{what} is cut off or is not JSON: {error}") from error
+    except DAMAGE as error:
         raise mpsx.InvalidValueError(f"{what} is cut off or inconsistent: {error}") from error
+
+
+def as_path(value: PathLike) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type(value, "the path", "a string or a Path")
+    return Path(os.path.expanduser(value))
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough of a file of weights to tell its format."""
+    with path.open("rb") as file:
+        start = file.read(len(LFS_POINTER))
+    if start == LFS_POINTER:
+        raise mpsx.InvalidValueError("it is a Git LFS pointer, not the weights; run `git lfs pull`")
+    return start
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """A JSON object, or an empty one where there is no such file."""
     with reading(path):
-        return {**json.loads(path.read_text("utf-8-sig"))} if path.exists() else {}
+        return {**json.loads(path.read_bytes())} if path.exists() else {}
 
 
 @contextmanager
@@ -64,7 +92,7 @@ def locate(name_or_path: PathLike) -> tuple[Path, str | None]:
 
     Of a whole repository only the small files come, and its name is returned for the weights.
     """
-    path = Path(os.path.expanduser(name_or_path))
+    path = as_path(name_or_path)
     if os.path.exists(path):
         return path, None
     name = HUB_NAME.fullmatch(name_or_path) if isinstance(name_or_path, str) else None

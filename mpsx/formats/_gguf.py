@@ -11,7 +11,8 @@ import ml_dtypes
 import numpy as np
 
 import mpsx
-from mpsx.formats._arrays import DeviceLike, HostArray
+from mpsx._creation import DeviceLike
+from mpsx._host import HostArray
 from mpsx.formats._gguf_blocks import from_gguf
 from mpsx.formats._reordered import Weight
 

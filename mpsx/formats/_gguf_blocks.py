@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mpsx
+from mpsx._creation import DeviceLike
+from mpsx._host import HostArray
 from mpsx.formats import _arrays
-from mpsx.formats._arrays import DeviceLike, HostArray
 
 IQ4_NL_TABLE = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 
@@ -46,9 +47,8 @@ def k_scales(blocks: HostArray) -> tuple[HostArray, HostArray]:
     scales, minimums, shared = blocks[:, 4:8], blocks[:, 8:12], blocks[:, 12:16]
     scales = np.hstack([scales & 63, shared & 15 | scales >> 6 << 4])
     minimums = np.hstack([minimums & 63, shared >> 4 | minimums >> 6 << 4])
-    return half(blocks, 0) * scales.astype(np.float32), -half(blocks, 2) * minimums.astype(
-        np.float32
-    )
+    scale_step, minimum_step = (half(blocks, start).astype(np.float32) for start in (0, 2))
+    return scale_step * scales, -minimum_step * minimums
 
 
 def q4_0(blocks: HostArray) -> Parts:

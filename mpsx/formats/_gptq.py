@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 import mpsx
+from mpsx._creation import DeviceLike
+from mpsx._host import HostArray
 from mpsx.formats import _arrays
-from mpsx.formats._arrays import DeviceLike, HostArray
 from mpsx.formats._layers import HostTensors, Layer, prefixes
 from mpsx.formats._reordered import ReorderedArray
 
@@ -30,11 +31,14 @@ def read_matrices(qweight: Any, qzeros: Any, scales: Any) -> list[HostArray]:
 
 
 def resolve_group_size(group_size: int | None, columns: int, groups: int) -> int:
-    if group_size is None and columns % groups:
+    """GPTQ writes -1 for one group to a row. With None, it follows from the shapes."""
+    if group_size is not None:
+        return columns if group_size == -1 else group_size
+    if columns % groups:
         raise mpsx.InvalidValueError(
             f"{groups} groups do not divide {columns} columns evenly, so give group_size"
         )
-    return columns // groups if group_size is None else columns if group_size == -1 else group_size
+    return columns // groups
 
 
 def with_zero_points(

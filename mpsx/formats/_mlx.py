@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import mpsx
+from mpsx._creation import DeviceLike
 from mpsx.formats import _arrays
-from mpsx.formats._arrays import DeviceLike
 from mpsx.formats._layers import HostTensors, Layer, prefixes
 
 

@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 
 import mpsx
-from mpsx.formats._arrays import HostArray
-from mpsx.formats._files import read_json, reading
+from mpsx._host import HostArray
+from mpsx.formats._files import first_bytes, read_json, reading
 
 DTYPES: dict[str, Any] = {
     "F32": np.float32,
@@ -34,7 +34,8 @@ def shards_in(folder: Path) -> list[Path]:
             if outside := [name for name in names if Path(name).name != name]:
                 raise mpsx.InvalidValueError(f"the shard {outside[0]!r} is outside the folder")
         return [folder / name for name in names]
-    if shards := sorted(folder.glob("*.safetensors")):
+    # macOS leaves a hidden ._NAME beside each file that it copies to another kind of disk.
+    if shards := sorted(folder.glob("[!.]*.safetensors")):
         return shards
     raise mpsx.InvalidValueError(
         f"{folder} has no .safetensors file. Name a GGUF file itself, as in FOLDER/FILE.gguf or "
@@ -51,11 +52,12 @@ def read_header(path: Path) -> tuple[dict[str, Any], int]:
     import safetensors
 
     with reading(path), path.open("rb") as file:
+        length = int.from_bytes(first_bytes(path)[:8], "little")
         try:
             safetensors.safe_open(path, "numpy")  # type: ignore[no-untyped-call,unused-ignore]
         except safetensors.SafetensorError as error:
             raise mpsx.InvalidValueError(f"cut off, or not a safetensors file ({error})") from None
-        length = int.from_bytes(file.read(8), "little")
+        file.seek(8)
         return json.loads(file.read(length)), 8 + length
 
 
@@ -63,12 +65,12 @@ class Tensors(Mapping[str, HostArray]):
     """Reads each tensor when it is asked for: a copy, or with `mapped` a view of the file."""
 
     def __init__(self, path: Path, mapped: bool) -> None:
-        self.metadata: dict[str, str] = {}
+        self.metadata: list[dict[str, str]] = []  # of each shard
         self._entries: dict[str, tuple[Path, int, dict[str, Any]]] = {}
         self._maps: dict[Path, HostArray] = {}
         for shard in shards_in(path) if path.is_dir() else [path]:
             header, start = read_header(shard)
-            self.metadata |= header.pop("__metadata__", None) or {}
+            self.metadata.append(header.pop("__metadata__", None) or {})
             if repeated := header.keys() & self._entries.keys():
                 name = min(repeated)
                 raise mpsx.InvalidValueError(

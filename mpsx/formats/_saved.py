@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 import mpsx
+from mpsx._creation import DeviceLike
+from mpsx._host import HostArray, pack_nibbles
 from mpsx.formats import _arrays
-from mpsx.formats._arrays import DeviceLike, HostArray
-from mpsx.formats._files import PathLike
+from mpsx.formats._files import PathLike, as_path
 from mpsx.formats._layers import HostTensors, Layer
 from mpsx.formats._reordered import ReorderedArray, Weight
 
@@ -30,12 +31,7 @@ SCHEMES: dict[str, tuple[type[Any], tuple[str, ...]]] = {
 def stored(array: mpsx.NDArray) -> HostArray:
     """safetensors has no 4-bit integers, so those are kept two to a byte."""
     values = array.numpy()
-    if array.dtype.bits != 4:
-        return values
-    nibbles = np.atleast_1d(values).astype(np.uint8) & 15
-    packed = np.ascontiguousarray(nibbles[..., ::2])
-    packed[..., : nibbles.shape[-1] // 2] |= nibbles[..., 1::2] << 4
-    return packed
+    return pack_nibbles(np.atleast_1d(values)) if array.dtype.bits == 4 else values
 
 
 def restored(values: HostArray, source: dict[str, Any], device: DeviceLike) -> mpsx.NDArray:
@@ -78,6 +74,7 @@ def save(path: PathLike, weights: Weight | Mapping[str, Any]) -> None:
     """Writes one weight, or a mapping of names to weights and arrays, as a safetensors file."""
     import safetensors.numpy
 
+    path = as_path(path)
     named = weights if isinstance(weights, Mapping) else {SINGLE_NAME: weights}
     entries: dict[str, Any] = {}
     tensors: dict[str, HostArray] = {}
@@ -101,13 +98,15 @@ def save(path: PathLike, weights: Weight | Mapping[str, Any]) -> None:
         raise mpsx.InvalidValueError(f"{path} could not be written: {error}") from None
 
 
-def read_manifest(text: str) -> dict[str, Any]:
-    manifest: dict[str, Any] = json.loads(text)
-    if manifest["version"] != VERSION:
-        raise mpsx.InvalidValueError(
-            f"it has format version {manifest['version']!r}, and this mpsx reads version {VERSION}"
-        )
-    return manifest
+def read_manifests(metadata: list[dict[str, str]]) -> list[dict[str, Any]]:
+    """One for each file that mpsx saved."""
+    manifests = [json.loads(each[METADATA_KEY]) for each in metadata if METADATA_KEY in each]
+    for manifest in manifests:
+        if manifest["version"] != VERSION:
+            raise mpsx.InvalidValueError(
+                f"it has format version {manifest['version']!r}, and this mpsx reads {VERSION}"
+            )
+    return manifests
 
 
 def layers(tensors: HostTensors, manifest: dict[str, Any], device: DeviceLike) -> Iterator[Layer]:

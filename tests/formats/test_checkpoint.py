@@ -97,6 +97,7 @@ def without(tensors, name):
         (without(GPTQ, "up.qzeros"), settings(bits=4), "'up.qzeros' is missing"),
         (without(GPTQ, "up.g_idx"), settings(bits=4, desc_act=True), "no g_idx"),
         (AWQ, settings(quant_method="awq", version="gemv"), "'gemv'"),
+        (GPTQ, settings(bits=4, dynamic={"+:(": {}}), "unterminated subpattern"),
         (AWQ, settings(quant_method="hqq"), "'hqq' is not supported"),
         (MLX, {"quantization": {"bits": 4, "mode": "mxfp4"}}, "'mxfp4'"),
         (MLX, {"quantization": {"bits": 3}}, "3-bit MLX"),
@@ -131,6 +132,28 @@ def test_missing_files(tmp_path):
     (tmp_path / "model-00002-of-00002.safetensors").unlink()
     with pytest.raises(mpsx.InvalidValueError, match=r"00002-of-00002.*No such file"):
         formats.load(tmp_path)
+
+
+@pytest.mark.parametrize(("file", "opened"), [("model.safetensors", ""), ("a.gguf", "a.gguf")])
+def test_a_clone_without_git_lfs(tmp_path, file, opened):
+    (tmp_path / file).write_text("version https://git-lfs.github.com/spec/v1\nsize 3\n")
+    with pytest.raises(mpsx.InvalidValueError, match=f"{file}.*git lfs pull"):
+        formats.load(tmp_path / opened)
+
+
+def test_the_hidden_files_of_macos_are_no_shards(tmp_path):
+    formats.save(tmp_path / "a.safetensors", {"a": NORM})
+    (tmp_path / "._a.safetensors").write_bytes(bytes(64))
+    assert list(formats.load(tmp_path)) == ["a"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_as_editors_save_it(tmp_path, encoding):
+    (tmp_path / "config.json").write_text('{"name": "é"}', encoding, newline="\r\n")
+    assert formats.Checkpoint(tmp_path).config == {"name": "é"}
+    (tmp_path / "config.json").write_text('{\n"name": "é",\n}', encoding)
+    with pytest.raises(mpsx.InvalidValueError, match=r"config\.json .* not JSON.* line \d"):
+        formats.Checkpoint(tmp_path)
 
 
 def test_an_index_cannot_name_files_elsewhere(tmp_path):

@@ -89,3 +89,20 @@ def test_what_cannot_be_saved(tmp_path):
     with pytest.raises(mpsx.InvalidValueError, match="could not be written"):
         formats.save(tmp_path / "absent" / "file", weight)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_of_files_that_were_saved_apart(tmp_path):
+    weights = {"a": mpsx.quantize(WEIGHT), "b": mpsx.quantize(WEIGHT, "nf4")}
+    for name, weight in weights.items():
+        formats.save(tmp_path / f"{name}.safetensors", {name: weight})
+    save_file({"plain": WEIGHT}, tmp_path / "other.safetensors")
+    loaded = formats.load(tmp_path)
+    assert loaded.keys() == {"a", "b", "plain"}
+    for name, weight in weights.items():
+        assert_identical(loaded[name], weight)
+
+
+def test_what_is_no_path():
+    for call in (formats.load, lambda path: formats.save(path, {})):
+        with pytest.raises(mpsx.InvalidTypeError, match="the path must be"):
+            call(None)
