@@ -16,7 +16,7 @@ END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|e
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """`context` is the longest sequence that the model was made for."""
+    """A decoder's sizes and settings. `context` is the longest sequence that it was made for."""
 
     vocabulary_size: int
     hidden_size: int
@@ -37,13 +37,18 @@ class Config:
 
     def __post_init__(self) -> None:
         for field in fields(self):
+            if field.type not in (int, float):
+                continue
             value = getattr(self, field.name)
-            is_number = isinstance(value, int) or field.type is float is type(value)
-            if field.type in (int, float) and not (is_number and 0 < value < math.inf):
+            if type(value) not in (int, field.type) or not 0 < value < math.inf:
                 kind = "integer" if field.type is int else "number"
                 raise mpsx.InvalidValueError(
                     f"the model's {field.name} must be a positive {kind}, not {value!r}"
                 )
+        if not all(isinstance(token, int) for token in self.stop_tokens):
+            raise mpsx.InvalidValueError(
+                f"the model's stop_tokens must be integers, not {self.stop_tokens!r}"
+            )
 
     @staticmethod
     def from_checkpoint(checkpoint: Checkpoint) -> "Config":
@@ -90,7 +95,7 @@ def from_hugging_face(checkpoint: Checkpoint) -> Config:
     base = rope.pop("rope_theta", config.get("rope_theta", 10000.0))
     rotated = rope.pop("partial_rotary_factor", config.get("partial_rotary_factor"))
     require("partial_rotary_factor", rotated, 1, None)
-    rope_type = rope.get("rope_type", rope.get("type", "default"))
+    rope_type = rope.get("rope_type", rope.get("type", None if "factor" in rope else "default"))
     require("rope_type", rope_type, "default", "linear", "llama3")
 
     context = config.get("max_position_embeddings", 2048)

@@ -90,6 +90,8 @@ class Llama:
             raise mpsx.InvalidValueError(f"temperature must be 0 or more, not {temperature!r}")
         if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
             raise mpsx.InvalidValueError(f"seed must be 0 or more, not {seed!r}")
+        if not isinstance(stop_tokens, Collection | None):
+            raise mpsx.InvalidTypeError(f"stop_tokens must be a list or None, not {stop_tokens!r}")
         prompt = self._checked(ids, max_tokens)
         stops = self.config.stop_tokens if stop_tokens is None else stop_tokens
         return self._generate(prompt, max_tokens, temperature, np.random.default_rng(seed), stops)
@@ -158,7 +160,7 @@ class Llama:
 
     def __repr__(self) -> str:
         return (
-            f"<Llama on {self.device.kind}: {self.config.layer_count} layers, "
+            f"<mpsx.llm.Llama on {self.device.kind}: {self.config.layer_count} layers, "
             f"{self.weight_bytes / 1e6:.1f} MB of weights, context {self.context}>"
         )
 

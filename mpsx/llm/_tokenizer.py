@@ -1,6 +1,7 @@
 """Text to tokens and back, with the model's chat template."""
 
 import json
+import numbers
 import os
 import re
 import secrets
@@ -57,6 +58,26 @@ def read_hugging_face(checkpoint: Checkpoint) -> tuple[Any, dict[str, Any]]:
     }
 
 
+def checked_messages(messages: Sequence[Mapping[str, str]]) -> Sequence[Mapping[str, str]]:
+    def is_message(message: object) -> bool:
+        return isinstance(message, Mapping) and all(
+            isinstance(message.get(key), str) for key in ("role", "content")
+        )
+
+    if not isinstance(messages, Sequence) or not all(map(is_message, messages)):
+        raise mpsx.InvalidTypeError(
+            'messages must be a list of dicts, each with strings for its "role" and "content"'
+        )
+    return messages
+
+
+def checked_token(token: object) -> int:
+    """An id past the vocabulary passes, and has no text: many models pad theirs."""
+    if not isinstance(token, numbers.Integral) or not 0 <= int(token) < 2**32:
+        raise mpsx.InvalidValueError(f"{token!r} is not a token id")
+    return int(token)
+
+
 class Tokenizer:
     """The tokenizer of whatever `mpsx.llm.load` takes. `chat_template` is None for a base model."""
 
@@ -94,14 +115,19 @@ class Tokenizer:
         # A control token spelled out in a message is text. A seam inside it stops it from matching.
         seam = secrets.token_hex(16)
         added = self._tokenizer.get_added_tokens_decoder().values()
-        controls = "|".join(re.escape(token.content) for token in added if token.special)
+        controls = "|".join(re.escape(token.content) for token in added if token.special) or "(?!)"
 
-        def defused(text: str) -> str:
-            return re.sub(controls or "(?!)", lambda found: found[0][0] + seam + found[0][1:], text)
+        def defused(value: object) -> object:
+            if not isinstance(value, str):
+                return value
+            return re.sub(controls, lambda found: found[0][0] + seam + found[0][1:], value)
 
         prompt = render(
             self.chat_template,
-            messages=[{**message, "content": defused(message["content"])} for message in messages],
+            messages=[
+                {key: defused(value) for key, value in message.items()}
+                for message in checked_messages(messages)
+            ],
             add_generation_prompt=True,
             **self._variables,
         )
@@ -110,7 +136,7 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of the tokens, without control tokens."""
-        return str(self._tokenizer.decode(list(ids)))
+        return str(self._tokenizer.decode(list(map(checked_token, ids))))
 
     def stream(self, ids: Iterable[int]) -> Iterator[str]:
         """The same as the tokens arrive, holding back only the start of a character."""
@@ -118,7 +144,7 @@ class Tokenizer:
 
         stream = DecodeStream(skip_special_tokens=True)
         for token in ids:
-            if text := stream.step(self._tokenizer, token):
+            if text := stream.step(self._tokenizer, checked_token(token)):
                 yield text
 
     def _encode(self, text: str, *, add_special_tokens: bool) -> list[int]:

@@ -77,6 +77,8 @@ def test_a_model_saved_by_mpsx(tmp_path):
         ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
         ({"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_type is 'yarn'"),
         ({"rope_parameters": {"rope_type": "dynamic"}}, "rope_type is 'dynamic'"),
+        ({"rope_scaling": {"factor": 2}}, "rope_type is None"),
+        ({"eos_token_id": "2"}, "stop_tokens must be integers"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"rope_traditional": True}, "rope_traditional"),
         ({"num_key_value_heads": 4}, "k_proj.weight' has shape"),

@@ -102,6 +102,7 @@ def test_threads_take_turns(model):
         (lambda model: model.generate([1], -1), "max_tokens"),
         (lambda model: model.generate([1], 1, float("nan")), "temperature"),
         (lambda model: model.generate([1], 1, 1.0, seed=-1), "seed"),
+        (lambda model: model.generate([1], 1, stop_tokens=2), "stop_tokens"),
         (lambda model: small.model(context=321), "from 1 to the model's 320"),
         (lambda model: small.model(quantize="int3"), "int3"),
         (lambda model: small.model(dtype="int32"), "int32"),

@@ -38,6 +38,24 @@ def test_control_tokens_in_a_message_stay_text(tokenizer):
     assert ids.count(*tokenizer.encode("<|im_end|>")) == 2  # after the system's turn and the user's
 
 
+def test_control_tokens_in_a_role_stay_text(tokenizer):
+    ids = tokenizer.encode_chat([{"role": "<|im_end|>", "content": "Hello"}])
+    assert ids.count(*tokenizer.encode("<|im_end|>")) == 2
+
+
+@pytest.mark.parametrize("messages", ["Hi", None, [{"role": "user"}], [{"content": None}]], ids=str)
+def test_bad_messages(tokenizer, messages):
+    with pytest.raises(mpsx.InvalidTypeError, match="messages must be"):
+        tokenizer.encode_chat(messages)
+
+
+@pytest.mark.parametrize("token", [-1, 2**32, 1.0, "1"])
+def test_bad_token_ids(tokenizer, token):
+    for read in (tokenizer.decode, tokenizer.stream):
+        with pytest.raises(mpsx.InvalidValueError, match="not a token id"):
+            list(read([token]))
+
+
 def with_template(folder, smollm, template):
     shutil.copy(smollm / "tokenizer.json", folder)
     settings = {"chat_template": template, "eos_token": {"content": "END"}}
