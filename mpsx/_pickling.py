@@ -36,10 +36,17 @@ def reduce_array(array: NDArray, protocol: int) -> tuple[Any, ...]:
     return restore_array, (FORMAT_VERSION, array.dtype.name, array.shape, data, str(array.device))
 
 
+def _has_rows_of_whole_bytes(nibbles: NDArray) -> bool:
+    if nibbles.size == 0 or nibbles.ndim == 0:
+        return False
+    *row_strides, step = nibbles.strides
+    return step == 1 and all(count % 2 == 0 for count in (nibbles.shape[-1], *row_strides))
+
+
 def _stored_bytes(array: NDArray) -> _host.HostArray:
     if array.dtype.bits > 4:
         values = array.numpy(copy=not array.device.shares_host_memory)
-    elif array.size and array.ndim and array.shape[-1] % 2 == 0 and array.strides[-1] == 1:
+    elif _has_rows_of_whole_bytes(array):
         return _stored_bytes(array.view("uint8"))
     else:
         values = _host.pack_nibbles(np.atleast_1d(array.numpy()))

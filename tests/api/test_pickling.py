@@ -103,6 +103,12 @@ def test_arrays(device, protocol, dtype, key):
         assert array.numpy().any() or array.size == 0
 
 
+def test_four_bit_rows_that_start_inside_a_byte():
+    codes = np.arange(15).reshape(3, 5)
+    array = mpsx.bnns.NDArrayDescriptor.allocate(codes, data_type="uint4").to_array()[:, :4]
+    assert_array_equal(pickle.loads(pickle.dumps(array)).numpy(), codes[:, :4])
+
+
 def test_weights_go_out_of_band_without_a_copy():
     original = mpsx.quantize(np.random.default_rng(0).standard_normal((64, 256)), device="cpu")
     buffers = []
