@@ -11,7 +11,7 @@ from mpsx._device cimport Device, as_device
 from mpsx._library cimport check, release_owner
 
 from mpsx import _arguments
-from mpsx._dtypes import as_dtype, float32
+from mpsx._dtypes import as_dtype
 from mpsx._errors import InvalidValueError
 
 
@@ -21,14 +21,15 @@ cdef int describe(abi.mpsx_descriptor *descriptor, shape, dtype) except -1:
     return 0
 
 
-def empty(shape, dtype=float32, *, device=None):
+# inspect.signature reads only literal defaults, hence the dtype's name.
+def empty(shape, dtype="float32", *, device=None):
     """A new array in C order, with whatever values its memory had."""
     cdef abi.mpsx_descriptor descriptor
     describe(&descriptor, shape, dtype)
     return allocate(as_device(device).pointer, &descriptor)
 
 
-def zeros(shape, dtype=float32, *, device=None):
+def zeros(shape, dtype="float32", *, device=None):
     """A new array of zeros in C order."""
     cdef abi.mpsx_descriptor descriptor
     describe(&descriptor, shape, dtype)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mpsx._arguments import show
 from mpsx._errors import InvalidTypeError
 from mpsx._public import public
-
-if TYPE_CHECKING:
-    import numpy.typing as npt
 
 _BEYOND_NUMPY = ("bfloat16", "int4", "uint4")
 
@@ -73,7 +70,7 @@ class DType:
         return self._name
 
 
-DTypeLike: TypeAlias = "DType | npt.DTypeLike"
+DTypeLike: TypeAlias = DType | np.dtype[Any] | type | str
 
 BY_CODE: dict[int, DType] = {}
 _BY_NAME: dict[str, DType] = {}

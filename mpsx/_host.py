@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mpsx._arguments import wrong_type
 from mpsx._dtypes import DType, int4
 from mpsx._errors import InvalidTypeError, InvalidValueError, own_errors
 from mpsx._producers import take_tensor, view_tensor
 
-HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 
 def view_memory(source: Any) -> HostArray | None:
@@ -40,6 +41,8 @@ def from_python(source: Any, dtype: DType | None) -> HostArray:
     """Numbers in nested sequences, as a new array. Without a dtype, floats become float32."""
     with own_errors(f"cannot make an array from this {type(source).__name__}"):
         values = np.array(source)
+        if values.dtype == object and values.ndim == 0 and not isinstance(source, int):
+            raise wrong_type(source, "the values", "real numbers or an array of them")
         # Integers that are too big for NumPy to choose a type are left as objects.
         if values.dtype != object or not all(isinstance(x, int | float) for x in values.flat):
             require_real(values)

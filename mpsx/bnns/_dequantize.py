@@ -14,13 +14,11 @@ from mpsx._movement import Identity
 
 
 def to_floats(values: NDArray) -> NDArray:
-    floats: NDArray = Identity()(values, out=empty(values.shape, device=values.device))
-    return floats
+    return Identity()(values, out=empty(values.shape, device=values.device))
 
 
 def look_up(codes: NDArray, table: NDArray) -> NDArray:
-    floats: NDArray = LUTDequantize()(codes, to_floats(table))
-    return floats
+    return LUTDequantize()(codes, to_floats(table))
 
 
 def scale_and_shift(integers: NDArray, scale: float, bias: float) -> NDArray:
@@ -28,11 +26,9 @@ def scale_and_shift(integers: NDArray, scale: float, bias: float) -> NDArray:
         asarray(np.full((1,) * integers.ndim, value, np.float32), device=integers.device)
         for value in (scale, bias)
     )
-    floats: NDArray
     if integers.dtype.bits <= 8:
         descriptor = AffineQuantizationDescriptor(integers.dtype, has_min_value=True)
-        floats = AffineInt4Dequantize(descriptor)(integers, scales, biases)
-    else:
-        floats = to_floats(integers)
-        nn.Add()(nn.Multiply()(floats, scales, out=floats), biases, out=floats)
-    return floats
+        return AffineInt4Dequantize(descriptor)(integers, scales, biases)
+    floats = to_floats(integers)
+    nn.Multiply()(floats, scales, out=floats)
+    return nn.Add()(floats, biases, out=floats)

@@ -32,7 +32,7 @@ from mpsx.bnns._shape import Axes, Shape, as_shape, axes_of, is_rotated, is_stri
 from mpsx.bnns._struct import Fields
 
 ShapeLike: TypeAlias = Shape | Sequence[int] | int
-DataTypeLike: TypeAlias = "DataType | int | DTypeLike"
+DataTypeLike: TypeAlias = DataType | int | DTypeLike
 
 
 @public

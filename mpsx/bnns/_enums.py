@@ -5,6 +5,8 @@ from __future__ import annotations
 from enum import IntEnum, IntFlag
 from typing import Any, TypeVar
 
+import numpy as np
+
 from mpsx import _arguments
 from mpsx._dtypes import DType, as_dtype, find_dtype
 from mpsx._errors import InvalidTypeError, InvalidValueError
@@ -115,7 +117,7 @@ def as_layout(value: Any, name: str) -> DataLayout:
 
 def as_data_type(value: Any, name: str) -> DataType:
     """A DataType or its number, or anything that names an mpsx dtype."""
-    if isinstance(value, int):
+    if isinstance(value, int | np.integer):
         return _member(DataType, value, name)
     dtype = as_dtype(value, name)
     return DataType.BOOLEAN if dtype.name == "bool" else DataType[dtype.name.upper()]
@@ -134,5 +136,8 @@ def storage_dtype(data_type: DataType) -> DType:
     name = data_type.name.lower().replace("indexed", "uint").replace("boolean", "bool")
     dtype = find_dtype(name)
     if dtype is None:
-        raise InvalidTypeError(f"mpsx has no arrays of the BNNS data type {data_type.name}")
+        raise InvalidTypeError(
+            f"no NDArray holds the BNNS data type {data_type.name}; for its bytes, use "
+            "allocate_uninitialized or from_buffer"
+        )
     return dtype

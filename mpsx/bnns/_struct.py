@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import Any, TypeVar
 
 from mpsx import _arguments
@@ -37,7 +38,7 @@ def _eight_sizes(value: Any, name: str) -> tuple[int, ...]:
 
 def _float32(value: Any, name: str) -> float:
     number = _arguments.real(value, name)
-    if abs(ctypes.c_float(number).value) == float("inf") != abs(number):
+    if math.isinf(ctypes.c_float(number).value) and not math.isinf(number):
         raise InvalidValueError(f"{name} is too large for float32: {number}")
     return number
 

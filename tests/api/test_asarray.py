@@ -107,6 +107,11 @@ def test_bad_values(source, options, error):
         mpsx.asarray(source, device="cpu", **options)
 
 
+def test_an_object_that_is_no_array_is_named():
+    with pytest.raises(mpsx.InvalidTypeError, match="not QuantizedArray"):
+        mpsx.asarray(mpsx.quantize(GRID, device="cpu"))
+
+
 def test_float64_needs_a_dtype(device):
     with pytest.raises(mpsx.InvalidTypeError, match="dtype="):
         mpsx.asarray(np.ones(2), device=device)

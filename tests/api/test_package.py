@@ -5,6 +5,7 @@ import inspect
 import subprocess
 import sys
 import sysconfig
+import typing
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,15 @@ def test_everything_public_has_a_docstring():
             if is_method_or_property and not member.__doc__:
                 missing.append(f"{name}.{member_name}")
     assert missing == []
+
+
+def test_tools_can_read_every_signature():
+    methods = [getattr(cls, name) for cls in CLASSES.values() for name in members(cls)]
+    for function in filter(inspect.isroutine, [*PUBLIC.values(), *methods]):
+        if callable(function):  # which a documented field is not
+            inspect.signature(function)
+            typing.get_type_hints(function)
+    assert list(inspect.signature(mpsx.empty).parameters) == ["shape", "dtype", "device"]
 
 
 def test_every_class_has_its_own_repr():
