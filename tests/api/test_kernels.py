@@ -50,15 +50,22 @@ def test_the_tree_is_apples():
 
 
 @pytest.mark.parametrize(
-    ("kernel", "prefix"),
-    [(mpsx.Identity(), ""), (mpsx.Gather(), "primary_"), (mpsx.BinaryKernel(), "secondary_")],
+    ("unary", "primary", "secondary", "default"),
+    [
+        ("offsets", "primary_offsets", "secondary_offsets", (0,) * 16),
+        ("strides", "primary_strides", "secondary_strides", (1,) * 16),
+        ("kernel_sizes", "primary_kernel_sizes", "secondary_kernel_sizes", (1,) * 16),
+        ("dilation_rates", "primary_dilation_rates", "secondary_dilation_rates", (1,) * 16),
+        ("edge_mode", "primary_edge_mode", "secondary_edge_mode", mpsx.EdgeMode.ZERO),
+    ],
 )
-def test_geometry_has_apples_defaults(kernel, prefix):
-    ones = dict.fromkeys(["strides", "kernel_sizes", "dilation_rates"], (1,) * 16)
-    for name, value in {"offsets": (0,) * 16, "edge_mode": mpsx.EdgeMode.ZERO, **ones}.items():
-        assert getattr(kernel, prefix + name) == value
+def test_geometry_is_read_only_at_apples_defaults(unary, primary, secondary, default):
+    identity, gather = mpsx.Identity(), mpsx.Gather()
+    for kernel, name in [(identity, unary), (gather, primary), (gather, secondary)]:
+        value = getattr(kernel, name)
+        assert (value, type(value)) == (default, type(default))
         with pytest.raises(AttributeError):
-            setattr(kernel, prefix + name, value)
+            setattr(kernel, name, default)
 
 
 def test_a_base_class_has_no_operation(x):
@@ -79,11 +86,8 @@ def test_the_encode_forms_agree(device, x, indices):
         result, other = gather.encode_with_state(cb, x, indices, temporary=True)
     for out in (*outs, result, gather(x, INDICES)):
         assert_array_equal(out.numpy(), X[:, INDICES])
-    assert (type(state), state.temporary, other.temporary) == (
-        mpsx.GatherGradientState,
-        False,
-        True,
-    )
+    assert type(state) is mpsx.GatherGradientState
+    assert other.temporary and not state.temporary
     assert repr(other) == "<mpsx.GatherGradientState of Gather, temporary>"
 
 
