@@ -50,6 +50,16 @@ static bool as_integer(const mpsx_scalar *scalar, mpsx_dtype dtype, uint64_t *bi
     return real < 0 ? is_signed && ~*bits <= greatest : *bits <= greatest;
 }
 
+/* Rounds to odd, so that rounding again to a half type gives what rounding once would. */
+static float narrow_for_half(double real) {
+    float nearest = (float)real;
+    if (nearest == real || !isfinite(nearest)) {
+        return nearest;
+    }
+    uint32_t truncated = mpsx_float_to_bits(nearest) - (fabs(nearest) > fabs(real));
+    return mpsx_float_from_bits(truncated | 1);
+}
+
 mpsx_status mpsx_scalar_store(const mpsx_scalar *scalar, mpsx_dtype dtype, void *element) {
     MPSX_TRY(mpsx_check_dtype(scalar->dtype));
     double real = as_real(scalar);
@@ -57,9 +67,9 @@ mpsx_status mpsx_scalar_store(const mpsx_scalar *scalar, mpsx_dtype dtype, void 
     if (dtype == MPSX_FLOAT32) {
         bits = mpsx_float_to_bits((float)real);
     } else if (dtype == MPSX_FLOAT16) {
-        bits = mpsx_float_to_float16((float)real);
+        bits = mpsx_float_to_float16(narrow_for_half(real));
     } else if (dtype == MPSX_BFLOAT16) {
-        bits = mpsx_float_to_bfloat16((float)real);
+        bits = mpsx_float_to_bfloat16(narrow_for_half(real));
     } else if (dtype == MPSX_BOOL) {
         bits = real != 0;
     } else if (!as_integer(scalar, dtype, &bits)) {

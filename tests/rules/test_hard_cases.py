@@ -113,6 +113,15 @@ def test_beta_of_zero_never_reads_the_addend(device, dtype, rows):
     assert_holds(mpsx.MatrixMultiplication(beta=0.0)(a, b, addend, out=out), 8)
 
 
+@pytest.mark.parametrize(("dtype", "step"), [("float16", 2.0**-10), ("bfloat16", 2.0**-7)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_fill_value_is_rounded_once(device, dtype, step, sign):
+    """In float32 each of these would be a tie, which goes the other way."""
+    fills = [sign * (1 + step / 2 + 2.0**-40), sign * (1 + 3 * step / 2 - 2.0**-40)]
+    padded = mpsx.Pad([2], [0], fill_values=fills)(mpsx.empty(0, dtype, device=device))
+    assert_holds(padded, sign * (1 + step))
+
+
 def test_float32_keeps_its_range(device):
     a, b = full(device, (64, 32), 70000), full(device, (32, 8), 2.0**-10)
     assert_holds(matmul(a, b, out=poisoned(device, (64, 8))), 2187.5)
