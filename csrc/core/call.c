@@ -39,6 +39,14 @@ mpsx_status mpsx_check_broadcasts(const mpsx_view *view, const char *name, int32
     return fits ? MPSX_OK : fail_shape(view, name, "broadcast to", rank, shape);
 }
 
+mpsx_status mpsx_check_multiplications(double count) {
+    if (count > 0x1p56) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "%.3g multiplications are over the limit of 2^56",
+                         count);
+    }
+    return MPSX_OK;
+}
+
 static mpsx_status fail_source_count(const mpsx_kernel_type *type, int32_t count) {
     if (type->min_sources == type->max_sources) {
         return mpsx_fail(MPSX_ERROR_TYPE, "takes %" PRId32 " source%s, not %" PRId32,

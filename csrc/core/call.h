@@ -22,7 +22,7 @@ static inline void mpsx_describe_like(const mpsx_view *view, mpsx_descriptor *re
 mpsx_text mpsx_view_shape_text(const mpsx_view *view);
 mpsx_text mpsx_result_shape_text(const mpsx_descriptor *result);
 
-/* In all of these, `name` is what the message calls the array. */
+/* In these checks, `name` is what the message calls the array. */
 
 static inline mpsx_status mpsx_check_floats(const mpsx_view *view, const char *name) {
     if (!mpsx_is_float(view->dtype)) {
@@ -46,6 +46,10 @@ mpsx_status mpsx_check_exact_shape(const mpsx_view *view, const char *name, int3
                                    const int64_t *shape);
 mpsx_status mpsx_check_broadcasts(const mpsx_view *view, const char *name, int32_t rank,
                                   const int64_t *shape);
+
+/* Broadcast operands can ask for any amount of work in little memory. The limit keeps the sizes
+ * that they are broadcast to from overflowing. */
+mpsx_status mpsx_check_multiplications(double count);
 
 /* Any index is out of range on an axis of length 0, which the host can tell without a run. */
 static inline mpsx_status mpsx_check_indexable(int64_t length, const mpsx_array *indices) {

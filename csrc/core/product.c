@@ -1,5 +1,7 @@
 #include "core/product.h"
 
+#include "core/call.h"
+
 mpsx_status mpsx_describe_product(int32_t a_rank, const int64_t *a_shape, int32_t b_rank,
                                   const int64_t *b_shape, mpsx_descriptor *result) {
     const char *problem = NULL;
@@ -24,7 +26,9 @@ mpsx_status mpsx_describe_product(int32_t a_rank, const int64_t *a_shape, int32_
     if (b_rank > 1) {
         result->shape[result->rank++] = b_shape[b_rank - 1];
     }
-    return MPSX_OK;
+    MPSX_TRY(mpsx_check_shape(result->rank, result->shape));
+    return mpsx_check_multiplications((double)mpsx_shape_size(result->rank, result->shape) *
+                                      (double)a_shape[a_rank - 1]);
 }
 
 static void insert_result_axis(mpsx_product *product, int32_t axis) {

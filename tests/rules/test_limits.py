@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mpsx
+from mpsx import nn
 
 from .support import assert_holds, assert_works, full, identity, isolated, matmul, raises
 
@@ -42,6 +43,23 @@ def test_a_result_past_the_limit(device):
     for size in (MAX_SIZE, 2**63 - 1):
         with raises(ValueError):
             mpsx.Pad([size], [size])(one)
+
+
+def test_multiplications():
+    """Broadcast to all of the batch, each right operand would have 2^64 elements."""
+
+    def ones(*shape):
+        stored = np.ones((shape[0],) + (1,) * (len(shape) - 1), np.float32)
+        return mpsx.asarray(np.broadcast_to(stored, shape), device="cpu", copy=False)
+
+    q, k, v = ones(2, 2**21, 1, 1, 512), ones(2, 1, 1, 2**33, 512), ones(1, 2**33, 1)
+    for kernel, sources in [
+        (matmul, (ones(2**21, 1, 1, 2**22), ones(2**21, 2**22, 1))),
+        (mpsx.Linear(ones(2**21, 2**22)), (ones(2**21, 1, 2**22),)),
+        (nn.Attention(), (q, k, v)),
+    ]:
+        with raises(ValueError, type(kernel).__name__, "2^56"):
+            kernel(*sources)
 
 
 def test_more_memory_than_there_is(device):

@@ -72,7 +72,10 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     result->dtype = mpsx_source(call, 0)->dtype;
     mpsx_append_axes(result, has_heads, &shapes[0].heads);
     mpsx_append_axes(result, 2, (int64_t[]){shapes[0].rows, shapes[2].width});
-    return MPSX_OK;
+    MPSX_TRY(mpsx_check_shape(result->rank, result->shape));
+    double queries = (double)mpsx_shape_size(result->rank - 1, result->shape);
+    return mpsx_check_multiplications(queries * (double)shapes[1].rows *
+                                      (double)(shapes[1].width + shapes[2].width));
 }
 
 /* Broadcasts a source to (batch..., tail...), and makes one axis of the batch. */

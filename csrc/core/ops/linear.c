@@ -30,7 +30,7 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
         MPSX_TRY(mpsx_check_floats(residual, "the residual"));
         MPSX_TRY(mpsx_check_broadcasts(residual, "the residual", result->rank, result->shape));
     }
-    return MPSX_OK;
+    return mpsx_check_multiplications((double)mpsx_view_size(x) * (double)self->outputs);
 }
 
 /* A product has one addend, so a bias and a residual are summed first. */
