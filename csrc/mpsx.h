@@ -8,7 +8,10 @@
  * Threads    Devices, queues, arrays, kernels, states and programs may be shared. A second thread
  *            that enters a command buffer which is in use gets MPSX_ERROR_MISUSE.
  * Axes       Shapes, strides and axes are in NumPy's order. Strides count elements.
- * Getters    Calls that return a value directly give 0 or NULL for a NULL handle.
+ * Getters    Calls that return a value directly give 0, NULL or a time of NaN for a NULL handle.
+ * Structs    Are read during the call and not kept, nor is any list or text that they point to.
+ * Versions   Later ones add functions and enum members, so expect a status or stage that you do not
+ *            know. Structs never grow: a new option comes with a new function.
  */
 #ifndef MPSX_H
 #define MPSX_H
@@ -27,6 +30,8 @@ extern "C" {
 #define MPSX_ABI_VERSION 1
 
 #define MPSX_MAX_RANK 16
+
+/* Later versions may raise these limits, and never lower them. */
 #define MPSX_MAX_SOURCES 16
 #define MPSX_MAX_SCALARS 12
 #define MPSX_MAX_THREADS 1024
@@ -57,7 +62,7 @@ enum {
     MPSX_ERROR_DEVICE_LOST = 8,  /* the device can run nothing more in this process */
     MPSX_ERROR_UNAVAILABLE = 9,  /* a device, driver or library is absent */
     MPSX_ERROR_COMPILE = 10,     /* kernel source did not compile; the message has the log */
-    MPSX_ERROR_INTERRUPTED = 11, /* the wait hook ended a wait; the work goes on */
+    MPSX_ERROR_INTERRUPTED = 11, /* the wait hook ended a wait or a profile */
 };
 
 MPSX_API int32_t mpsx_abi_version(void);
@@ -66,14 +71,16 @@ MPSX_API int32_t mpsx_abi_version(void);
 MPSX_API const char *mpsx_last_error(void);
 
 /* Every wait calls `hook` about 20 times a second, on the waiting thread, and gives up with
- * MPSX_ERROR_INTERRUPTED when it returns true. */
-MPSX_API void mpsx_set_wait_hook(bool (*hook)(void));
+ * MPSX_ERROR_INTERRUPTED when it returns true; the work goes on. A process has one hook, and the
+ * Python package sets it for Ctrl-C. So this returns the one before, or NULL, for yours to call. */
+typedef bool (*mpsx_wait_hook)(void);
+MPSX_API mpsx_wait_hook mpsx_set_wait_hook(mpsx_wait_hook hook);
 
 /* Adds a directory in which to look for NVRTC and cuBLAS before the system's own. */
 MPSX_API mpsx_status mpsx_add_library_directory(const char *path);
 
 /* Where compiled kernels and check records are kept: MPSX_CACHE_DIR, or the user's cache
- * directory. NULL if there is neither. It may not exist yet. */
+ * directory. NULL if there is neither. It may not exist yet. Valid until this thread asks again. */
 MPSX_API const char *mpsx_cache_directory(void);
 
 /* The CPU device's threads. The default is MPSX_NUM_THREADS, or the cores this process may use. */
@@ -413,7 +420,7 @@ typedef struct __attribute__((aligned(8))) {
 typedef struct {
     const char *source, *entry_point;        /* Metal or CUDA */
     void (*function)(void *const *argument); /* the CPU */
-    void (*release)(void *context);          /* optional; called when `function` is done with */
+    void (*release)(void *context);          /* optional; once no kernel or work needs it */
     void *context;
     const mpsx_scalar *scalars; /* each is passed as its dtype */
     int32_t scalar_count;
@@ -503,7 +510,8 @@ typedef struct {
     double seconds;
 } mpsx_profile_entry;
 
-/* Runs the program once, timing each command on its own. `count` is its command count. */
+/* Runs the program once, timing each command on its own. `count` is its command count. The wait
+ * hook can end it between commands, and then the later ones do not run. */
 MPSX_API mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,
                                           int64_t count);
 

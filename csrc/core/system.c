@@ -16,7 +16,9 @@
 #define CACHE_UNDER_HOME ".cache"
 #endif
 
-static _Atomic(bool (*)(void)) wait_hook;
+#define LONGEST_WAIT_SECONDS 1e9
+
+static _Atomic(mpsx_wait_hook) wait_hook;
 static char *library_directories[32];
 static int32_t library_directory_count;
 
@@ -33,17 +35,17 @@ double mpsx_now(void) {
 struct timespec mpsx_deadline_after(double seconds) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    int64_t nanoseconds = now.tv_nsec + (int64_t)(fmin(seconds, MPSX_LONGEST_WAIT_SECONDS) * 1e9);
+    int64_t nanoseconds = now.tv_nsec + (int64_t)(fmin(seconds, LONGEST_WAIT_SECONDS) * 1e9);
     return (struct timespec){.tv_sec = now.tv_sec + nanoseconds / 1000000000,
                              .tv_nsec = nanoseconds % 1000000000};
 }
 
-void mpsx_set_wait_hook(bool (*hook)(void)) {
-    atomic_store(&wait_hook, hook);
+mpsx_wait_hook mpsx_set_wait_hook(mpsx_wait_hook hook) {
+    return atomic_exchange(&wait_hook, hook);
 }
 
 bool mpsx_wait_is_interrupted(void) {
-    bool (*hook)(void) = atomic_load(&wait_hook);
+    mpsx_wait_hook hook = atomic_load(&wait_hook);
     return hook != NULL && hook();
 }
 

@@ -30,12 +30,12 @@ static inline int64_t mpsx_round_up(int64_t value, int64_t step) {
 /* Seconds on a monotonic clock. */
 double mpsx_now(void);
 
-/* That many seconds from now, for pthread_cond_timedwait. */
-#define MPSX_LONGEST_WAIT_SECONDS 1e9
+/* That many seconds from now, for pthread_cond_timedwait. They may be infinite. */
 struct timespec mpsx_deadline_after(double seconds);
 
 /* Whether the wait hook asks for the calling thread's wait to end. */
 bool mpsx_wait_is_interrupted(void);
+#define MPSX_SECONDS_BETWEEN_HOOKS 0.05
 
 /* The directories given to mpsx_add_library_directory, in order; NULL after the last. */
 const char *mpsx_library_directory(int32_t index);

@@ -15,10 +15,23 @@ VERSIONS = {
     for path in Path(__file__).parent.glob("version_*.txt")
 }
 LIBRARY = ctypes.CDLL(str(Path(mpsx.get_library_dir()) / LIBRARY_NAME))
+LIMIT = re.compile(r"#define MPSX_MAX_(?!RANK )(\w+) (.*)")
+
+
+def limits(lines):
+    """The values of the limits that may rise. The rank's is part of the layout of structs."""
+    found = filter(None, map(LIMIT.match, lines))
+    return {limit[1]: eval(limit[2], {"INT64_C": int}) for limit in found}
 
 
 def broken_promises(header):
-    return set.union(*VERSIONS.values()) - set(declarations(header))
+    offered = set(declarations(header))
+    broken = set()
+    for promised in VERSIONS.values():
+        broken |= {line for line in promised - offered if not LIMIT.match(line)}
+        kept = limits(offered)
+        broken |= {name for name, least in limits(promised).items() if kept.get(name, 0) < least}
+    return broken
 
 
 def test_nothing_that_was_released_has_changed():
@@ -42,7 +55,14 @@ def test_the_library_exports_every_function():
         ("int64_t start, stop, step;", "int64_t start, step, stop;"),
         ("MPSX_INT4 = 13", "MPSX_INT4 = 15"),
         ("#define MPSX_MAX_RANK 16", "#define MPSX_MAX_RANK 32"),
+        ("#define MPSX_MAX_SOURCES 16", "#define MPSX_MAX_SOURCES 15"),
     ],
 )
 def test_a_change_would_be_noticed(before, after):
     assert len(broken_promises(HEADER.read_text().replace(before, after))) == 1
+
+
+def test_a_limit_may_rise():
+    raised = HEADER.read_text().replace("(1 << 22)", "(1 << 23)")
+    assert limits(declarations(raised))["COMMANDS"] == 2**23
+    assert broken_promises(raised) == set()

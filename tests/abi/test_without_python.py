@@ -17,3 +17,8 @@ def test_the_documented_program_runs(tmp_path):
 
     printed = subprocess.check_output(tmp_path / "example", env={"MPSX_DEVICE": "cpu"}, text=True)
     assert printed == "7 10 15 22\n"
+
+
+def test_the_header_is_also_cpp():
+    check = ["c++", "-x", "c++", "-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+    subprocess.run([*check, "-fsyntax-only", f"{mpsx.get_include()}/mpsx.h"], check=True)

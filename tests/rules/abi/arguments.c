@@ -56,6 +56,10 @@ static void end_loan(void *context) {
     out.loans_ended++;
 }
 
+static bool never(void) {
+    return false;
+}
+
 static void null_getters(void) {
     EXPECT(!mpsx_device_kind(NULL) && !mpsx_device_index(NULL) && !mpsx_device_name(NULL));
     EXPECT(!mpsx_device_details(NULL) && !mpsx_device_shares_host_memory(NULL));
@@ -65,7 +69,7 @@ static void null_getters(void) {
     EXPECT(!mpsx_array_shape(NULL) && !mpsx_array_strides(NULL) && !mpsx_array_size(NULL));
     EXPECT(!mpsx_array_is_read_only(NULL) && !mpsx_array_data(NULL));
     EXPECT(!mpsx_command_buffer_device(NULL) && !mpsx_command_buffer_stage(NULL));
-    EXPECT(!(mpsx_command_buffer_device_time(NULL) > 0) && !(mpsx_program_device_time(NULL) > 0));
+    EXPECT(isnan(mpsx_command_buffer_device_time(NULL)) && isnan(mpsx_program_device_time(NULL)));
     EXPECT(!mpsx_program_command_count(NULL));
     mpsx_array_retain(NULL);
     mpsx_kernel_retain(NULL);
@@ -278,6 +282,7 @@ static void near_misses(void) {
 
 int main(void) {
     EXPECT(mpsx_abi_version() == MPSX_ABI_VERSION);
+    EXPECT(mpsx_set_wait_hook(never) == NULL && mpsx_set_wait_hook(NULL) == never);
     OK(mpsx_device_open("cpu", &device));
     OK(mpsx_array_zeros(device, &square, &x));
     OK(mpsx_kernel_strided_slice(&(mpsx_slice){0, 4, 1}, 1, &copy));
