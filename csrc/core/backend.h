@@ -9,6 +9,7 @@
 #define MPSX_CORE_BACKEND_H
 
 #include "core/command.h"
+#include "core/timing.h"
 
 /* Half of what a default MTLCommandQueue allows before it blocks. */
 #define MPSX_MAX_IN_FLIGHT 32
@@ -35,11 +36,6 @@ typedef struct {
     char message[256];     /* for any other failure */
     double seconds;
 } mpsx_outcome;
-
-typedef struct {
-    char implementation[sizeof(((mpsx_profile_entry *)0)->implementation)];
-    double seconds;
-} mpsx_timing;
 
 typedef struct {
     const char *kind;
@@ -81,7 +77,8 @@ typedef struct {
     mpsx_status (*launch_into)(mpsx_stream *stream, void *plan, void *native, void **work);
     /* Whether the caller has committed the command buffer of such a work. */
     bool (*is_committed)(mpsx_stream *stream, void *work);
-    /* Runs a plan to its end on an idle stream, and fills a timing for each command. */
+    /* Runs a plan on an idle stream, and fills a timing, which arrives zeroed, for each command. It
+     * asks mpsx_profile_may_go_on between commands, and leaves nothing running. */
     mpsx_status (*profile)(mpsx_stream *stream, void *plan, mpsx_timing *timings,
                            mpsx_outcome *outcome);
     /* After all its work has been released. */

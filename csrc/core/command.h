@@ -16,6 +16,7 @@
 #define MPSX_CORE_COMMAND_H
 
 #include "core/memory.h"
+#include "core/shape.h"
 
 typedef struct {
     mpsx_memory *memory; /* NULL where an optional view is absent */
@@ -31,11 +32,7 @@ static inline char *mpsx_view_address(const mpsx_view *view) {
 }
 
 static inline int64_t mpsx_view_size(const mpsx_view *view) {
-    int64_t size = 1;
-    for (int32_t axis = 0; axis < view->rank; axis++) {
-        size *= view->shape[axis];
-    }
-    return size;
+    return mpsx_shape_size(view->rank, view->shape);
 }
 
 /* One value for each block of codes: code i uses entry i[axis] / block[axis]. Has the codes' rank,
@@ -76,8 +73,7 @@ typedef struct {
     mpsx_view source, out;
 } mpsx_copy_command;
 
-/* `copy` is the whole job: its source is the window. `out` is its destination with axes unmerged.
- */
+/* `copy`, from the window, is the whole job. `out` is its destination with axes unmerged. */
 typedef struct {
     mpsx_copy_command copy;
     mpsx_view out;
@@ -184,8 +180,8 @@ typedef struct {
     int32_t size;
 } mpsx_custom_value;
 
-/* The views are in C order, and the last is the destination; a source here may be empty. The values
- * are the scalars, then the info. */
+/* The views are in C order, and the last is the destination. A source here may be empty, but even
+ * then has memory to bind. The values are the scalars, then the info. */
 typedef struct {
     void *function; /* from the back end's compile_custom */
     const mpsx_view *arrays;

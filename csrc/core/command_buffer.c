@@ -5,6 +5,7 @@
 
 #include "core/call.h"
 #include "core/references.h"
+#include "core/running.h"
 #include "core/state.h"
 
 mpsx_status mpsx_command_buffer_create(mpsx_queue *queue, mpsx_command_buffer **result) {

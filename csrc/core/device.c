@@ -9,7 +9,7 @@
 
 #include "core/lock.h"
 #include "core/queue.h"
-#include "core/submission.h"
+#include "core/running.h"
 #include "core/system.h"
 
 enum { MAX_DEVICES_OF_A_KIND = 64 };

@@ -6,8 +6,10 @@
 
 #include "mpsx.h"
 
+enum { MPSX_LAST_DTYPE = MPSX_UINT4 };
+
 static inline bool mpsx_is_dtype(mpsx_dtype dtype) {
-    return dtype >= MPSX_FLOAT32 && dtype <= MPSX_UINT4;
+    return dtype >= MPSX_FLOAT32 && dtype <= MPSX_LAST_DTYPE;
 }
 
 static inline bool mpsx_is_float(mpsx_dtype dtype) {

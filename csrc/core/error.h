@@ -23,7 +23,7 @@ __attribute__((cold, format(printf, 1, 2))) void mpsx_set_error(const char *form
 #define MPSX_REQUIRE(pointer)                                                                      \
     do {                                                                                           \
         if (__builtin_expect((pointer) == NULL, 0)) {                                              \
-            return mpsx_fail(MPSX_ERROR_VALUE, "%s: %s is NULL", __func__, #pointer);              \
+            return mpsx_fail(MPSX_ERROR_VALUE, "%s must not be NULL", #pointer);                   \
         }                                                                                          \
     } while (0)
 

@@ -1,6 +1,9 @@
 #include "core/forms.h"
 
+#include "core/dtype.h"
+
 enum { DTYPE_BITS = 4, RANK_BITS = 5, LENGTH_BITS = 64 - DTYPE_BITS - RANK_BITS };
+_Static_assert(MPSX_LAST_DTYPE < 1 << DTYPE_BITS, "a form holds every dtype");
 
 mpsx_form mpsx_form_of(const mpsx_view *view) {
     mpsx_form form = 0;

@@ -8,8 +8,7 @@
 
 #include "core/command.h"
 
-/* A dtype and a shape, packed without loss. 0 for a shape that does not fit, which never matches.
- */
+/* A dtype and a shape, packed without loss; or 0, which never matches, if they do not fit. */
 typedef uint64_t mpsx_form;
 
 mpsx_form mpsx_form_of(const mpsx_view *view);

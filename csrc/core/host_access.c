@@ -4,8 +4,7 @@
 #include "core/array.h"
 #include "core/device.h"
 #include "core/dtype.h"
-#include "core/recording.h"
-#include "core/submission.h"
+#include "core/running.h"
 
 mpsx_status mpsx_array_synchronize(mpsx_array *array) {
     MPSX_REQUIRE(array);

@@ -5,7 +5,7 @@
 
 #include "core/device.h"
 #include "core/references.h"
-#include "core/submission.h"
+#include "core/running.h"
 
 static mpsx_status create(mpsx_device *device, mpsx_memory **result) {
     /* Host libraries take a null pointer to mean "no buffer", even for an empty one. */

@@ -5,6 +5,7 @@
 #include "core/lowering.h"
 
 typedef enum { MPSX_SCALE, MPSX_ZERO_POINT, MPSX_MIN_VALUE, MPSX_TABLE } mpsx_extra_role;
+enum { MPSX_MAX_EXTRAS = 3 };
 
 typedef struct {
     mpsx_extra_role role;
@@ -20,7 +21,7 @@ typedef struct {
     mpsx_scheme scheme;
     int32_t code_offset, vector_axis;
     int64_t vector_length, entry_stride, component_stride;
-    mpsx_extra extras[3];
+    mpsx_extra extras[MPSX_MAX_EXTRAS];
 } mpsx_operand;
 
 static inline void mpsx_operand_load_floats(mpsx_operand *operand, const mpsx_view *view) {

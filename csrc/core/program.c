@@ -6,6 +6,7 @@
 
 #include "core/command_buffer.h"
 #include "core/failure.h"
+#include "core/running.h"
 
 struct mpsx_program {
     mpsx_recording *recording;

@@ -61,38 +61,44 @@ mpsx_status mpsx_check_precision(mpsx_precision precision) {
     return MPSX_OK;
 }
 
-static int32_t list_roles(const mpsx_quantization *quantization, mpsx_extra_role roles[3]) {
+/* The extras that follow the codes, in order. */
+typedef struct {
+    int32_t count;
+    mpsx_extra_role roles[MPSX_MAX_EXTRAS];
+} extra_list;
+
+static extra_list list_extras(const mpsx_quantization *quantization) {
     if (quantization->scheme == MPSX_SCHEME_NONE) {
-        return 0;
+        return (extra_list){0};
     }
-    int32_t count = 0;
-    roles[count++] = quantization->scheme == MPSX_SCHEME_LUT ? MPSX_TABLE : MPSX_SCALE;
-    if (quantization->has_zero_point || quantization->has_scale) {
-        roles[count++] = quantization->has_scale ? MPSX_SCALE : MPSX_ZERO_POINT;
+    if (quantization->scheme == MPSX_SCHEME_LUT) {
+        return (extra_list){1 + quantization->has_scale, {MPSX_TABLE, MPSX_SCALE}};
+    }
+    extra_list extras = {1, {MPSX_SCALE}};
+    if (quantization->has_zero_point) {
+        extras.roles[extras.count++] = MPSX_ZERO_POINT;
     }
     if (quantization->has_min_value) {
-        roles[count++] = MPSX_MIN_VALUE;
+        extras.roles[extras.count++] = MPSX_MIN_VALUE;
     }
-    return count;
+    return extras;
 }
 
 int32_t mpsx_count_extras(const mpsx_quantization *quantization) {
-    mpsx_extra_role roles[3];
-    return list_roles(quantization, roles);
+    return list_extras(quantization).count;
 }
 
 mpsx_status mpsx_check_array_count(const mpsx_quantization *quantization, int32_t count) {
-    mpsx_extra_role roles[3];
-    int32_t extra_count = list_roles(quantization, roles);
-    if (count == 1 + extra_count) {
+    extra_list extras = list_extras(quantization);
+    if (count == 1 + extras.count) {
         return MPSX_OK;
     }
     char names[64] = "q";
-    for (int32_t i = 0; i < extra_count; i++) {
-        strcat(strcat(names, ", "), role_names[roles[i]]);
+    for (int32_t i = 0; i < extras.count; i++) {
+        strcat(strcat(names, ", "), role_names[extras.roles[i]]);
     }
     return mpsx_fail(MPSX_ERROR_TYPE, "takes %" PRId32 " sources (%s), not %" PRId32,
-                     1 + extra_count, names, count);
+                     1 + extras.count, names, count);
 }
 
 /* Takes the axes of entries and components off a table, and gives it the rank of the codes. */
@@ -214,17 +220,17 @@ mpsx_status mpsx_operand_load(mpsx_operand *operand, const mpsx_quantization *qu
     operand->code_offset = quantization->implicit_zero_point ? 8 : 0;
     operand->entry_stride = operand->component_stride = 0;
 
-    mpsx_extra_role roles[3] = {0};
-    operand->extra_count = list_roles(quantization, roles);
-    for (int32_t i = 0; i < operand->extra_count; i++) {
+    extra_list listed = list_extras(quantization);
+    operand->extra_count = listed.count;
+    for (int32_t i = 0; i < listed.count; i++) {
         const mpsx_view *view = &extras[i]->view;
+        mpsx_extra_role role = listed.roles[i];
+        MPSX_TRY(role == MPSX_ZERO_POINT ? check_code_dtype(quantization, view, role_names[role])
+                                         : mpsx_check_floats(view, role_names[role]));
         mpsx_extra *extra = &operand->extras[i];
-        const char *role = role_names[roles[i]];
-        MPSX_TRY(roles[i] == MPSX_ZERO_POINT ? check_code_dtype(quantization, view, role)
-                                             : mpsx_check_floats(view, role));
-        extra->role = roles[i];
+        extra->role = role;
         mpsx_layout_load(&extra->layout, view);
-        if (roles[i] == MPSX_TABLE) {
+        if (role == MPSX_TABLE) {
             MPSX_TRY(load_table(operand, quantization, &extra->layout));
         }
     }

@@ -4,9 +4,8 @@
 
 #include "core/operand.h"
 
-/* NULL, like a scheme of NONE, stands for plain floats throughout. */
-
-/* Copies a caller's quantization once it is found to be valid. */
+/* Copies a caller's quantization once it is found to be valid. NULL becomes a scheme of NONE, which
+ * stands for plain floats throughout. */
 mpsx_status mpsx_take_quantization(const mpsx_quantization *given, mpsx_quantization *taken);
 mpsx_status mpsx_check_precision(mpsx_precision precision);
 
@@ -21,6 +20,7 @@ mpsx_status mpsx_operand_load(mpsx_operand *operand, const mpsx_quantization *qu
                               const char *name);
 /* The same for a caller's weight, of which nothing has been checked. */
 mpsx_status mpsx_operand_load_weight(mpsx_operand *operand, const mpsx_weight *weight);
+/* The same, and it must have a rank of 2. */
 mpsx_status mpsx_operand_load_matrix(mpsx_operand *operand, const mpsx_weight *weight);
 
 #endif

@@ -1,5 +1,4 @@
-/* Growable host storage that keeps its capacity when cleared, so that warm use allocates nothing.
- */
+/* Growable host storage. Clearing keeps its capacity, so that warm use allocates nothing. */
 #ifndef MPSX_CORE_STORAGE_H
 #define MPSX_CORE_STORAGE_H
 

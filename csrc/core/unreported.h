@@ -11,8 +11,7 @@ void mpsx_keep_failure(mpsx_submission *failed);
 mpsx_status mpsx_report_outcome(mpsx_submission *submission);
 
 /* Reports the oldest, and counts the others as reported with it. With `memory`, only those that
- * this thread committed or that were to write it: another thread's are for that thread to hear of.
- */
+ * this thread committed or that were to write it: the rest are for their own threads. */
 mpsx_status mpsx_report_failures(mpsx_device *device, const mpsx_memory *memory);
 
 #endif

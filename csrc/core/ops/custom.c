@@ -127,8 +127,8 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
 
     mpsx_custom_value values[MPSX_COUNT_OF(self->values)];
     memcpy(values, self->values, sizeof values);
-    mpsx_custom_kernel_info info = {0};
     if (self->derives_info) {
+        mpsx_custom_kernel_info info;
         derive_info(call, out->rank, out->shape, &info);
         memcpy(values[self->value_count - 1].bytes, &info, sizeof info);
     }
@@ -211,8 +211,7 @@ static mpsx_status compile(mpsx_device *device, const mpsx_custom *custom, param
     MPSX_TRY(take_values(custom, self));
     MPSX_TRY(take_launch_shape(custom, self));
     if (custom->result != NULL) {
-        MPSX_TRY(mpsx_check_dtype(custom->result->dtype));
-        MPSX_TRY(mpsx_check_shape(custom->result->rank, custom->result->shape));
+        MPSX_TRY(mpsx_check_descriptor(custom->result));
         self->has_result = true;
         self->result = *custom->result;
     }

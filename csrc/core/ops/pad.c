@@ -9,12 +9,6 @@ typedef struct {
     mpsx_scalar fill_values[];
 } parameters;
 
-static int64_t size_for(const mpsx_padding *padding, const int64_t *sizes, int32_t axis,
-                        int32_t rank) {
-    int32_t unpadded = rank - padding->rank;
-    return axis >= unpadded ? sizes[axis - unpadded] : 0;
-}
-
 static const mpsx_scalar *list_fills(const parameters *self, int64_t *count) {
     bool has_values = self->padding.fill_value_count >= 0;
     *count = has_values ? self->padding.fill_value_count : 1;
@@ -50,9 +44,9 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     }
     mpsx_describe_like(x, result);
     bool is_constant = padding->edge_mode == MPSX_EDGE_CONSTANT;
-    for (int32_t axis = 0; axis < x->rank; axis++) {
-        result->shape[axis] += size_for(padding, padding->before, axis, x->rank) +
-                               size_for(padding, padding->after, axis, x->rank);
+    for (int32_t entry = 0; entry < padding->rank; entry++) {
+        int32_t axis = x->rank - padding->rank + entry;
+        result->shape[axis] += padding->before[entry] + padding->after[entry];
         if (!is_constant && x->shape[axis] == 0 && result->shape[axis] > 0) {
             return mpsx_fail(MPSX_ERROR_VALUE,
                              "axis %" PRId32 " of shape %s is empty, so it has no edge to repeat",
@@ -109,9 +103,7 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         return;
     }
     int64_t before[MPSX_MAX_RANK] = {0};
-    for (int32_t axis = 0; axis < x.rank; axis++) {
-        before[axis] = size_for(padding, padding->before, axis, x.rank);
-    }
+    memcpy(before + (x.rank - padding->rank), padding->before, padding->rank * sizeof *before);
     join_unpadded_axes(self, &x, out, before);
     if (padding->edge_mode == MPSX_EDGE_CONSTANT) {
         fill = make_fill(lowering, self, out);

@@ -11,6 +11,7 @@ typedef struct {
 } parameters;
 
 typedef struct {
+    int32_t rank;
     int64_t starts[MPSX_MAX_RANK], steps[MPSX_MAX_RANK], lengths[MPSX_MAX_RANK];
 } selection;
 
@@ -26,6 +27,7 @@ static int64_t resolve_bound(int64_t bound, int64_t length, bool backwards, bool
 static void select_elements(const mpsx_kernel *kernel, int32_t rank, const int64_t *shape,
                             selection *selected) {
     const parameters *self = mpsx_parameters(kernel);
+    selected->rank = rank;
     for (int32_t axis = 0; axis < rank; axis++) {
         mpsx_slice slice = axis < self->count ? self->slices[axis] : (mpsx_slice){0, INT64_MAX, 1};
         bool backwards = slice.step < 0;
@@ -43,14 +45,14 @@ static void select_elements(const mpsx_kernel *kernel, int32_t rank, const int64
 /* Cuts a layout down to the selected elements. Fails where those start in the middle of a byte. */
 static bool try_cut(mpsx_layout *layout, const selection *selected) {
     int64_t first = 0;
-    for (int32_t axis = 0; axis < layout->rank; axis++) {
+    for (int32_t axis = 0; axis < selected->rank; axis++) {
         first += selected->starts[axis] * layout->strides[axis];
     }
     if (first * mpsx_bits(layout->dtype) % 8 != 0) {
         return false;
     }
     layout->offset += first * mpsx_bits(layout->dtype) / 8;
-    for (int32_t axis = 0; axis < layout->rank; axis++) {
+    for (int32_t axis = 0; axis < selected->rank; axis++) {
         layout->shape[axis] = selected->lengths[axis];
         layout->strides[axis] *= selected->steps[axis];
     }
@@ -59,7 +61,7 @@ static bool try_cut(mpsx_layout *layout, const selection *selected) {
 
 static const mpsx_window *keep_window(mpsx_lowering *lowering, const mpsx_layout *whole,
                                       const selection *selected) {
-    size_t size = whole->rank * sizeof(int64_t);
+    size_t size = selected->rank * sizeof(int64_t);
     mpsx_window window = {
         .whole = mpsx_keep(lowering, whole),
         .starts = mpsx_keep_bytes(lowering, selected->starts, size),
@@ -85,7 +87,7 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     mpsx_layout whole = mpsx_layout_of(call->sources[0]), part = whole;
-    selection selected = {0};
+    selection selected;
     select_elements(call->kernel, whole.rank, whole.shape, &selected);
     if (!try_cut(&part, &selected)) {
         mpsx_stage_source(lowering, &whole, mpsx_unpacked_dtype(whole.dtype));
@@ -121,7 +123,7 @@ mpsx_status mpsx_kernel_strided_slice(const mpsx_slice *slices, int32_t count,
 
 static void lower_gradient(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     mpsx_layout gradient = mpsx_layout_of(call->gradient), part = *out;
-    selection selected = {0};
+    selection selected;
     select_elements(call->forward, out->rank, out->shape, &selected);
     try_cut(&part, &selected);
     if (call->accumulate) {
