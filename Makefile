@@ -7,9 +7,11 @@ FREE := .venv/free-threaded
 
 SOURCES := setup.py pyproject.toml tools/libmpsx.py $(shell find csrc -type f) \
 	$(wildcard mpsx/*.pyx mpsx/*.pxd)
-C_FILES := $(shell find csrc tests -name '*.[chm]' -o -name '*.mm' -o -name '*.cu')
+C_FILES := $(shell find csrc tests bench -name '*.[chm]' -o -name '*.mm' -o -name '*.cu' \
+	-o -name '*.cuh')
 
-.PHONY: run test test-free-threaded lint format peers bench check-package check-names check-sdk check-faults clean
+.PHONY: run test test-free-threaded lint format peers bench clean
+.PHONY: check-package check-names check-sdk check-faults
 
 # The demo, from an ordinary install with only the required dependencies.
 run: $(RUN)/installed

@@ -38,7 +38,7 @@ FAULTS = [
         "transposeDimensions:",
         (SHIM, "tests/standin/include/*/*.h", "tests/standin/src/*.mm"),
     ),
-    Fault("bind the wrong buffers", "launch(step, 1, encoding)", "launch(step, 2, encoding)"),
+    Fault("bind the wrong buffers", "dispatch, 1, encoding)", "dispatch, 2, encoding)"),
 ]
 
 CASES = "MatrixMultiplication or Identity"

@@ -39,15 +39,14 @@ def native_gpu() -> str:
     return "metal" if IS_MACOS else "cuda"
 
 
-def directories(gpu: str | None) -> list[Path]:
-    names = ["core", "cpu"] + (["gpu", gpu] if gpu else [])
-    return [CSRC / name for name in names]
+def _gpu_directories(gpu: str | None) -> list[Path]:
+    return [CSRC / "gpu", CSRC / gpu] if gpu else []
 
 
 def sources(gpu: str | None) -> list[Path]:
     """The C and Objective-C files of a build with that GPU back end, or with none."""
-    found = (path for directory in directories(gpu) for path in directory.rglob("*.[cm]"))
-    return sorted(found)
+    directories = [CSRC / "core", CSRC / "cpu", *_gpu_directories(gpu)]
+    return sorted(path for directory in directories for path in directory.rglob("*.[cm]"))
 
 
 def backend_flags(gpu: str | None) -> list[str]:
@@ -56,8 +55,8 @@ def backend_flags(gpu: str | None) -> list[str]:
 
 def embed_kernels(gpu: str | None, build_directory: Path) -> Path:
     """Writes the C file that defines mpsx_embedded_source, and returns its path."""
-    gpu_directories = directories(gpu)[2:]
-    files = sorted(path for directory in gpu_directories for path in directory.glob("kernels/*"))
+    directories = _gpu_directories(gpu)
+    files = sorted(path for directory in directories for path in directory.glob("kernels/*"))
     lines = ['#include <string.h>\n#include "core/system.h"']
     lines.append("const char *mpsx_embedded_source(const char *path) {\n(void)path;")
     for path in files:

@@ -9,12 +9,12 @@
 
 #include "core/dtype.h"
 #include "metal/plan.h"
+#include "metal/wrappers.h"
 
 /* Not an error: the command's steps so far are dropped, and a portable kernel runs it. */
 #define MPSX_METAL_DECLINED ((mpsx_status) - 1)
 #define MPSX_METAL_DECLINE_UNLESS(condition) MPSX_TRY((condition) ? MPSX_OK : MPSX_METAL_DECLINED)
 
-#define MPSX_METAL_MAX_RANK 4
 #define MPSX_METAL_MAX_SOURCES 8
 /* Sums are reported to go wrong on the M1 and M2 from about 32768 terms. */
 #define MPSX_METAL_MAX_DEPTH 28672
@@ -79,8 +79,9 @@ mpsx_status mpsx_metal_plan_move(mpsx_metal_plan *plan, const mpsx_metal_operand
 mpsx_status mpsx_metal_stage(mpsx_metal_plan *plan, const mpsx_metal_operand *operand,
                              mpsx_metal_operand *scratch);
 
-/* MPSDataTypeInvalid and NULL for dtypes that are kept from MPS. */
 MPSX_MACOS_15_BEGIN
+
+/* MPSDataTypeInvalid and NULL for dtypes that are kept from MPS. */
 MPSDataType mpsx_metal_data_type(mpsx_dtype dtype);
 const char *mpsx_metal_dtype_name(mpsx_dtype dtype);
 
@@ -165,6 +166,7 @@ mpsx_status mpsx_metal_plan_dequantize(mpsx_metal_plan *plan, const mpsx_command
 mpsx_status mpsx_metal_plan_gather(mpsx_metal_plan *plan, const mpsx_command *command);
 mpsx_status mpsx_metal_plan_gather_gradient(mpsx_metal_plan *plan, const mpsx_command *command);
 mpsx_status mpsx_metal_plan_pad(mpsx_metal_plan *plan, const mpsx_command *command);
+
 MPSX_MACOS_15_END
 
 #endif

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "metal/shim.h"
+#include "metal/custom.h"
+#include "metal/memory.h"
+#include "metal/stream.h"
 
 #if defined(__APPLE__) && !defined(__aarch64__)
 #define IS_INTEL_BUILD true

@@ -1,5 +1,6 @@
 /* MPSNDArrayIdentity, MPSNDArrayStridedSlice and its gradient. */
 #include "metal/apple.h"
+#include "metal/dispatch.h"
 
 MPSX_MACOS_15_BEGIN
 

@@ -1,9 +1,8 @@
-/* One shared-storage MTLBuffer for each allocation and each loan. */
+#include "metal/memory.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "metal/shim.h"
 
 /* A whole vector, so that a vendor's load of the last elements stays inside the buffer. */
 #define LENGTH_STEP 16

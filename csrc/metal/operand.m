@@ -1,26 +1,9 @@
 /* Brings views into the forms that MPS takes, and wraps them as MPSNDArrays. */
-#include <stdlib.h>
-
 #include "metal/apple.h"
+#include "metal/dispatch.h"
+#include "metal/memory.h"
 
 #define MAX_ARRAY_BYTES INT32_MAX
-#define MAX_WRAPPERS 256
-
-typedef struct {
-    int64_t offset;
-    int64_t shape[MPSX_METAL_MAX_RANK];
-    int32_t dtype, rank;
-    int64_t transposed;
-} wrapper_key;
-
-/* They hang off the memory that they wrap, so none can outlive a loan. */
-typedef struct mpsx_metal_wrappers {
-    int32_t count, capacity, next_victim;
-    struct wrapper {
-        wrapper_key key;
-        void *array; /* retained */
-    } entries[];
-} wrappers;
 
 /* The axis that lies at `position` in memory. */
 static int32_t stored_axis(int32_t rank, bool transposed, int32_t position) {
@@ -141,41 +124,10 @@ mpsx_status mpsx_metal_stage(mpsx_metal_plan *plan, const mpsx_metal_operand *op
     return mpsx_metal_plan_move(plan, operand, NULL, scratch);
 }
 
-void mpsx_metal_free_wrappers(wrappers *cache) {
-    for (int32_t i = 0; cache != NULL && i < cache->count; i++) {
-        (void)(__bridge_transfer id)cache->entries[i].array;
-    }
-    free(cache);
-}
-
-/* An entry to fill: a new one, or once there are enough the oldest. NULL if out of memory. */
-static struct wrapper *vacant_wrapper(wrappers **link) {
-    wrappers *cache = *link;
-    int32_t count = cache != NULL ? cache->count : 0;
-    if (count == MAX_WRAPPERS) {
-        struct wrapper *victim = &cache->entries[cache->next_victim];
-        cache->next_victim = (cache->next_victim + 1) % MAX_WRAPPERS;
-        (void)(__bridge_transfer id)victim->array;
-        return victim;
-    }
-    if (cache == NULL || count == cache->capacity) {
-        int32_t capacity = count > 0 ? 2 * count : 2;
-        cache = realloc(cache, sizeof *cache + (size_t)capacity * sizeof *cache->entries);
-        if (cache == NULL) {
-            return NULL;
-        }
-        cache->capacity = capacity;
-        cache->next_victim = 0;
-        *link = cache;
-    }
-    cache->count = count + 1;
-    return &cache->entries[count];
-}
-
 MPSX_MACOS_15_BEGIN
 
 MPSDataType mpsx_metal_data_type(mpsx_dtype dtype) {
-    const MPSDataType types[MPSX_UINT4 + 1] = {
+    const MPSDataType types[MPSX_LAST_DTYPE + 1] = {
         [MPSX_FLOAT32] = MPSDataTypeFloat32,   [MPSX_FLOAT16] = MPSDataTypeFloat16,
         [MPSX_BFLOAT16] = MPSDataTypeBFloat16, [MPSX_INT32] = MPSDataTypeInt32,
         [MPSX_INT16] = MPSDataTypeInt16,       [MPSX_INT8] = MPSDataTypeInt8,
@@ -187,7 +139,7 @@ MPSDataType mpsx_metal_data_type(mpsx_dtype dtype) {
 }
 
 const char *mpsx_metal_dtype_name(mpsx_dtype dtype) {
-    static const char *const names[MPSX_UINT4 + 1] = {
+    static const char *const names[MPSX_LAST_DTYPE + 1] = {
         [MPSX_FLOAT32] = "f32", [MPSX_FLOAT16] = "f16", [MPSX_BFLOAT16] = "bf16",
         [MPSX_INT32] = "i32",   [MPSX_INT16] = "i16",   [MPSX_INT8] = "i8",
         [MPSX_INT4] = "i4",     [MPSX_UINT32] = "u32",  [MPSX_UINT16] = "u16",
@@ -219,27 +171,19 @@ static MPSNDArray *new_array(const mpsx_metal_operand *operand) {
 }
 
 mpsx_status mpsx_metal_array(const mpsx_metal_operand *operand, MPSNDArray *__strong *array) {
-    wrapper_key key = {.offset = operand->offset,
-                       .dtype = operand->kernel_dtype,
-                       .rank = operand->rank,
-                       .transposed = operand->transposed};
+    mpsx_metal_wrapper_key key = {.offset = operand->offset,
+                                  .dtype = operand->kernel_dtype,
+                                  .rank = operand->rank,
+                                  .transposed = operand->transposed};
     memcpy(key.shape, operand->shape, (size_t)operand->rank * sizeof *key.shape);
     mpsx_metal_memory *memory = operand->memory->state;
-    for (int32_t i = 0; memory->wrappers != NULL && i < memory->wrappers->count; i++) {
-        const struct wrapper *entry = &memory->wrappers->entries[i];
-        if (memcmp(&entry->key, &key, sizeof key) == 0) {
-            *array = (__bridge MPSNDArray *)entry->array;
-            return MPSX_OK;
-        }
+    *array = mpsx_metal_find_wrapper(memory->wrappers, &key);
+    if (*array != nil) {
+        return MPSX_OK;
     }
     *array = new_array(operand);
     MPSX_METAL_DECLINE_UNLESS(*array != nil);
-    struct wrapper *entry = vacant_wrapper(&memory->wrappers);
-    if (entry == NULL) {
-        return mpsx_fail_host_memory();
-    }
-    *entry = (struct wrapper){.key = key, .array = (__bridge_retained void *)*array};
-    return MPSX_OK;
+    return mpsx_metal_keep_wrapper(&memory->wrappers, &key, *array);
 }
 
 MPSX_MACOS_15_END

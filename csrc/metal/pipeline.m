@@ -1,7 +1,6 @@
-/* Compiles Metal source into pipeline states: the portable kernels once each, and users' own. */
-#include <stdlib.h>
+#include "metal/pipeline.h"
 
-#include "metal/shim.h"
+#include <stdlib.h>
 
 /* The portable kernels' reductions are written for this width. */
 #define SIMD_WIDTH 32
@@ -24,8 +23,9 @@ static MTLCompileOptions *compile_options(void) {
     return options;
 }
 
-static mpsx_status compile(id<MTLDevice> gpu, const char *source, const char *entry_point,
-                           id<MTLComputePipelineState> __strong *pipeline) {
+mpsx_status mpsx_metal_compile_pipeline(id<MTLDevice> gpu, const char *source,
+                                        const char *entry_point,
+                                        id<MTLComputePipelineState> __strong *pipeline) {
     NSString *text = [NSString stringWithUTF8String:source];
     NSString *name = [NSString stringWithUTF8String:entry_point];
     if (text == nil || name == nil) {
@@ -56,8 +56,8 @@ static mpsx_status compile(id<MTLDevice> gpu, const char *source, const char *en
     return MPSX_OK;
 }
 
-static mpsx_status check_threads(const char *name, uint64_t threads, uint64_t limit,
-                                 mpsx_status failure) {
+mpsx_status mpsx_metal_check_threads(const char *name, uint64_t threads, uint64_t limit,
+                                     mpsx_status failure) {
     if (threads > limit) {
         return mpsx_fail(failure, "%s asks for threadgroups of %llu, and this GPU allows it %llu",
                          name, (unsigned long long)threads, (unsigned long long)limit);
@@ -70,7 +70,7 @@ static mpsx_status compile_portable(id<MTLDevice> gpu, const mpsx_gpu_kernel *ke
     char *source;
     MPSX_TRY(mpsx_gpu_kernel_source(kernel, MPSX_GPU_METAL, &source));
     id<MTLComputePipelineState> pipeline;
-    mpsx_status status = compile(gpu, source, kernel->entry_point, &pipeline);
+    mpsx_status status = mpsx_metal_compile_pipeline(gpu, source, kernel->entry_point, &pipeline);
     free(source);
     MPSX_TRY(status);
     if (pipeline.threadExecutionWidth != SIMD_WIDTH) {
@@ -111,31 +111,8 @@ mpsx_status mpsx_metal_portable_pipeline(mpsx_metal_device *device, const mpsx_g
     } @finally {
         pthread_mutex_unlock(&device->pipeline_lock);
     }
-    MPSX_TRY(check_threads(kernel->name, threads, entry->max_threads, MPSX_ERROR_DEVICE));
+    MPSX_TRY(
+        mpsx_metal_check_threads(kernel->name, threads, entry->max_threads, MPSX_ERROR_DEVICE));
     *pipeline = (__bridge void *)entry->pipeline;
     return MPSX_OK;
-}
-
-mpsx_status mpsx_metal_compile_custom(mpsx_device *device, const mpsx_custom *custom,
-                                      void **function) {
-    const mpsx_metal_device *state = mpsx_device_state(device);
-    uint64_t threads = 1;
-    for (int axis = 0; axis < 3; axis++) {
-        threads *= (uint64_t)custom->threadgroup[axis];
-    }
-    @autoreleasepool {
-        id<MTLComputePipelineState> pipeline;
-        MPSX_TRY(compile(state->gpu, custom->source, custom->entry_point, &pipeline));
-        MPSX_TRY(check_threads(custom->entry_point, threads, pipeline.maxTotalThreadsPerThreadgroup,
-                               MPSX_ERROR_VALUE));
-        *function = (__bridge_retained void *)pipeline;
-        return MPSX_OK;
-    }
-}
-
-void mpsx_metal_free_custom(mpsx_device *device, void *function) {
-    (void)device;
-    @autoreleasepool {
-        (void)(__bridge_transfer id)function;
-    }
 }

@@ -3,7 +3,7 @@
 #ifndef MPSX_METAL_PLAN_H
 #define MPSX_METAL_PLAN_H
 
-#include "metal/shim.h"
+#include "metal/device.h"
 
 /* Slot 0 is the portable kernels' workspace, and the rest are for one command's staged operands. */
 #define MPSX_METAL_SCRATCH_SLOTS 10
@@ -52,6 +52,9 @@ typedef struct {
  * ones are reported to crash when they encode at once. */
 extern pthread_mutex_t mpsx_metal_mps_lock;
 
+mpsx_status mpsx_metal_compile(mpsx_stream *stream, const mpsx_command_list *list, void **plan);
+void mpsx_metal_free_plan(mpsx_stream *stream, void *plan);
+
 /* Appends a zeroed step of `size` bytes, or returns NULL if the host is out of memory. */
 void *mpsx_metal_add_step(mpsx_metal_plan *plan, const mpsx_metal_step_kind *kind, size_t size);
 
@@ -67,13 +70,5 @@ typedef struct {
 
 /* Leaves no encoder open, also when it fails. */
 mpsx_status mpsx_metal_encode(mpsx_metal_part steps, mpsx_metal_encoding *encoding);
-
-/* stream.m: encodes into the caller's command buffer, or if that is NULL commits a new one. */
-mpsx_status mpsx_metal_start(mpsx_stream *stream, mpsx_metal_part steps, void *native, void **work);
-
-/* dispatch.m: steps that run the portable kernels and users' own. */
-mpsx_gpu_target mpsx_metal_target(mpsx_metal_plan *plan);
-mpsx_status mpsx_metal_plan_portable(mpsx_metal_plan *plan, const mpsx_command *command);
-mpsx_status mpsx_metal_plan_custom(mpsx_metal_plan *plan, const mpsx_custom_command *custom);
 
 #endif

@@ -2,6 +2,11 @@
 #include <stdlib.h>
 
 #include "metal/apple.h"
+#include "metal/custom.h"
+#include "metal/dispatch.h"
+
+_Static_assert(MPSX_METAL_SCRATCH_SLOTS >= MPSX_METAL_MAX_SOURCES + 2,
+               "there are slots for the workspace, each source and the result");
 
 typedef struct mpsx_metal_scratch {
     struct mpsx_metal_scratch *next;

@@ -1,36 +1,19 @@
 /* Times each command of a plan, and names the kernels that it ran. */
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "metal/plan.h"
-
-/* Adds a name unless it is there already, or would be cut. */
-static void add_name(mpsx_timing *timing, const char *name) {
-    char *names = timing->implementation;
-    size_t used = strlen(names), length = strlen(name);
-    for (const char *at = strstr(names, name); at != NULL; at = strstr(at + 1, name)) {
-        if (at[length] == '\0' || at[length] == ' ') {
-            return;
-        }
-    }
-    const char *separator = used > 0 ? " + " : "";
-    if (used + strlen(separator) + length < sizeof timing->implementation) {
-        snprintf(names + used, sizeof timing->implementation - used, "%s%s", separator, name);
-    }
-}
+#include "metal/stream.h"
 
 /* Apple's kernel comes first, so that the copies around it cannot crowd it out. */
 static void name_steps(const mpsx_metal_step *first, const mpsx_metal_step *end,
                        mpsx_timing *timing) {
-    timing->implementation[0] = '\0';
     for (const mpsx_metal_step *step = first; step != end; step = step->next) {
         if (strncmp(step->name, "MPS", 3) == 0) {
-            add_name(timing, step->name);
+            mpsx_timing_add_name(timing, step->name);
         }
     }
     for (const mpsx_metal_step *step = first; step != end; step = step->next) {
-        add_name(timing, step->name);
+        mpsx_timing_add_name(timing, step->name);
     }
 }
 
@@ -41,6 +24,7 @@ mpsx_status mpsx_metal_profile(mpsx_stream *stream, void *opaque, mpsx_timing *t
     const mpsx_metal_step *end = plan->steps;
     double seconds = 0;
     for (int64_t command = 0; command < plan->command_count; command++) {
+        MPSX_TRY(mpsx_profile_may_go_on());
         const mpsx_metal_step *first = end;
         while (end != NULL && end->command == command) {
             end = end->next;

@@ -1,13 +1,10 @@
-/* Queues, and the work on them: one MTLCommandBuffer each, made and committed in one call.
- *
- * So a queue never holds an uncommitted buffer of ours, and asking for another can wait only for
- * work that will end. MPS gets the plain buffer, never an MPSCommandBuffer that it might commit.
- */
+#include "metal/stream.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "metal/plan.h"
+#include "gpu/dispatch.h"
 
 typedef struct work {
     struct work *next_spare;
@@ -29,7 +26,8 @@ typedef struct {
 } stream_state;
 
 static mpsx_status adopt_queue(id native, id<MTLDevice> gpu, id<MTLCommandQueue> __strong *queue) {
-    if (![native respondsToSelector:@selector(commandBuffer)]) {
+    /* Not -commandBuffer, which an MPSCommandBuffer has too. */
+    if (![native respondsToSelector:@selector(commandBufferWithUnretainedReferences)]) {
         return mpsx_fail(MPSX_ERROR_VALUE, "the native queue is not an MTLCommandQueue");
     }
     *queue = native;
@@ -203,7 +201,7 @@ static mpsx_status join(stream_state *state, mpsx_metal_part steps, id native, w
     id<MTLCommandBuffer> buffer = [native respondsToSelector:@selector(rootCommandBuffer)]
                                       ? [(MPSCommandBuffer *)native rootCommandBuffer]
                                       : native;
-    if (![buffer respondsToSelector:@selector(computeCommandEncoder)]) {
+    if (![buffer respondsToSelector:@selector(addCompletedHandler:)]) {
         return mpsx_fail(MPSX_ERROR_VALUE, "the handle is not an MTLCommandBuffer");
     }
     if (buffer.commandQueue != state->queue) {

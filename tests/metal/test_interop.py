@@ -88,8 +88,14 @@ def test_unfit_buffers_are_refused(metal, caller):
         mpsx.from_metal_buffer(caller.queue, (4,), "float32", device=metal)
     with pytest.raises(mpsx.Error, match="16"):
         mpsx.from_metal_buffer(small, (5,), "float32", device=metal)
-    with pytest.raises(ValueError, match="not an MTLCommandQueue"):
-        metal.command_queue(small)
+
+
+def test_unfit_queues_are_refused(metal, caller):
+    """An MPSCommandBuffer answers to `commandBuffer`, as a queue does."""
+    wrapper = send("MPSCommandBuffer", "commandBufferWithCommandBuffer:", caller.commands)
+    for handle in (caller.device, caller.commands, wrapper):
+        with pytest.raises(ValueError, match="not an MTLCommandQueue"):
+            metal.command_queue(handle)
 
 
 @pytest.mark.parametrize("same_buffer", [False, True])

@@ -193,3 +193,8 @@ def test_threadgroup_past_the_pipelines_limit_is_refused(metal, standin):
     standin.inject("thread_limit", value=128)
     with pytest.raises(ValueError, match=r"256.*128"):
         custom(FILL)(mpsx.zeros(4, device=metal))
+
+
+def test_grid_past_32_bits_is_refused(metal):
+    with pytest.raises(ValueError, match="4294967296 threads wide"):
+        custom(FILL, grid=2**32)(mpsx.zeros(4, device=metal))

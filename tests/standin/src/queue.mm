@@ -159,6 +159,9 @@ CommandBuffer::~CommandBuffer() {
     attach<CommandBuffer>(commands).queue = self;
     return objc_autorelease(commands);
 }
+- (id<MTLCommandBuffer>)commandBufferWithUnretainedReferences {
+    finding("the stand-in's command buffers always retain what they use");
+}
 @end
 
 @implementation StandinCommandBuffer
@@ -214,6 +217,9 @@ CommandBuffer::~CommandBuffer() {
     MPSCommandBuffer *wrapper = [MPSCommandBuffer new];
     attach<WrappedCommandBuffer>(wrapper).root = commands;
     return objc_autorelease(wrapper);
+}
+- (id<MTLCommandBuffer>)commandBuffer {
+    return self.rootCommandBuffer;
 }
 - (id<MTLCommandBuffer>)rootCommandBuffer {
     return state_of<WrappedCommandBuffer>(self).root.get();

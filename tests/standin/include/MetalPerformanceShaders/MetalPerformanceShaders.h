@@ -52,6 +52,7 @@ FOUNDATION_EXPORT BOOL MPSSupportsMTLDevice(id<MTLDevice> device);
 /* Apple's is an MTLCommandBuffer too. This one is not, so that only its root can be used. */
 @interface MPSCommandBuffer : NSObject
 + (instancetype)commandBufferWithCommandBuffer:(id<MTLCommandBuffer>)commands;
+@property(readonly) id<MTLCommandBuffer> commandBuffer;
 @property(readonly) id<MTLCommandBuffer> rootCommandBuffer;
 @end
 

@@ -1,6 +1,7 @@
 /* MPSNDArrayGather and its gradient. Arrays are folded to (outer, length, inner), so that any rank
  * fits and the axis is dimension 1 from whichever end MPS counts. */
 #include "metal/apple.h"
+#include "metal/dispatch.h"
 
 MPSX_MACOS_15_BEGIN
 

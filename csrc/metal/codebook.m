@@ -1,15 +1,9 @@
-/* MPSNDArrayQuantizedMatrixMultiplication and the three dequantizers. */
-#include <stdio.h>
+#include "metal/codebook.h"
 
-#include "metal/apple.h"
+#include <stdio.h>
 
 /* Staging an extra array this small costs no more than its launch. */
 #define SMALL_EXTRA_BYTES (16 << 10)
-
-/* One side's share of a key. */
-typedef struct {
-    char text[80];
-} form;
 
 MPSX_MACOS_15_BEGIN
 
@@ -35,7 +29,7 @@ static bool has_whole_blocks(const mpsx_view *codes, const mpsx_blocked_view *ex
     return true;
 }
 
-static bool is_cheap(const mpsx_metal_operand *extra) {
+bool mpsx_metal_is_cheap(const mpsx_metal_operand *extra) {
     return !extra->staged || mpsx_metal_kernel_bytes(extra) <= SMALL_EXTRA_BYTES;
 }
 
@@ -45,7 +39,7 @@ static mpsx_status add_extra(mpsx_metal_call *call, const mpsx_metal_operand *co
     MPSX_TRY(mpsx_metal_operand_of(view, extra));
     MPSX_TRY(mpsx_metal_give_as(extra, dtype, transposed, MPSX_METAL_VECTOR_OFFSET));
     /* A quantized product must never hold anything like its dequantized weight. */
-    MPSX_METAL_DECLINE_UNLESS(is_cheap(extra) ||
+    MPSX_METAL_DECLINE_UNLESS(mpsx_metal_is_cheap(extra) ||
                               mpsx_metal_kernel_bytes(extra) <= mpsx_metal_kernel_bytes(codes));
     return MPSX_OK;
 }
@@ -90,7 +84,7 @@ static mpsx_status add_affine_extras(mpsx_metal_call *call, const mpsx_metal_ope
 
 /* Such as "u4T:sm.f32:32x1". Block sizes are in it since a check of one says little of another. */
 static void write_form(const mpsx_metal_operand *codes, const mpsx_codebook *codebook,
-                       const mpsx_metal_codes *recipe, mpsx_dtype dtype, form *result) {
+                       const mpsx_metal_codes *recipe, mpsx_dtype dtype, mpsx_metal_form *result) {
     char scheme[40] = "lut";
     if (recipe->is_vector) {
         snprintf(scheme, sizeof scheme, "lut%lld@%d", (long long)codebook->vector_length,
@@ -113,10 +107,9 @@ static void write_form(const mpsx_metal_operand *codes, const mpsx_codebook *cod
     }
 }
 
-/* Sets a source up as codes that dequantize to `dtype`, and appends their extras to the call. */
-static mpsx_status add_codes(mpsx_metal_call *call, mpsx_metal_operand *codes,
-                             const mpsx_codebook *codebook, mpsx_dtype dtype,
-                             mpsx_metal_codes *recipe, form *result) {
+mpsx_status mpsx_metal_add_codes(mpsx_metal_call *call, mpsx_metal_operand *codes,
+                                 const mpsx_codebook *codebook, mpsx_dtype dtype,
+                                 mpsx_metal_codes *recipe, mpsx_metal_form *result) {
     bool is_vector = codebook->vector_length > 1;
     if (codebook->code_offset != 0) {
         codes->dtype = MPSX_INT4; /* MPS calls nibbles that hold their value + 8 signed */
@@ -143,100 +136,11 @@ static mpsx_status add_codes(mpsx_metal_call *call, mpsx_metal_operand *codes,
     return MPSX_OK;
 }
 
-/* The dtype that a side comes to with at most one rounding. Adding a minimum would be a second. */
-static mpsx_dtype natural_dtype(const mpsx_view *view, const mpsx_codebook *codebook) {
+mpsx_dtype mpsx_metal_natural_dtype(const mpsx_view *view, const mpsx_codebook *codebook) {
     if (codebook == NULL) {
         return view->dtype;
     }
     return is_present(&codebook->min_value) ? MPSX_FLOAT32 : leading_extra(codebook)->view.dtype;
-}
-
-static bool is_affine(const mpsx_codebook *codebook) {
-    return codebook != NULL && codebook->scheme == MPSX_SCHEME_AFFINE;
-}
-
-/* MPS dequantizes to its scales' dtype, which rounds the weights. So unless they are exact in it,
- * or the product may be rough, every float goes in as float32. So it does for a matrix-vector
- * product, which has aborted in float16. */
-static mpsx_dtype product_dtype(const mpsx_matmul_command *product, mpsx_dtype out_dtype) {
-    mpsx_dtype dtype = natural_dtype(&product->a, product->a_codebook);
-    if (dtype != natural_dtype(&product->b, product->b_codebook) || product->m == 1 ||
-        product->n == 1) {
-        return MPSX_FLOAT32;
-    }
-    bool is_rounded = is_affine(product->a_codebook) || is_affine(product->b_codebook);
-    if (is_rounded && product->precision == MPSX_PRECISION_EXACT) {
-        return MPSX_FLOAT32;
-    }
-    return dtype == out_dtype || dtype == MPSX_FLOAT16 ? dtype : MPSX_FLOAT32;
-}
-
-mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan, const mpsx_command *command) {
-    const mpsx_matmul_command *product = &command->matmul;
-    MPSX_METAL_DECLINE_UNLESS(product->out.rank == 2 && mpsx_metal_takes_product(product));
-    MPSX_METAL_DECLINE_UNLESS(product->alpha == 1);
-    mpsx_metal_call call = {.recipe.kind = MPSX_METAL_QUANTIZED_MATMUL, .source_count = 2};
-
-    /* The kernel has no addend, so that is added to a float32 product afterwards. */
-    mpsx_metal_operand addend;
-    mpsx_dtype out_dtype = product->out.dtype;
-    if (mpsx_metal_has_addend(product)) {
-        MPSX_METAL_DECLINE_UNLESS(product->beta == 1);
-        MPSX_TRY(mpsx_metal_operand_of(&product->c, &addend));
-        call.addend = &addend;
-        out_dtype = MPSX_FLOAT32;
-    }
-    mpsx_dtype dtype = product_dtype(product, out_dtype);
-    if (out_dtype != dtype) {
-        out_dtype = MPSX_FLOAT32;
-    }
-
-    mpsx_metal_operand *a = &call.sources[0], *b = &call.sources[1];
-    MPSX_TRY(mpsx_metal_operand_of(&product->a, a));
-    MPSX_TRY(mpsx_metal_operand_of(&product->b, b));
-    MPSX_TRY(mpsx_metal_operand_of(&product->out, &call.out));
-    MPSX_TRY(mpsx_metal_give_as(&call.out, out_dtype, false, MPSX_METAL_VECTOR_OFFSET));
-    form left, right;
-    if (product->a_codebook != NULL) {
-        MPSX_TRY(add_codes(&call, a, product->a_codebook, dtype, &call.recipe.left, &left));
-    } else {
-        MPSX_TRY(mpsx_metal_give_as(a, dtype, false, MPSX_METAL_VECTOR_OFFSET));
-        snprintf(left.text, sizeof left.text, "%s", mpsx_metal_dtype_name(dtype));
-    }
-    MPSX_TRY(add_codes(&call, b, product->b_codebook, dtype, &call.recipe.right, &right));
-    /* Few rows read the weight once, and widening its scales would move about as many bytes. */
-    for (int32_t i = 2; i < call.source_count && product->m < MPSX_METAL_MIN_SIDE_TO_REPACK; i++) {
-        MPSX_METAL_DECLINE_UNLESS(is_cheap(&call.sources[i]));
-    }
-    MPSX_TRY(mpsx_metal_claim(plan, &call.key, call.recipe.kind, "%s,%s>%s%s", left.text,
-                              right.text, mpsx_metal_dtype_name(out_dtype),
-                              product->m == 1 ? ":row" : ""));
-    return mpsx_metal_plan_call(plan, &call);
-}
-
-mpsx_status mpsx_metal_plan_dequantize(mpsx_metal_plan *plan, const mpsx_command *command) {
-    const mpsx_dequantize_command *job = &command->dequantize;
-    const mpsx_codebook *codebook = job->codebook;
-    mpsx_metal_call call = {.source_count = 1};
-    mpsx_dtype dtype = job->out.dtype;
-    if (is_affine(codebook)) {
-        MPSX_METAL_DECLINE_UNLESS(mpsx_is_4bit(job->codes.dtype));
-        call.recipe.kind = MPSX_METAL_AFFINE_DEQUANTIZE;
-        if (natural_dtype(&job->codes, codebook) != dtype) {
-            dtype = MPSX_FLOAT32;
-        }
-    } else {
-        call.recipe.kind = codebook->vector_length > 1 ? MPSX_METAL_VECTOR_LUT_DEQUANTIZE
-                                                       : MPSX_METAL_LUT_DEQUANTIZE;
-    }
-    form codes;
-    MPSX_TRY(mpsx_metal_operand_of(&job->codes, &call.sources[0]));
-    MPSX_TRY(mpsx_metal_operand_of(&job->out, &call.out));
-    MPSX_TRY(mpsx_metal_give_as(&call.out, dtype, false, MPSX_METAL_VECTOR_OFFSET));
-    MPSX_TRY(add_codes(&call, &call.sources[0], codebook, dtype, &call.recipe.left, &codes));
-    MPSX_TRY(mpsx_metal_claim(plan, &call.key, call.recipe.kind, "%s>%s", codes.text,
-                              mpsx_metal_dtype_name(dtype)));
-    return mpsx_metal_plan_call(plan, &call);
 }
 
 MPSX_MACOS_15_END

@@ -1,0 +1,27 @@
+/* Queues, and the work on them: one MTLCommandBuffer each, made and committed in one call.
+ *
+ * So a queue never holds an uncommitted buffer of ours, and asking for another can wait only for
+ * work that will end. MPS gets the plain buffer, never an MPSCommandBuffer that it might commit. */
+#ifndef MPSX_METAL_STREAM_H
+#define MPSX_METAL_STREAM_H
+
+#include "metal/plan.h"
+
+/* Encodes into the caller's command buffer, or if that is NULL commits a new one. */
+mpsx_status mpsx_metal_start(mpsx_stream *stream, mpsx_metal_part steps, void *native, void **work);
+
+mpsx_status mpsx_metal_open_stream(mpsx_stream *stream, bool wrap);
+void mpsx_metal_close_stream(mpsx_stream *stream);
+mpsx_status mpsx_metal_submit(mpsx_stream *stream, const mpsx_command_list *list, void **work,
+                              mpsx_outcome *outcome);
+mpsx_status mpsx_metal_launch(mpsx_stream *stream, void *plan, void **work, mpsx_outcome *outcome);
+mpsx_status mpsx_metal_launch_into(mpsx_stream *stream, void *plan, void *native, void **work);
+bool mpsx_metal_is_committed(mpsx_stream *stream, void *work);
+bool mpsx_metal_wait(mpsx_stream *stream, void *work, double timeout, mpsx_outcome *outcome);
+void mpsx_metal_free_work(mpsx_stream *stream, void *work);
+
+/* In profile.m. */
+mpsx_status mpsx_metal_profile(mpsx_stream *stream, void *plan, mpsx_timing *timings,
+                               mpsx_outcome *outcome);
+
+#endif
