@@ -6,7 +6,8 @@ enum { BATCH, HEIGHT, WIDTH, CHANNELS, IMAGE_RANK };
 /* Within what every supported GPU allows a texture array, of four channels a slice. */
 #define MAX_SIDE 16384
 #define MAX_CHANNELS 2048
-/* Textures are allocated lazily, where a failure cannot be caught, so they are kept modest. */
+/* Textures are allocated lazily, where a failure cannot be caught, so they are kept modest. Each
+ * pad has its own, so the limit on bytes is for all the pads of a plan together. */
 #define MAX_IMAGES 64
 #define MAX_IMAGE_BYTES (INT64_C(1) << 28)
 
@@ -21,6 +22,7 @@ typedef struct {
 
 typedef struct {
     int64_t source[IMAGE_RANK], out[IMAGE_RANK], before[IMAGE_RANK];
+    int64_t image_bytes;
 } geometry;
 
 static const struct {
@@ -77,7 +79,7 @@ static mpsx_status describe(const mpsx_pad_command *job, geometry *sizes) {
     MPSX_METAL_DECLINE_UNLESS(out[BATCH] <= MAX_IMAGES && out[CHANNELS] <= MAX_CHANNELS);
     MPSX_METAL_DECLINE_UNLESS(out[HEIGHT] <= MAX_SIDE && out[WIDTH] <= MAX_SIDE);
     int64_t elements = out[BATCH] * out[HEIGHT] * out[WIDTH] * mpsx_round_up(out[CHANNELS], 4);
-    MPSX_METAL_DECLINE_UNLESS(elements * mpsx_item_size(job->out.dtype) <= MAX_IMAGE_BYTES);
+    sizes->image_bytes = elements * mpsx_item_size(job->out.dtype);
     return MPSX_OK;
 }
 
@@ -146,6 +148,7 @@ mpsx_status mpsx_metal_plan_pad(mpsx_metal_plan *plan, const mpsx_command *comma
     mpsx_metal_operand source, out;
     mpsx_metal_key key;
     MPSX_TRY(describe(job, &sizes));
+    MPSX_METAL_DECLINE_UNLESS(plan->image_bytes + sizes.image_bytes <= MAX_IMAGE_BYTES);
     MPSX_TRY(mpsx_metal_fold(&job->source, IMAGE_RANK, sizes.source, &source));
     MPSX_TRY(mpsx_metal_fold(&job->out, IMAGE_RANK, sizes.out, &out));
     MPSX_TRY(mpsx_metal_give_as(&source, dtype, false, MPSX_METAL_VECTOR_OFFSET));
@@ -171,6 +174,7 @@ mpsx_status mpsx_metal_plan_pad(mpsx_metal_plan *plan, const mpsx_command *comma
     step->image_count = (NSUInteger)sizes.out[BATCH];
     MPSX_METAL_DECLINE_UNLESS(step->kernel != nil && step->source_images != nil &&
                               step->out_images != nil);
+    plan->image_bytes += sizes.image_bytes;
     return mpsx_metal_plan_move(plan, &result, NULL, &out);
 }
 

@@ -46,6 +46,7 @@ typedef struct {
     int64_t command;
     mpsx_memory *slots[MPSX_METAL_SCRATCH_SLOTS];
     int32_t slots_taken;
+    int64_t image_bytes; /* of the results of its pads */
 } mpsx_metal_plan;
 
 /* Held around every use of an MPS object. A kernel takes one thread at a time, and even separate

@@ -114,6 +114,23 @@ def test_caches_are_bounded(metal, standin):
     assert live_after(range(600)) == live_after(range(600, 1200))
 
 
+def test_the_images_of_many_pads_are_bounded(metal, standin):
+    x, out = mpsx.zeros((1, 1, 4), device=metal), mpsx.empty((2048, 2048, 4), device=metal)
+    pad = mpsx.Pad((0, 0, 0), (2047, 2047, 0), mpsx.EdgeMode.CLAMP)
+
+    def buffers_made_for(count):
+        cb = metal.command_buffer()
+        for _ in range(count):
+            pad.encode(cb, x, out=out)
+        before = standin.counter("buffers")
+        cb.compile()
+        return standin.counter("buffers") - before
+
+    made = buffers_made_for(4)
+    assert made > 0 or metal.details["kernels"] != "apple"
+    assert buffers_made_for(6) == made
+
+
 def test_replay_is_one_encoder_and_few_messages(metal, standin):
     a, out = owned(small_integers((4, 4)), metal), mpsx.empty((4, 4), device=metal)
     cb = metal.command_buffer()
