@@ -37,14 +37,8 @@ class Config:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if field.type not in (int, float):
-                continue
-            value = getattr(self, field.name)
-            if type(value) not in (int, field.type) or not 0 < value < math.inf:
-                kind = "integer" if field.type is int else "number"
-                raise mpsx.InvalidValueError(
-                    f"the model's {field.name} must be a positive {kind}, not {value!r}"
-                )
+            if field.type in (int, float):
+                require_positive(field.name, getattr(self, field.name), field.type)
         if not all(isinstance(token, int) for token in self.stop_tokens):
             raise mpsx.InvalidValueError(
                 f"the model's stop_tokens must be integers, not {self.stop_tokens!r}"
@@ -59,7 +53,7 @@ class Config:
             raise
         except KeyError as error:
             problem = f"lacks {error}"
-        except (TypeError, ValueError, ZeroDivisionError) as error:
+        except (TypeError, ValueError) as error:
             problem = f"is invalid: {error}"
         raise mpsx.InvalidValueError(f"the config of {checkpoint.path} {problem}")
 
@@ -70,6 +64,20 @@ def require(setting: str, value: Any, *supported: Any) -> None:
             f"the model's {setting} is {value!r}, which is not supported; "
             f"mpsx.llm runs {' or '.join(repr(each) for each in supported if each is not None)}"
         )
+
+
+def require_positive(setting: str, value: Any, kind: object = int) -> None:
+    if type(value) not in (int, kind) or not 0 < value < math.inf:
+        noun = "integer" if kind is int else "number"
+        raise mpsx.InvalidValueError(
+            f"the model's {setting} must be a positive {noun}, not {value!r}"
+        )
+
+
+def default_head_size(hidden_size: int, head_count: int) -> int:
+    require_positive("hidden_size", hidden_size)
+    require_positive("head_count", head_count)
+    return hidden_size // head_count
 
 
 def token_ids(*settings: Any) -> tuple[int, ...]:
@@ -111,7 +119,7 @@ def from_hugging_face(checkpoint: Checkpoint) -> Config:
         layer_count=config["num_hidden_layers"],
         head_count=heads,
         kv_head_count=config.get("num_key_value_heads") or heads,
-        head_size=config.get("head_dim") or config["hidden_size"] // heads,
+        head_size=config.get("head_dim") or default_head_size(config["hidden_size"], heads),
         context=context,
         norm_eps=config.get("rms_norm_eps", 1e-6),
         rope_base=base,
@@ -128,7 +136,8 @@ def from_gguf(checkpoint: Checkpoint) -> Config:
     require("general.architecture", architecture, *ARCHITECTURES)
     config = {name.removeprefix(f"{architecture}."): value for name, value in metadata.items()}
     heads = config["attention.head_count"]
-    head_size = config.get("attention.key_length") or config["embedding_length"] // heads
+    hidden_size = config["embedding_length"]
+    head_size = config.get("attention.key_length") or default_head_size(hidden_size, heads)
     require("expert_count", config.get("expert_count"), 0, None)
     require("rope.dimension_count", config.get("rope.dimension_count"), head_size, None)
     require("rope.scaling.type", config.get("rope.scaling.type"), "none", "linear", None)
@@ -141,7 +150,7 @@ def from_gguf(checkpoint: Checkpoint) -> Config:
     context = config["context_length"]
     return Config(
         vocabulary_size=config.get("vocab_size", len(tokens)),
-        hidden_size=config["embedding_length"],
+        hidden_size=hidden_size,
         intermediate_size=config["feed_forward_length"],
         layer_count=config["block_count"],
         head_count=heads,

@@ -39,9 +39,12 @@ def render(template: str, **variables: Any) -> str:
 def read_hugging_face(checkpoint: Checkpoint) -> tuple[Any, dict[str, Any]]:
     import tokenizers
 
-    tokenizer = tokenizers.Tokenizer.from_str(
-        (checkpoint.folder / "tokenizer.json").read_text("utf-8-sig")
-    )
+    path = checkpoint.folder / "tokenizer.json"
+    if not path.exists():
+        raise mpsx.InvalidValueError(
+            f"there is no {path}; tokenizer.model and vocab.json are not read"
+        )
+    tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
     tokenizer.no_truncation()
     tokenizer.no_padding()
     settings = checkpoint.read_json("special_tokens_map.json")
@@ -95,8 +98,9 @@ class Tokenizer:
         except mpsx.Error:
             raise
         except Exception as error:  # the tokenizers package raises plain Exceptions
+            problem = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise mpsx.InvalidValueError(
-                f"the tokenizer of {checkpoint.path} is missing or damaged: {error!r}"
+                f"the tokenizer of {checkpoint.path} is damaged: {problem}"
             ) from error
         self.chat_template: str | None = self._variables.pop("chat_template")
 

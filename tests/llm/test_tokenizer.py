@@ -85,8 +85,11 @@ def test_templates_that_fail(tmp_path, smollm, template, message):
         with_template(tmp_path, smollm, template).encode_chat(MESSAGES)
 
 
-def test_a_missing_tokenizer(tmp_path):
-    with pytest.raises(mpsx.InvalidValueError, match="missing or damaged"):
+def test_a_missing_or_damaged_tokenizer(tmp_path):
+    with pytest.raises(mpsx.InvalidValueError, match=r"there is no .*tokenizer\.json"):
+        llm.Tokenizer(tmp_path)
+    (tmp_path / "tokenizer.json").write_text("{")
+    with pytest.raises(mpsx.InvalidValueError, match=r"is damaged: .* line 1"):
         llm.Tokenizer(tmp_path)
 
 
