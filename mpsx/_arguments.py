@@ -94,7 +94,7 @@ def text(value: Any, name: str) -> str:
     if "\0" in value:
         raise InvalidValueError(f"{name} contains a NUL character")
     try:
-        return value.encode().decode()
+        return value.encode().decode()  # which also makes a subclass a plain str
     except UnicodeEncodeError as error:
         raise InvalidValueError(f"{name} is not valid Unicode: {error}") from None
 

@@ -16,7 +16,7 @@ from mpsx._errors import InvalidValueError
 from mpsx._kernel import Handle
 from mpsx._kernel_base import Parameter, Parameters
 from mpsx._kernel_tree import MultiaryKernel
-from mpsx._matmul import PRECISION
+from mpsx._matmul import PRECISION_DOC
 from mpsx._public import public
 from mpsx._quantized_array import QuantizedArray
 
@@ -34,9 +34,9 @@ def split_weight(weight: Weight) -> tuple[QuantizationDescriptor | None, tuple[N
 
 
 def _place(weight: Weight, device: Device, *, snapshot: bool = False) -> Weight:
-    descriptor, arrays = split_weight(weight)
     if weight.device is device and not snapshot:
         return weight
+    descriptor, arrays = split_weight(weight)
     placed = [asarray(array, device=device, copy=True) for array in arrays]
     return placed[0] if descriptor is None else QuantizedArray(descriptor, *placed)
 
@@ -111,7 +111,7 @@ class Linear(WeightedKernel):
     """
 
     bias = Parameter(optional(_arguments.instance_of(NDArray)), "The (N,) addend, or None.")
-    precision = Parameter(_arguments.precision, PRECISION)
+    precision = Parameter(_arguments.precision, PRECISION_DOC)
     repack = Parameter(flag, "Whether the weight and bias are snapshots.")
 
     def __init__(

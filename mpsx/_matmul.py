@@ -15,7 +15,7 @@ from mpsx._kernel_tree import (
 )
 from mpsx._public import public
 
-PRECISION = 'Either "exact", or "fast", which may round activations to 8 bits.'
+PRECISION_DOC = 'Either "exact", or "fast", which may round activations to 8 bits.'
 
 
 @public
@@ -53,7 +53,7 @@ class QuantizedMatrixMultiplication(MatrixMultiplication):
 
     left = Parameter(optional(copy_quantization), "A copy of a's descriptor.", copies=True)
     right = Parameter(optional(copy_quantization), "A copy of b's descriptor.", copies=True)
-    precision = Parameter(_arguments.precision, PRECISION)
+    precision = Parameter(_arguments.precision, PRECISION_DOC)
 
     def __init__(
         self,

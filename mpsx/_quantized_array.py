@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpsx import _constructors
 from mpsx._allocation import empty
@@ -19,37 +19,44 @@ from mpsx._kernel_base import as_operand
 from mpsx._public import public
 
 
+class _Contents(NamedTuple):
+    descriptor: QuantizationDescriptor
+    sources: tuple[NDArray, ...]
+    shape: tuple[int, ...]
+
+
 @public
 class QuantizedArray:
     """A quantized array over existing codes `q` and their extras, which are not copied."""
 
-    _parts: tuple[QuantizationDescriptor, tuple[NDArray, ...], tuple[int, ...]] | None = None
+    _contents: _Contents | None = None
 
     def __init__(self, descriptor: QuantizationDescriptor, q: object, *extras: object) -> None:
         descriptor = copy_quantization(descriptor, "descriptor")
         codes = asarray(q)
         sources = (codes, *(as_operand(extra, codes.device) for extra in extras))
-        self._parts = descriptor, sources, _constructors.dequantized_shape(descriptor, sources)
+        shape = _constructors.dequantized_shape(descriptor, sources)
+        self._contents = _Contents(descriptor, sources, shape)
 
-    def _part(self, index: int) -> Any:
-        if self._parts is None:
+    def _initialized(self) -> _Contents:
+        if self._contents is None:
             raise MisuseError("this QuantizedArray was never initialized")
-        return self._parts[index]
+        return self._contents
 
     @property
     def descriptor(self) -> QuantizationDescriptor:
         """A copy of the descriptor that says how the codes become floats."""
-        return copy_quantization(self._part(0), "descriptor")
+        return copy_quantization(self._initialized().descriptor, "descriptor")
 
     @property
     def sources(self) -> tuple[NDArray, ...]:
         """The codes, then the extras, in the order that kernels take them."""
-        return tuple(self._part(1))
+        return self._initialized().sources
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the values that it stands for."""
-        return tuple(self._part(2))
+        return self._initialized().shape
 
     @property
     def ndim(self) -> int:
@@ -100,7 +107,7 @@ class QuantizedArray:
         return type(self), (self.descriptor, *self.sources)
 
     def __repr__(self) -> str:
-        if self._parts is None:
+        if self._contents is None:
             return object.__repr__(self)
         descriptor = self.descriptor
         scheme = f"{descriptor.scheme.name} {descriptor.dtype}".lower()

@@ -1,5 +1,7 @@
-"""`mpsx check`: runs the conformance cases on each device and Metal route, and records which uses
-of Apple's kernels passed, for the `auto` route."""
+"""`mpsx check`: runs the conformance cases on each device and Metal route.
+
+It records which uses of Apple's kernels passed, for the `auto` route.
+"""
 
 import argparse
 import math
@@ -150,7 +152,7 @@ def run(arguments: argparse.Namespace) -> int:
             columns[title] = run_cases(title, device, None, cases, arguments.timeout)
 
     print("```")
-    info.run(argparse.Namespace(json=False))
+    info.print_facts(info.gather())
     print()
     print_table(cases, columns)
     findings = print_findings(columns)

@@ -95,11 +95,11 @@ def run(arguments: argparse.Namespace) -> int:
     print(flush=True)
 
     # The first token waits for the prompt, so the rate is that of the ones after it.
-    timed, seconds = (len(times) - 1, times[-1] - times[0]) if times[1:] else (1, times[0] - start)
+    rate = (len(times) - 1) / (times[-1] - times[0]) if times[1:] else 1 / (times[0] - start)
     stopped = ", stopped at the limit" if len(times) == room else ""
     print(
         f"[{device.name}: {len(prompt)} prompt tokens in {times[0] - start:.2f} s; "
-        f"{len(times)} new{stopped}; {timed / seconds:.1f} tokens/s]",
+        f"{len(times)} new{stopped}; {rate:.1f} tokens/s]",
         file=sys.stderr,
     )
     return 0

@@ -43,11 +43,7 @@ def gather() -> dict[str, Any]:
     }
 
 
-def run(arguments: argparse.Namespace) -> int:
-    facts = gather()
-    if arguments.json:
-        print(json.dumps(facts, indent=2))
-        return 0
+def print_facts(facts: dict[str, Any]) -> None:
     print(", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
     print(f"{facts['platform']}, {facts['threads']} threads")
     for device in facts["devices"]:
@@ -56,4 +52,11 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"  {name}: {value}")
     for kind, reason in facts["absent"].items():
         print(f"\n{kind}  absent: {reason}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.json:
+        print(json.dumps(gather(), indent=2))
+    else:
+        print_facts(gather())
     return 0

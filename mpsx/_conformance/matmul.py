@@ -93,11 +93,7 @@ def cases() -> Iterator[Case]:
     transposes = each(a_layout=(WHOLE, TRANSPOSED), b_layout=(WHOLE, TRANSPOSED))[1:]
     for dtype in FLOATS:
         yield case(f"{dtype}-plain", sized((4, 4, 4), (1, 64, 32), (32, 64, 48)), dtype=dtype)
-        yield case(
-            f"{dtype}-transposed",
-            transposes,
-            dtype=dtype,
-        )
+        yield case(f"{dtype}-transposed", transposes, dtype=dtype)
         yield case(
             f"{dtype}-transposed-with-addend",
             [{**layouts, "c": c} for layouts in transposes for c in ((11,), (9, 11))],

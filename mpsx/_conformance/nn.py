@@ -1,4 +1,4 @@
-"""The kernels of mpsx.nn."""
+"""Problems for the kernels of mpsx.nn. Their cases are in nn_cases."""
 
 from __future__ import annotations
 
