@@ -55,8 +55,8 @@ mpsx_status mpsx_gpu_plan_attention(mpsx_gpu_planner *planner,
         kernel = arguments.queries >= LEAST_PREFILL_QUERIES ? KERNEL_PREFILL_ATTENTION
                                                             : KERNEL_ATTENTION;
     }
-    int64_t key_sets = attention->k.shape[0] * attention->k.shape[1],
-            capacity = arguments.range.length;
+    int64_t key_sets = attention->k.shape[0] * attention->k.shape[1];
+    int64_t capacity = arguments.range.length;
     int64_t tiles = mpsx_divide_up(arguments.queries,
                                    kernel == KERNEL_PREFILL_ATTENTION ? MANY_QUERIES : FEW_QUERIES);
     int64_t slices =

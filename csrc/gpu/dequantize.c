@@ -55,6 +55,13 @@ static bool fits_bands(const DequantizeArguments *matrix) {
     return fits;
 }
 
+static mpsx_gpu_kernel_id unpack_kernel(const Packed *packed) {
+    if (mpsx_gpu_has_block_tables(packed)) {
+        return mpsx_is_4bit(packed->codes.dtype) ? KERNEL_UNPACK_TABLES4 : KERNEL_UNPACK_TABLES8;
+    }
+    return mpsx_gpu_packed_variant(KERNEL_UNPACK, packed);
+}
+
 static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_command *command,
                                const mpsx_view *indices, const mpsx_gpu_window *window) {
     int64_t lengths[MATRIX_AXES];
@@ -91,7 +98,7 @@ static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_
         mpsx_gpu_pack(&general.codebook, code_rows, columns, run, &unpack.packed)) {
         unpack.sweep =
             mpsx_gpu_sweep(planner, rows, mpsx_divide_up(columns, run), PACKED_RUNS_PER_THREAD);
-        return mpsx_gpu_launch(planner, mpsx_gpu_packed_variant(KERNEL_UNPACK, &unpack.packed),
+        return mpsx_gpu_launch(planner, unpack_kernel(&unpack.packed),
                                mpsx_gpu_sweep_groups(&unpack.sweep), &unpack, sizeof unpack,
                                buffers, MPSX_COUNT_OF(buffers));
     }

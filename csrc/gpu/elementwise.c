@@ -1,7 +1,7 @@
-/* Plans the ops that need nothing of other threads: elementwise functions and RoPE. */
+/* Plans elementwise functions. */
 #include "gpu/planner.h"
 
-#define ITEMS_PER_THREAD 4
+#define INTEGERS_PER_THREAD 4
 
 mpsx_status mpsx_gpu_plan_elementwise(mpsx_gpu_planner *planner,
                                       const mpsx_elementwise_command *elementwise) {
@@ -17,30 +17,9 @@ mpsx_status mpsx_gpu_plan_elementwise(mpsx_gpu_planner *planner,
         .operation = elementwise->function,
         .rows = floats
                     ? mpsx_gpu_rows(planner, &axes, columns, FLOAT_RUN, ELEMENTWISE_RUNS_PER_THREAD)
-                    : mpsx_gpu_rows(planner, &axes, columns, 1, ITEMS_PER_THREAD),
+                    : mpsx_gpu_rows(planner, &axes, columns, 1, INTEGERS_PER_THREAD),
     };
     return MPSX_GPU_LAUNCH(planner, floats ? KERNEL_ELEMENTWISE : KERNEL_INTEGER_ARITHMETIC,
                            mpsx_gpu_sweep_groups(&arguments.rows.sweep), arguments,
                            mpsx_gpu_bind(out), mpsx_gpu_bind(a), mpsx_gpu_bind(b));
-}
-
-mpsx_status mpsx_gpu_plan_rope(mpsx_gpu_planner *planner, const mpsx_rope_command *rope) {
-    const mpsx_view *out = &rope->out, *source = &rope->source;
-    int32_t last = out->rank - 1;
-    int64_t pairs = mpsx_view_size(&rope->frequencies);
-    const int64_t *strides[WALK_ARRAYS] = {out->strides, source->strides, rope->positions.strides};
-    mpsx_gpu_axes axes = mpsx_gpu_axes_of(last, out->shape, strides, 0);
-    mpsx_gpu_axis items = {out->shape[last] - pairs, {out->strides[last], source->strides[last]}};
-    RopeArguments arguments = {
-        .out = mpsx_gpu_operand(out),
-        .source = mpsx_gpu_operand(source),
-        .positions = mpsx_gpu_operand(&rope->positions),
-        .frequencies = mpsx_gpu_operand(&rope->frequencies),
-        .pairs = pairs,
-        .interleaved = rope->interleaved,
-        .rows = mpsx_gpu_rows(planner, &axes, items, 1, ITEMS_PER_THREAD),
-    };
-    return MPSX_GPU_LAUNCH(planner, KERNEL_ROPE, mpsx_gpu_sweep_groups(&arguments.rows.sweep),
-                           arguments, mpsx_gpu_bind(out), mpsx_gpu_bind(source),
-                           mpsx_gpu_bind(&rope->positions), mpsx_gpu_bind(&rope->frequencies));
 }

@@ -6,7 +6,7 @@
 /* Threads take several items each only when there are this many for every multiprocessor. */
 #define THREADS_PER_MULTIPROCESSOR 256
 /* Short rows still get this many lanes, so that their accesses fill a cache sector. */
-#define LEAST_LANE_SHIFT 3
+#define LEAST_LANES 8
 
 Divisor mpsx_gpu_divisor(int64_t value) {
     if (value > INT32_MAX) {
@@ -107,15 +107,17 @@ Sweep mpsx_gpu_sweep(const mpsx_gpu_planner *planner, int64_t rows, int64_t item
                      int64_t most_per_thread) {
     int64_t threads = (int64_t)planner->target->multiprocessors * THREADS_PER_MULTIPROCESSOR;
     int64_t most = mpsx_max(1, mpsx_min(most_per_thread, rows * items / threads));
-    int64_t shift = mpsx_max(mpsx_gpu_log2_up(mpsx_divide_up(items, most)),
-                             mpsx_min(mpsx_gpu_log2_up(items + 1) - 1, LEAST_LANE_SHIFT));
-    shift = mpsx_max(mpsx_min(shift, mpsx_gpu_log2_up(SIMD_LANES)), 0);
+    uint32_t shift = 0;
+    while (1 << shift < SIMD_LANES &&
+           (most << shift < items || 2 << shift <= mpsx_min(items, LEAST_LANES))) {
+        shift++;
+    }
     int64_t segments = mpsx_divide_up(items, most << shift);
     return (Sweep){
         .rows = rows,
         .items = items,
         .segments = mpsx_gpu_divisor(segments),
-        .lane_shift = (uint32_t)shift,
+        .lane_shift = shift,
         .items_per_thread = (uint32_t)mpsx_divide_up(items, segments << shift),
     };
 }

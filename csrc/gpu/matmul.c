@@ -33,6 +33,9 @@ typedef struct {
     mpsx_gpu_buffer buffers[BUFFER_COUNT];
 } product_launch;
 
+/* Which way packed codes run. In bands, each column has its own extras, in groups along k. */
+typedef enum { NOT_PACKED, ALONG_K, ALONG_N, ALONG_N_IN_BANDS } packing;
+
 /* `least_slice` is the shortest slice of k that pays for adding up the slices. */
 static mpsx_status launch_tiles(mpsx_gpu_planner *planner, product_launch *launch,
                                 mpsx_gpu_kernel_id kernel, int64_t tile_rows, int64_t tile_columns,
@@ -103,6 +106,13 @@ static mpsx_status launch_dots(mpsx_gpu_planner *planner, product_launch *launch
                         8 * DOT_THREADS * chunk);
 }
 
+/* Each lane takes `run` columns. */
+static mpsx_status launch_axpy(mpsx_gpu_planner *planner, product_launch *launch,
+                               mpsx_gpu_kernel_id kernel, int64_t run) {
+    return launch_tiles(planner, launch, kernel, launch->product.m == 1 ? 1 : AXPY_ROWS,
+                        SIMD_LANES * run, GROUP_THREADS / SIMD_LANES * BANDED_DEPTH);
+}
+
 static void transpose(Matrix *matrix) {
     int64_t stride = matrix->strides[ROW_AXIS];
     matrix->strides[ROW_AXIS] = matrix->strides[COLUMN_AXIS];
@@ -139,7 +149,7 @@ static mpsx_status launch_dense(mpsx_gpu_planner *planner, product_launch *launc
     if (product->k > MAX_SMALL_DEPTH && (along_k || product->n < SIMD_LANES)) {
         return launch_dots(planner, launch, product->m == 1 ? KERNEL_GEMV : KERNEL_FEW_ROWS, 8);
     }
-    return launch_tiles(planner, launch, KERNEL_MATMUL_AXPY, AXPY_ROWS, AXPY_COLUMNS, 128);
+    return launch_axpy(planner, launch, product->m == 1 ? KERNEL_AXPY : KERNEL_FEW_AXPY, FLOAT_RUN);
 }
 
 /* What USUAL means in kernels/packed.h. */
@@ -148,15 +158,13 @@ static bool is_usual(const Packed *packed) {
     bool alike = min_value->operand.dtype == scale->operand.dtype &&
                  min_value->row_stride == scale->row_stride &&
                  min_value->block_stride == scale->block_stride;
-    return mpsx_is_4bit(packed->codes.dtype) && packed->table.dtype == ABSENT &&
+    return mpsx_is_4bit(packed->codes.dtype) && packed->table.operand.dtype == ABSENT &&
            packed->alignment >= PACKED_CHUNK / 2 && packed->zero_point.operand.dtype == ABSENT &&
            scale->operand.dtype != FLOAT32 && (alike || min_value->operand.dtype == ABSENT);
 }
 
-static mpsx_status launch_packed(mpsx_gpu_planner *planner, product_launch *launch, Packed packed) {
-    launch->packed.packed = packed;
-    launch->argument_bytes = sizeof launch->packed;
-    launch->buffer_count = A_EXTRAS;
+static mpsx_status launch_along_k(mpsx_gpu_planner *planner, product_launch *launch,
+                                  Packed packed) {
     if (launch->product.m > MAX_FEW_ROWS) {
         return launch_tiled(planner, launch, mpsx_gpu_packed_variant(KERNEL_PACKED_TILED, &packed));
     }
@@ -167,6 +175,26 @@ static mpsx_status launch_packed(mpsx_gpu_planner *planner, product_launch *laun
     }
     mpsx_gpu_kernel_id first = launch->product.m == 1 ? KERNEL_PACKED_GEMV : KERNEL_PACKED_FEW_ROWS;
     return launch_dots(planner, launch, mpsx_gpu_packed_variant(first, &packed), PACKED_CHUNK);
+}
+
+static mpsx_status launch_along_n(mpsx_gpu_planner *planner, product_launch *launch, Packed packed,
+                                  bool is_banded) {
+    bool one_row = launch->product.m == 1;
+    mpsx_gpu_kernel_id first = one_row ? KERNEL_PACKED_AXPY : KERNEL_PACKED_FEW_AXPY;
+    if (is_banded) {
+        first = one_row ? KERNEL_BANDED_AXPY : KERNEL_BANDED_FEW_AXPY;
+    }
+    return launch_axpy(planner, launch, mpsx_gpu_packed_variant(first, &packed),
+                       is_banded ? BANDED_RUN : PACKED_CHUNK);
+}
+
+static mpsx_status launch_packed(mpsx_gpu_planner *planner, product_launch *launch, packing kind,
+                                 Packed packed) {
+    launch->packed.packed = packed;
+    launch->argument_bytes = sizeof launch->packed;
+    launch->buffer_count = A_EXTRAS;
+    return kind == ALONG_K ? launch_along_k(planner, launch, packed)
+                           : launch_along_n(planner, launch, packed, kind == ALONG_N_IN_BANDS);
 }
 
 static mpsx_gpu_window transposed_window(const mpsx_gpu_window *window) {
@@ -224,25 +252,58 @@ static void describe(product_launch *launch, const mpsx_matmul_command *matmul,
     launch->buffers[A_BUFFER] = mpsx_gpu_bind(&matmul->a);
     launch->buffers[B_BUFFER] = mpsx_gpu_bind(&matmul->b);
     if (matmul->b_codebook) {
-        launch->quantized.codebooks[1] =
-            mpsx_gpu_codebook(&matmul->b, matmul->b_codebook, &transposed);
         mpsx_gpu_bind_extras(matmul->b_codebook, &launch->buffers[B_EXTRAS]);
         mpsx_gpu_bind_extras(matmul->a_codebook, &launch->buffers[A_EXTRAS]);
     }
 }
 
-/* Whether `a` is dense, and one matrix of packed weights serves all the launch's batches. */
-static bool pack(const product_launch *launch, Packed *packed) {
-    const Product *product = &launch->product;
-    const Codebook *book = &launch->quantized.codebooks[1];
+/* Packed kernels take a dense `a`, and one matrix of weights with one table for all batches. */
+static bool suits_packed_kernels(const Product *product, const Codebook *book) {
+    int64_t varies = book->table.strides[COLUMN_AXIS] | book->table.strides[ROW_AXIS];
     for (int32_t axis = INNER_BATCH_AXIS; axis < MATRIX_AXES; axis++) {
-        if (product->b.strides[axis] | book->scale.strides[axis] | book->zero_point.strides[axis] |
-            book->min_value.strides[axis] | book->table.strides[axis]) {
-            return false;
-        }
+        varies |= product->b.strides[axis] | book->scale.strides[axis] |
+                  book->zero_point.strides[axis] | book->min_value.strides[axis] |
+                  book->table.strides[axis];
     }
-    return mpsx_is_float(product->a.operand.dtype) &&
-           mpsx_gpu_pack(book, product->n, product->k, PACKED_CHUNK, packed);
+    return varies == 0 && mpsx_is_float(product->a.operand.dtype);
+}
+
+/* Whether each column has its own extras, which change only between bands. */
+static bool has_bands(const Packed *packed) {
+    bool change =
+        packed->scale.row_stride || packed->zero_point.row_stride || packed->min_value.row_stride;
+    return packed->column_block.value == 1 &&
+           (!change || packed->row_block.value % BANDED_DEPTH == 0);
+}
+
+static packing pack(const Product *product, const mpsx_matmul_command *matmul,
+                    const mpsx_gpu_window *window, Packed *packed) {
+    mpsx_gpu_window transposed = transposed_window(window);
+    Codebook book = mpsx_gpu_codebook(&matmul->b, matmul->b_codebook, &transposed);
+    if (!suits_packed_kernels(product, &book)) {
+        return NOT_PACKED;
+    }
+    if (mpsx_gpu_pack(&book, product->n, product->k, PACKED_CHUNK, packed)) {
+        return ALONG_K;
+    }
+    if (product->m > MAX_FEW_ROWS) {
+        return NOT_PACKED;
+    }
+    book = mpsx_gpu_codebook(&matmul->b, matmul->b_codebook, window);
+    if (mpsx_gpu_pack(&book, product->k, product->n, 1, packed) && has_bands(packed)) {
+        return ALONG_N_IN_BANDS;
+    }
+    return mpsx_gpu_pack(&book, product->k, product->n, PACKED_CHUNK, packed) ? ALONG_N
+                                                                              : NOT_PACKED;
+}
+
+static mpsx_status launch_quantized(mpsx_gpu_planner *planner, product_launch *launch,
+                                    const mpsx_matmul_command *matmul,
+                                    const mpsx_gpu_window *window) {
+    Packed packed = {0};
+    packing kind = pack(&launch->product, matmul, window, &packed);
+    return kind == NOT_PACKED ? launch_general(planner, launch, matmul, window)
+                              : launch_packed(planner, launch, kind, packed);
 }
 
 /* Covers the longest batch axes, unless a launch for each batch gets the packed kernels. */
@@ -266,26 +327,20 @@ static mpsx_gpu_window choose_window(const mpsx_matmul_command *matmul) {
     product_launch launch;
     Packed packed;
     describe(&launch, matmul, &batched);
-    if (pack(&launch, &packed)) {
+    if (pack(&launch.product, matmul, &batched, &packed) != NOT_PACKED) {
         return batched;
     }
     describe(&launch, matmul, &single);
-    return pack(&launch, &packed) ? single : batched;
+    return pack(&launch.product, matmul, &single, &packed) != NOT_PACKED ? single : batched;
 }
 
 mpsx_status mpsx_gpu_plan_matmul(mpsx_gpu_planner *planner, const mpsx_matmul_command *matmul) {
     mpsx_gpu_window window = choose_window(matmul);
     do {
         product_launch launch;
-        Packed packed = {0};
         describe(&launch, matmul, &window);
-        if (!matmul->b_codebook) {
-            MPSX_TRY(launch_dense(planner, &launch));
-        } else if (pack(&launch, &packed)) {
-            MPSX_TRY(launch_packed(planner, &launch, packed));
-        } else {
-            MPSX_TRY(launch_general(planner, &launch, matmul, &window));
-        }
+        MPSX_TRY(matmul->b_codebook ? launch_quantized(planner, &launch, matmul, &window)
+                                    : launch_dense(planner, &launch));
     } while (mpsx_gpu_advance_window(&window, matmul->out.rank - 2, matmul->out.shape));
     return MPSX_OK;
 }

@@ -4,6 +4,9 @@
 
 /* Leaves the packed kernels room to step past the end in 32 bits. */
 #define MAX_PACKED_LENGTH (INT32_MAX - (1 << 16))
+/* An extra's offset, plus an entry's within a table, fits 32 bits. */
+#define MAX_EXTRA_SPAN (1 << 30)
+#define MAX_TABLE_ENTRIES 256
 
 static const mpsx_codebook no_codebook;
 
@@ -106,7 +109,7 @@ static bool pack_extra(const Blocked *extra, const int64_t lengths[2], int64_t b
     }
     *packed = (PackedExtra){extra->operand, (int32_t)extra->strides[ROW_AXIS],
                             (int32_t)extra->strides[COLUMN_AXIS]};
-    return span < INT32_MAX;
+    return span < MAX_EXTRA_SPAN;
 }
 
 bool mpsx_gpu_pack(const Codebook *book, int64_t rows, int64_t columns, int64_t run,
@@ -117,7 +120,8 @@ bool mpsx_gpu_pack(const Codebook *book, int64_t rows, int64_t columns, int64_t 
     int64_t lengths[2] = {[COLUMN_AXIS] = columns, [ROW_AXIS] = rows}, blocks[2] = {0};
     if (codes->strides[COLUMN_AXIS] != 1 || codes->operand.nibble || row_stride % per_byte != 0 ||
         mpsx_max(rows, columns) > MAX_PACKED_LENGTH || book->vector_axis >= 0 ||
-        book->table.strides[COLUMN_AXIS] != 0 || book->table.strides[ROW_AXIS] != 0 ||
+        llabs(book->entry_stride) > MAX_EXTRA_SPAN / MAX_TABLE_ENTRIES ||
+        !pack_extra(&book->table, lengths, blocks, &packed->table) ||
         !pack_extra(&book->scale, lengths, blocks, &packed->scale) ||
         !pack_extra(&book->zero_point, lengths, blocks, &packed->zero_point) ||
         !pack_extra(&book->min_value, lengths, blocks, &packed->min_value) ||
@@ -125,16 +129,14 @@ bool mpsx_gpu_pack(const Codebook *book, int64_t rows, int64_t columns, int64_t 
         return false;
     }
     packed->codes = codes->operand;
-    packed->table = book->table.operand;
     packed->row_bytes = row_stride / per_byte;
-    packed->entry_stride = book->entry_stride;
+    packed->entry_stride = (int32_t)book->entry_stride;
     packed->row_block = mpsx_gpu_divisor(mpsx_max(1, blocks[ROW_AXIS]));
     packed->column_block = mpsx_gpu_divisor(mpsx_max(1, blocks[COLUMN_AXIS]));
     packed->alignment = mpsx_gpu_alignment(packed->row_bytes | codes->operand.phase);
     packed->flip = dtype == MPSX_INT4 ? 0x88888888 : dtype == MPSX_INT8 ? 0x80808080 : 0;
-    packed->zero = (float)(book->code_offset + (dtype == MPSX_INT4   ? 8
-                                                : dtype == MPSX_INT8 ? 128
-                                                                     : 0));
+    int32_t sign_bit = mpsx_is_signed_integer(dtype) ? 1 << (mpsx_bits(dtype) - 1) : 0;
+    packed->zero = (float)(book->code_offset + sign_bit);
     return true;
 }
 

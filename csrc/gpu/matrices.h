@@ -34,7 +34,12 @@ bool mpsx_gpu_pack(const Codebook *book, int64_t rows, int64_t columns, int64_t 
 static inline mpsx_gpu_kernel_id mpsx_gpu_packed_variant(mpsx_gpu_kernel_id first,
                                                          const Packed *packed) {
     return first + (mpsx_is_4bit(packed->codes.dtype) ? 0 : 1) +
-           (packed->table.dtype == ABSENT ? 0 : 2);
+           (packed->table.operand.dtype == ABSENT ? 0 : 2);
+}
+
+/* Only dequantization has kernels for these. */
+static inline bool mpsx_gpu_has_block_tables(const Packed *packed) {
+    return packed->table.row_stride != 0 || packed->table.block_stride != 0;
 }
 
 /* The four buffers that follow a kernel's codes. `book` may be NULL. */

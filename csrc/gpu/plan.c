@@ -6,7 +6,6 @@
 #define MAX_GRID_HEIGHT 65535
 #define WORKSPACE_ALIGNMENT 256
 #define GROUPS_PER_MULTIPROCESSOR 4
-#define MAX_SLICES 256
 
 #define ASSERT_SAME(a, b) _Static_assert((int)(a) == (int)(b), #a " must be " #b)
 ASSERT_SAME(FLOAT32, MPSX_FLOAT32);
@@ -59,7 +58,7 @@ mpsx_gpu_buffer mpsx_gpu_reserve(mpsx_gpu_planner *planner, int64_t bytes) {
 int64_t mpsx_gpu_slices(const mpsx_gpu_planner *planner, int64_t groups, int64_t length,
                         int64_t least) {
     int64_t wanted = (int64_t)planner->target->multiprocessors * GROUPS_PER_MULTIPROCESSOR / groups;
-    return mpsx_max(1, mpsx_min(mpsx_min(wanted, MAX_SLICES), length / least));
+    return mpsx_max(1, mpsx_min(mpsx_min(wanted, MPSX_GPU_MAX_SLICES), length / least));
 }
 
 static mpsx_status plan(mpsx_gpu_planner *planner, const mpsx_command *command) {

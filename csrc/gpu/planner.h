@@ -37,6 +37,8 @@ static inline mpsx_gpu_buffer mpsx_gpu_bind(const mpsx_view *view) {
 
 mpsx_gpu_buffer mpsx_gpu_reserve(mpsx_gpu_planner *planner, int64_t bytes);
 
+#define MPSX_GPU_MAX_SLICES 256
+
 /* How many slices to cut each of `groups` threadgroups' work into, so that they fill the GPU, but
  * none has less than `least` of its `length`. */
 int64_t mpsx_gpu_slices(const mpsx_gpu_planner *planner, int64_t groups, int64_t length,
@@ -101,8 +103,7 @@ static inline bool mpsx_gpu_should_realign(int64_t unit, int64_t row_bytes) {
 }
 
 /* Arguments to move rows of one dtype, in the widest units that they allow, or else of floats.
- * Array 0 is `out` and 1 the source. `axis_stride` is one more stride, which is changed to units.
- */
+ * Array 0 is `out` and 1 the source. `axis_stride` is one more stride, which it counts in units. */
 CopyArguments mpsx_gpu_move(const mpsx_gpu_planner *planner, const mpsx_view *source,
                             const mpsx_view *out, mpsx_gpu_axes axes, mpsx_gpu_axis columns,
                             int64_t *axis_stride);

@@ -85,9 +85,13 @@ def dense_products():
         yield "gemv", matmul, dict(common, a=(2, 70, 301), b=(301,))
         yield "few_rows", matmul, dict(weights, a=(2, 11, 520), b=(2, 520, 37))
         yield "matmul_finish", matmul, dict(weights, a=(3, 17000), b=(17000, 2), c=(2,), beta=2.0)
-        yield "matmul_axpy", matmul, dict(common, a=(2, 6, 403), b=(2, 403, 200), c=(200,))
+        yield "axpy", matmul, dict(common, a=(1, 300), b=(300, 131))
+        yield "few_rows_axpy", matmul, dict(common, a=(2, 6, 403), b=(2, 403, 200), c=(200,))
         yield "matmul_tiled", matmul, dict(weights, a=(70, 600), b=(600, 67), alpha=0.5)
         yield "matmul_tiled", matmul, dict(common, a=(2, 72, 41), b=(41, 72), a_layout=TRANSPOSED)
+    # With too many tiles to slice k, a threadgroup stages more than one part of `a`.
+    many = dict(a=(270, 1, 1030), b=(270, 1030, 32), b_layout=Layout(broadcast_axis=0))
+    yield "axpy", matmul, dict(many, out_layout=Layout(step=-1), a_layout=Layout(step=2))
     yield (
         "matmul_small",
         matmul,
@@ -113,6 +117,20 @@ def quantized_products():
                 quantized_matmul,
                 dict(problem, b_layout=Layout(transposed=True, row_padding=8)),
             )
+    for name, coding in PACKED.items():
+        for kernel, rows in (("banded_axpy", 1), ("banded_few_rows_axpy", 6)):
+            for k, n, dtype in ((1109, 272, "bfloat16"), (40, 77, "float32")):
+                problem = dict(a=(rows, k), b=(k, n), right=replace(coding, across=1), dtype=dtype)
+                yield f"{name}_{kernel}", quantized_matmul, dict(problem, b_layout=WHOLE)
+        for kernel, rows in (("axpy", 1), ("few_rows_axpy", 6)):
+            for k, n, dtype in ((301, 528, "float16"), (7, 77, "float32")):
+                right = replace(coding, group=1, across=16)
+                problem = dict(a=(rows, k), b=(k, n), right=right, dtype=dtype)
+                yield f"{name}_{kernel}", quantized_matmul, dict(problem, b_layout=WHOLE)
+    for coding in (SYMMETRIC, replace(INT4, group=PER_ROW), Coding(table="shared")):
+        kernel = "lut4_banded_few_rows_axpy" if coding.table else "q4_banded_few_rows_axpy"
+        problem = dict(a=(2, 2, 70), b=(70, 44), right=coding, a_layout=Layout(step=-1))
+        yield kernel, quantized_matmul, dict(problem, b_layout=Layout(outer_step=-1))
     general = "codebook_matmul_tiled"
     yield general, quantized_matmul, dict(q4, a=(70, 200), b=(200, 67), left=NF4, b_layout=WHOLE)
     vectors = Coding(table="shared", vector_axis=0, vector_length=2)
@@ -161,6 +179,15 @@ def dequantizing():
                 dtype, PER_ROW, floats=floats, table=table, vector_axis=-1, vector_length=length
             )
             yield "look_up_vectors", dequantize, dict(shape=(2, 35, 1028), coding=coding)
+    for bits in (4, 8):
+        for group, across, floats, columns in (
+            (PER_ROW, 1, "float16", 1061),
+            (PER_ROW, 4, "float32", 520),
+            (16, 1, "bfloat16", 80),
+        ):
+            coding = Coding(f"uint{bits}", group, across, floats, table="blocked")
+            problem = dict(shape=(68, columns), coding=coding)
+            yield f"lut{bits}_tables_dequantize", dequantize, problem
     yield "lut4_dequantize", nn.embedding, dict(shape=(20, 1024), indices=(130,), coding=NF4)
 
 
@@ -187,14 +214,20 @@ def layers():
             gradients.binary_gradient,
             dict(a=a, b=b, function="Multiply", side="Primary", accumulate=True),
         )
-    for shape in ((2, 9000), (9, 1000), (70, 20)):
+    for stage, shape in (("_finish", (2, 13000)), ("", (2, 9000)), ("", (9, 1000)), ("", (70, 20))):
         yield (
-            "rms_norm",
+            f"rms_norm{stage}",
             nn.norm,
             dict(name="RMSNorm", shape=shape, dtype="bfloat16", in_place=True),
         )
-        yield "layer_norm", nn.norm, dict(name="LayerNorm", shape=shape, parameters=2)
-        yield "softmax", nn.softmax, dict(shape=shape)
+        yield (
+            f"layer_norm{stage}",
+            nn.norm,
+            dict(name="LayerNorm", shape=shape, parameters=2, mean=3),
+        )
+        yield f"softmax{stage}", nn.softmax, dict(shape=shape)
+    # The last slice is one element, which most rows mask.
+    yield "softmax_finish", nn.softmax, dict(shape=(6, 12289), masked=True, in_place=True)
     yield "softmax", nn.softmax, dict(shape=(40, 70), dim=0)
     yield "argmax_finish", nn.argmax, dict(shape=(2, 20000), among=tuple(range(3000)))
     yield "argmax_finish", nn.argmax, dict(shape=(50, 70), dim=0, among=tuple(range(20)))

@@ -181,12 +181,13 @@ typedef struct {
 } PackedExtra;
 
 /* The usual layout of weights, which has its own kernels: rows of adjacent codes that start on a
- * byte, one size of block, one table, and offsets into the extras that fit 32 bits. */
+ * byte, one size of block, and offsets into the extras that fit 32 bits. */
 typedef struct {
-    Operand codes, table;
-    PackedExtra scale, zero_point, min_value;
-    int64_t row_bytes, entry_stride;
+    Operand codes;
+    PackedExtra scale, zero_point, min_value, table;
+    int64_t row_bytes;
     Divisor row_block, column_block;
+    int32_t entry_stride;
     int32_t alignment; /* of every row, up to 16 bytes */
     uint32_t flip;     /* the bits of a word that make signed codes unsigned */
     float zero;        /* the unsigned code that then stands for 0, before any zero point */
@@ -253,7 +254,9 @@ typedef struct {
 #define PACKED_CHUNK 16
 
 #define AXPY_ROWS 4
-#define AXPY_COLUMNS (SIMD_LANES * FLOAT_RUN)
+/* Where each column has its own extras: a lane's columns, and the most of k in a band. */
+#define BANDED_RUN 8
+#define BANDED_DEPTH 16
 
 /* ---- Layers ---------------------------------------------------------------------------------- */
 
@@ -292,6 +295,12 @@ typedef struct {
     float epsilon;
     Walk walk;
 } RowArguments;
+
+/* Of a slice that is being normalized: its greatest value or its mean, and the sum of its
+ * exponentials or squares about that. */
+typedef struct {
+    float center, total;
+} Moments;
 
 /* The greatest value in a slice, as a key that sorts like it, and its column. */
 typedef struct {

@@ -167,13 +167,16 @@ struct Softmax {
     float greatest, weight;
 };
 
+FUNCTION threadgroup float *score_part(Shared shared, int simd_group, int query, int lane) {
+    return (threadgroup float *)shared.parts + (simd_group * QUERIES + query) * SIMD_LANES + lane;
+}
+
 FUNCTION void weigh_keys(Shared shared, float scale, int query, int lane, long first,
                          thread Softmax &softmax) {
     float score = 0.0f;
     UNROLL
     for (int i = 0; i < SIMD_GROUPS; i++) {
-        score +=
-            ((const threadgroup float *)shared.parts)[(i * QUERIES + query) * SIMD_LANES + lane];
+        score += *score_part(shared, i, query, lane);
     }
     score = first + lane < shared.seen[query] ? score * scale : negative_infinity();
     float greatest = reduce_lanes<true>(larger(softmax.greatest, score), SIMD_LANES);
@@ -227,8 +230,8 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_byt
     Cache v = open_cache(v_bytes, args.v, args.v_strides, args.value_size, tile);
     NO_UNROLL
     for (int query = worker.simd_group; query < QUERIES; query += SIMD_GROUPS) {
-        long position_start = position_at(args, tile, query),
-             start = query_start(args, args.q_strides, tile, query);
+        long position_start = position_at(args, tile, query);
+        long start = query_start(args, args.q_strides, tile, query);
         follow_earlier_kernels();
         ulong position = load_bits(open_source(position_bytes, args.positions), position_start);
         share_query(args, open_source(q_bytes, args.q), start, shared, tile, query, worker.lane);
@@ -276,9 +279,7 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_byt
         }
         UNROLL
         for (int query = 0; query < QUERIES; query++) {
-            ((threadgroup float *)
-                 shared.parts)[(worker.simd_group * QUERIES + query) * SIMD_LANES + worker.lane] =
-                scores[query];
+            *score_part(shared, worker.simd_group, query, worker.lane) = scores[query];
         }
         group_barrier();
         UNROLL
@@ -319,9 +320,8 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_byt
             Run<FLOAT_RUN> total = {};
             UNROLL
             for (int part = 0; part < SIMD_GROUPS; part++) {
-                total =
-                    add_runs<FLOAT_RUN>(total, run_of(parts[worker.simd_group * ATTENTION_THREADS +
-                                                            part * SIMD_LANES + worker.lane]));
+                int at = worker.simd_group * ATTENTION_THREADS + part * SIMD_LANES + worker.lane;
+                total = add_runs<FLOAT_RUN>(total, run_of(parts[at]));
             }
             store_block(args, out_bytes, tile, i * SIMD_GROUPS + worker.simd_group, slice,
                         block * ATTENTION_BLOCK + worker.lane * FLOAT_RUN, softmaxes[i], total);

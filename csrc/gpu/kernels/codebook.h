@@ -2,14 +2,6 @@
 #include "elements.h"
 #include "indexing.h"
 
-struct MatrixBuffers {
-    const device uchar *values;
-    const device uchar *scale;
-    const device uchar *zero_point;
-    const device uchar *min_value;
-    const device uchar *table;
-};
-
 /* Where a row starts in each array. */
 struct MatrixRow {
     long values, scale, zero_point, min_value, table;
@@ -95,11 +87,6 @@ FUNCTION void load_codes(Source source, Cursor cursor, int count, thread uint *c
     }
 }
 
-FUNCTION Run<CODEBOOK_RUN> repeated(float value) {
-    Run<CODEBOOK_RUN> run = {{value, value, value, value, value, value, value, value}};
-    return run;
-}
-
 FUNCTION Run<CODEBOOK_RUN> load_integers(constant Blocked &blocked, const device uchar *bytes,
                                          long start, long column, int count) {
     Source source = open_source(bytes, blocked.operand);
@@ -118,7 +105,7 @@ FUNCTION Run<CODEBOOK_RUN> load_floats(constant Blocked &blocked, const device u
     Source source = open_source(bytes, blocked.operand);
     Cursor cursor = cursor_at(blocked, start, column);
     if (cursor.left >= count) {
-        return repeated(load_float(source, cursor.at));
+        return repeated<CODEBOOK_RUN>(load_float(source, cursor.at));
     }
     if (cursor.block == 1) {
         return load_run<CODEBOOK_RUN>(source, cursor.at, cursor.stride, count);
@@ -135,7 +122,7 @@ FUNCTION Run<CODEBOOK_RUN> load_floats(constant Blocked &blocked, const device u
 /* What is taken from each code before it is scaled. */
 FUNCTION Run<CODEBOOK_RUN> load_zero(constant Codebook &book, const device uchar *bytes,
                                      MatrixRow row, long column, int count) {
-    Run<CODEBOOK_RUN> zero = repeated((float)book.code_offset);
+    Run<CODEBOOK_RUN> zero = repeated<CODEBOOK_RUN>((float)book.code_offset);
     if (book.zero_point.operand.dtype == ABSENT) {
         return zero;
     }
@@ -146,16 +133,16 @@ FUNCTION Run<CODEBOOK_RUN> load_zero(constant Codebook &book, const device uchar
 FUNCTION Run<CODEBOOK_RUN> load_minimum(constant Codebook &book, const device uchar *bytes,
                                         MatrixRow row, long column, int count) {
     if (book.min_value.operand.dtype == ABSENT) {
-        return repeated(-0.0f);
+        return repeated<CODEBOOK_RUN>(-0.0f);
     }
     return load_floats(book.min_value, bytes, row.min_value, column, count);
 }
 
-FUNCTION Run<CODEBOOK_RUN> look_up(constant Codebook &book, MatrixBuffers buffers, MatrixRow row,
+FUNCTION Run<CODEBOOK_RUN> look_up(constant Codebook &book, CodeBuffers buffers, MatrixRow row,
                                    long column, int count) {
     uint codes[CODEBOOK_RUN], entries[CODEBOOK_RUN];
     Cursor values = cursor_at(book.values, row.values, column);
-    load_codes(open_source(buffers.values, book.values.operand), values, count, codes);
+    load_codes(open_source(buffers.codes, book.values.operand), values, count, codes);
     Source table = open_source(buffers.table, book.table.operand);
     Cursor tables = cursor_at(book.table, row.table, column);
     if (book.vector_axis != COLUMN_AXIS && tables.left >= count) {
@@ -184,10 +171,10 @@ FUNCTION Run<CODEBOOK_RUN> look_up(constant Codebook &book, MatrixBuffers buffer
 }
 
 /* `count` elements from a column, at least one. The rest of the run may hold anything. */
-FUNCTION Run<CODEBOOK_RUN> load_elements(constant Codebook &book, MatrixBuffers buffers,
+FUNCTION Run<CODEBOOK_RUN> load_elements(constant Codebook &book, CodeBuffers buffers,
                                          MatrixRow row, long column, int count) {
     if (is_float(book.values.operand.dtype)) {
-        return load_floats(book.values, buffers.values, row.values, column, count);
+        return load_floats(book.values, buffers.codes, row.values, column, count);
     }
     Run<CODEBOOK_RUN> steps;
     if (book.table.operand.dtype != ABSENT) {
@@ -195,7 +182,7 @@ FUNCTION Run<CODEBOOK_RUN> load_elements(constant Codebook &book, MatrixBuffers 
     } else {
         Run<CODEBOOK_RUN> zero = load_zero(book, buffers.zero_point, row, column, count);
         steps = add_multiple<CODEBOOK_RUN>(
-            load_integers(book.values, buffers.values, row.values, column, count), -1.0f, zero);
+            load_integers(book.values, buffers.codes, row.values, column, count), -1.0f, zero);
     }
     if (book.scale.operand.dtype == ABSENT) {
         return steps;

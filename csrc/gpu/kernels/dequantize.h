@@ -10,7 +10,7 @@ KERNEL(portable_dequantize, GROUP_THREADS, DequantizeArguments, WRITES(out_bytes
     if (share.count == 0) {
         return;
     }
-    MatrixBuffers buffers = {codes, scale, zero_point, min_value, table};
+    CodeBuffers buffers = {codes, scale, zero_point, min_value, table};
     Destination out = open_destination(out_bytes, args.out.operand);
     long outer_batch = share.row;
     long row = take_coordinate(outer_batch, args.rows);
@@ -27,7 +27,7 @@ KERNEL(portable_dequantize, GROUP_THREADS, DequantizeArguments, WRITES(out_bytes
         long column = (share.first + i * share.step) * CODEBOOK_RUN;
         int count = count_before(column, args.columns, CODEBOOK_RUN);
         Run<CODEBOOK_RUN> run = row < 0
-                                    ? repeated(0.0f)
+                                    ? repeated<CODEBOOK_RUN>(0.0f)
                                     : load_elements(args.codebook, buffers, located, column, count);
         store_run<CODEBOOK_RUN>(out, to + column * stride, stride, count, run);
     }

@@ -15,12 +15,12 @@ template <int N> FUNCTION void fetch_codes(Source codes, long at, thread uint *w
 }
 
 template <int N>
-FUNCTION void dequantize_band(constant DequantizeArguments &args, MatrixBuffers buffers,
+FUNCTION void dequantize_band(constant DequantizeArguments &args, CodeBuffers buffers,
                               Destination out, long row, long column) {
     constant Codebook &book = args.codebook;
     int rows = count_before(row, args.rows.value, BAND_ROWS);
     MatrixRow located = locate_row(book, row, 0, 0);
-    Source codes = open_source(buffers.values, book.values.operand);
+    Source codes = open_source(buffers.codes, book.values.operand);
     uint words[BAND_ROWS][2];
     UNROLL
     for (int r = 0; r < BAND_ROWS; r++) {
@@ -54,7 +54,7 @@ KERNEL(portable_dequantize_bands, GROUP_THREADS, DequantizeArguments, WRITES(out
     if (share.count == 0) {
         return;
     }
-    MatrixBuffers buffers = {codes, scale, zero_point, min_value, codes};
+    CodeBuffers buffers = {codes, scale, zero_point, min_value, codes};
     Destination out = open_destination(out_bytes, args.out.operand);
     if (out.dtype == FLOAT32) {
         dequantize_band<4>(args, buffers, out, share.row * BAND_ROWS, share.first * 4);

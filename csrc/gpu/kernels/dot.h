@@ -1,7 +1,7 @@
 /* The frame of the few-row products whose weights run along k. A team of SIMD groups strides along
  * k together, for ROWS rows and DOT_COLUMNS columns of the result. */
+#include "lanes.h"
 #include "product.h"
-#include "reduce.h"
 
 #define DOT_SIMD_GROUPS (DOT_THREADS / SIMD_LANES)
 #define DOT_RESULTS (ROWS * DOT_COLUMNS)

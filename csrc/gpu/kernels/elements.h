@@ -16,6 +16,15 @@ struct Destination {
     uint phase;
 };
 
+/* A quantized array's. */
+struct CodeBuffers {
+    const device uchar *codes;
+    const device uchar *scale;
+    const device uchar *zero_point;
+    const device uchar *min_value;
+    const device uchar *table;
+};
+
 FUNCTION Source open_source(const device uchar *bytes, constant Operand &operand) {
     Source source = {bytes + operand.offset, operand.dtype, operand.phase, operand.nibble};
     return source;
@@ -138,7 +147,7 @@ FUNCTION void store_float(Destination out, long at, float value) {
     }
 }
 
-/* ---- Runs of 4, 8 or 16 floats---------------------------------------------------------------- */
+/* ---- Runs of 4, 8 or 16 floats --------------------------------------------------------------- */
 
 template <int N> struct Run {
     float at[N];
@@ -254,6 +263,32 @@ template <int N> FUNCTION Run<N> load_run(Source source, long at, long stride, i
     return decode_run<N>(fetch_run<N>(source, at, stride, count), source.dtype);
 }
 
+template <int N> FUNCTION Run<N> gather_run(Source source, const thread int *places) {
+    RawRun<N> raw = {};
+    if (source.dtype == FLOAT32) {
+        UNROLL
+        for (int i = 0; i < N; i++) {
+            raw.words[i] = ((const device uint *)source.bytes)[places[i]];
+        }
+    } else {
+        UNROLL
+        for (int i = 0; i < N; i++) {
+            uint bits = ((const device ushort *)source.bytes)[places[i]];
+            raw.words[i / 2] |= bits << (i % 2 * 16);
+        }
+    }
+    return decode_run<N>(raw, source.dtype);
+}
+
+template <int N> FUNCTION Run<N> repeated(float value) {
+    Run<N> run;
+    UNROLL
+    for (int i = 0; i < N; i++) {
+        run.at[i] = value;
+    }
+    return run;
+}
+
 template <int N> FUNCTION Run<N> add_runs(Run<N> a, Run<N> b) {
     UNROLL
     for (int i = 0; i < N; i++) {
@@ -288,8 +323,8 @@ template <int N> FUNCTION void store_wide_run(Destination out, long at, Run<N> r
     } else {
         UNROLL
         for (int i = 0; i < N / 2; i++) {
-            words[i] = float_to_bfloat16(run.at[2 * i]) | float_to_bfloat16(run.at[2 * i + 1])
-                                                              << 16;
+            uint high = float_to_bfloat16(run.at[2 * i + 1]);
+            words[i] = float_to_bfloat16(run.at[2 * i]) | high << 16;
         }
     }
     write_words<N / 2>(out.bytes + 2 * at, words);

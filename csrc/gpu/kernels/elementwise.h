@@ -78,8 +78,8 @@ KERNEL(portable_elementwise, GROUP_THREADS, ElementwiseArguments, WRITES(out_byt
     Destination out = open_destination(out_bytes, args.out);
     Place place = locate(rows.walk, share.row);
     follow_earlier_kernels();
-    RawRun<FLOAT_RUN> a_raw[ELEMENTWISE_RUNS_PER_THREAD] = {},
-                      b_raw[ELEMENTWISE_RUNS_PER_THREAD] = {};
+    RawRun<FLOAT_RUN> a_raw[ELEMENTWISE_RUNS_PER_THREAD] = {};
+    RawRun<FLOAT_RUN> b_raw[ELEMENTWISE_RUNS_PER_THREAD] = {};
     UNROLL
     for (int i = 0; i < ELEMENTWISE_RUNS_PER_THREAD; i++) {
         if (i < share.count) {

@@ -36,8 +36,8 @@ KERNEL(portable_look_up_vectors, GROUP_THREADS, VectorArguments, WRITES(out_byte
     if (share.count == 0) {
         return;
     }
-    Source codes = open_source(code_bytes, args.codes),
-           table = open_source(table_bytes, args.table);
+    Source codes = open_source(code_bytes, args.codes);
+    Source table = open_source(table_bytes, args.table);
     Destination out = open_destination(out_bytes, args.out);
     if (args.unit == 16) {
         look_up<uint4>(args, share, codes, table, out);

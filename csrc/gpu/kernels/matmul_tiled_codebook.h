@@ -3,7 +3,7 @@
 #include "tiled.h"
 
 FUNCTION void stage_elements(threadgroup float4 *stage, constant Codebook &book, bool along_k,
-                             MatrixBuffers buffers, Tile tile, long first, long end, long k,
+                             CodeBuffers buffers, Tile tile, long first, long end, long k,
                              uint member) {
     Slot slot = slot_of(member, along_k);
     long side = first + slot.side, depth = k + slot.k;
@@ -37,10 +37,9 @@ KERNEL(portable_matmul_tiled_codebook, TILED_THREADS, QuantizedProduct, PRODUCT_
     for (long k = tile.k_begin; k < tile.k_end; k += TILED_DEPTH) {
         NO_UNROLL
         for (int i = 0; i < 2; i++) {
-            MatrixBuffers buffers = {i == 0 ? a_bytes : b_bytes, i == 0 ? a_scale : b_scale,
-                                     i == 0 ? a_zero_point : b_zero_point,
-                                     i == 0 ? a_min_value : b_min_value,
-                                     i == 0 ? a_table : b_table};
+            CodeBuffers buffers = {i == 0 ? a_bytes : b_bytes, i == 0 ? a_scale : b_scale,
+                                   i == 0 ? a_zero_point : b_zero_point,
+                                   i == 0 ? a_min_value : b_min_value, i == 0 ? a_table : b_table};
             stage_elements(stages[i], args.codebooks[i], args.along_k[i] != 0, buffers, tile,
                            i == 0 ? tile.row : tile.column, i == 0 ? product.m : product.n, k,
                            member);

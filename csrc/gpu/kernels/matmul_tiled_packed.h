@@ -2,7 +2,7 @@
 #include "packed.h"
 #include "tiled.h"
 
-FUNCTION RawCodes<STAGED_RUN> fetch_weights(constant Packed &packed, PackedBuffers b, PackedRow row,
+FUNCTION RawCodes<STAGED_RUN> fetch_weights(constant Packed &packed, CodeBuffers b, PackedRow row,
                                             long k, long k_end) {
     RawCodes<STAGED_RUN> raw = {};
     if (k < k_end) {
@@ -20,7 +20,7 @@ KERNEL(portable_matmul_tiled_packed, TILED_THREADS, PackedProduct, PRODUCT_BUFFE
     if (group >= product.groups) {
         return;
     }
-    PackedBuffers b = {b_bytes, b_scale, b_zero_point, b_min_value, b_table};
+    CodeBuffers b = {b_bytes, b_scale, b_zero_point, b_min_value, b_table};
     share_table(args.packed, b, table, member, TILED_THREADS);
     Tile tile = tile_of(product, group, TILED_SIDE, TILED_SIDE);
     int rows = count_before(tile.row, product.m, TILED_SIDE);

@@ -1,10 +1,14 @@
 /* RMS norm, layer norm or softmax, as KIND says. The first pass over a row stays in registers, so
- * a row of up to 4096 is read once. */
+ * a row of up to 4096 is read once.
+ *
+ * Where rows are sliced, STAGE is first MEASURE, which leaves each slice's Moments in the
+ * workspace, and then FINISH, which merges those and stores the slice. */
 #include "teams.h"
 
 #define RESIDENT_GROUPS (KIND == SOFTMAX ? 4 : 3)
 
 enum { RMS_NORM, LAYER_NORM, SOFTMAX };
+enum { WHOLE, MEASURE, FINISH };
 enum { VALUES, SQUARES, MAXIMUM, EXPONENTIALS };
 
 struct Row {
@@ -35,15 +39,62 @@ template <int TERM> FUNCTION float reduce_pass(Pass pass, PassValues x, float ce
     return total;
 }
 
-/* Of the row less `center`. */
+FUNCTION long first_column(Team team) {
+    return STAGE == WHOLE ? 0 : team.begin;
+}
+
+/* Of the slice less `center`. */
 template <int TERM> FUNCTION float reduce_row(Row row, float center, threadgroup float *scratch) {
-    float total = reduce_pass<TERM>(pass_at(row.team, 0), row.first, center);
-    for (long start = pass_length(row.team); start < row.team.end; start += pass_length(row.team)) {
+    long begin = first_column(row.team), step = pass_length(row.team);
+    float total = reduce_pass<TERM>(pass_at(row.team, begin), row.first, center);
+    for (long start = begin + step; start < row.team.end; start += step) {
         Pass pass = pass_at(row.team, start);
         PassValues x = load_pass(pass, row.source, row.start, row.stride);
         total = combine<TERM == MAXIMUM>(total, reduce_pass<TERM>(pass, x, center));
     }
     return reduce_team<TERM == MAXIMUM>(row.team, total, scratch);
+}
+
+/* `scratch` is for two reductions. */
+FUNCTION Moments measure(Row row, threadgroup float *scratch) {
+    Moments moments = {0.0f, 0.0f};
+    if (KIND == SOFTMAX) {
+        moments.center = reduce_row<MAXIMUM>(row, 0.0f, scratch);
+        /* A slice that is all masked must add 0 to its row, and not NaN. */
+        bool is_masked = STAGE == MEASURE && moments.center == negative_infinity();
+        moments.total =
+            reduce_row<EXPONENTIALS>(row, is_masked ? 0.0f : moments.center, scratch + SIMD_GROUPS);
+        return moments;
+    }
+    if (KIND == LAYER_NORM) {
+        moments.center =
+            reduce_row<VALUES>(row, 0.0f, scratch) / (float)(row.team.end - first_column(row.team));
+    }
+    moments.total = reduce_row<SQUARES>(row, moments.center, scratch + SIMD_GROUPS);
+    return moments;
+}
+
+/* Each thread of the team takes one of its row's slices, or none. */
+FUNCTION Moments merge_slices(constant Teams &teams, Team team, const device Moments *slices,
+                              threadgroup float *scratch) {
+    Moments own = {KIND == SOFTMAX ? negative_infinity() : 0.0f, 0.0f}, row = {0.0f, 0.0f};
+    float length = 0.0f;
+    if (team.row < teams.rows && team.rank < teams.slices.value) {
+        const device Moments *slice = slices + (team.row * teams.slices.value + team.rank);
+        own.center = slice->center;
+        own.total = slice->total;
+        length = (float)smaller((long)teams.slice_length,
+                                (long)teams.length - team.rank * (long)teams.slice_length);
+    }
+    if (KIND == SOFTMAX) {
+        row.center = reduce_team<true>(team, own.center, scratch);
+        own.total *= exponential(own.center - row.center);
+    } else if (KIND == LAYER_NORM) {
+        row.center = reduce_team<false>(team, length * own.center, scratch) / (float)teams.length;
+        own.total += length * (own.center - row.center) * (own.center - row.center);
+    }
+    row.total = reduce_team<false>(team, own.total, scratch + SIMD_GROUPS);
+    return row;
 }
 
 FUNCTION RawPass fetch_optional(Pass pass, Source source, long stride) {
@@ -52,45 +103,49 @@ FUNCTION RawPass fetch_optional(Pass pass, Source source, long stride) {
 }
 
 KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
-       READS(source_bytes, 2), READS(weight_bytes, 3), READS(bias_bytes, 4)) {
+       READS(source_bytes, 2), READS(weight_bytes, 3), READS(bias_bytes, 4),
+       WRITES(moment_bytes, 5)) {
     BEGIN_KERNEL_EARLY;
-    SHARED float scratch[2][SIMD_GROUPS];
+    SHARED float scratch[2 * SIMD_GROUPS];
     Team team = join_team(args.teams, group, member);
     Place place = locate(args.walk, team.row);
     Source source = open_source(source_bytes, args.source);
-    Source weight = open_source(weight_bytes, args.weight),
-           addend = open_source(bias_bytes, args.bias);
+    Source weight = open_source(weight_bytes, args.weight);
+    Source addend = open_source(bias_bytes, args.bias);
     Destination out = open_destination(out_bytes, args.out);
-    weight.dtype = KIND == SOFTMAX ? ABSENT : weight.dtype;
+    weight.dtype = KIND == SOFTMAX || STAGE == MEASURE ? ABSENT : weight.dtype;
     addend.dtype = KIND == LAYER_NORM ? addend.dtype : ABSENT;
-    Pass pass = pass_at(team, 0);
+    Pass pass = pass_at(team, first_column(team));
     follow_earlier_kernels();
     RawPass first = fetch_pass(pass, source, place.at[1], args.source_stride);
     RawPass weights = fetch_optional(pass, weight, args.weight_stride);
     Row row = {team, source, place.at[1], args.source_stride, decode_pass(first, source.dtype)};
 
-    float center = 0.0f, factor, length = (float)args.teams.length;
-    if (KIND == SOFTMAX) {
-        center = reduce_row<MAXIMUM>(row, 0.0f, scratch[0]);
-        factor = 1.0f / reduce_row<EXPONENTIALS>(row, center, scratch[1]);
-    } else {
-        if (KIND == LAYER_NORM) {
-            center = reduce_row<VALUES>(row, 0.0f, scratch[0]) / length;
+    device Moments *slices = (device Moments *)moment_bytes;
+    Moments moments =
+        STAGE == FINISH ? merge_slices(args.teams, team, slices, scratch) : measure(row, scratch);
+    if (STAGE == MEASURE) {
+        if (team.leads) {
+            device Moments *slice = slices + (team.row * args.teams.slices.value + team.slice);
+            slice->center = moments.center;
+            slice->total = moments.total;
         }
-        factor = 1.0f /
-                 square_root(reduce_row<SQUARES>(row, center, scratch[1]) / length + args.epsilon);
+        return;
     }
 
+    float factor =
+        1.0f / (KIND == SOFTMAX
+                    ? moments.total
+                    : square_root(moments.total / (float)args.teams.length + args.epsilon));
     PassValues x = row.first;
-    for (long start = pass_length(team);; start += pass_length(team)) {
+    for (long start = first_column(team) + pass_length(team);; start += pass_length(team)) {
         PassValues scales = decode_pass(weights, weight.dtype);
         UNROLL
         for (int run = 0; run < ROW_RUNS; run++) {
             UNROLL
             for (int i = 0; i < FLOAT_RUN; i++) {
-                float value =
-                    term_of<(KIND == SOFTMAX ? EXPONENTIALS : VALUES)>(x.runs[run].at[i] - center) *
-                    factor;
+                float centered = x.runs[run].at[i] - moments.center;
+                float value = (KIND == SOFTMAX ? exponential(centered) : centered) * factor;
                 x.runs[run].at[i] = weight.dtype == ABSENT ? value : value * scales.runs[run].at[i];
             }
         }

@@ -9,20 +9,25 @@
 #endif
 
 #define TABLE_ENTRIES (LUT ? 1 << BITS : 1)
+#define WORDS_FOR(codes) (((codes) * BITS + 31) / 32)
 
-struct PackedBuffers {
-    const device uchar *codes;
-    const device uchar *scale;
-    const device uchar *zero_point;
-    const device uchar *min_value;
-    const device uchar *table;
-};
+FUNCTION bool has_scale(constant Packed &packed) {
+    return !LUT || packed.scale.operand.dtype != ABSENT;
+}
+
+FUNCTION bool has_min_value(constant Packed &packed) {
+    return !LUT && packed.min_value.operand.dtype != ABSENT;
+}
+
+FUNCTION bool has_zero_point(constant Packed &packed) {
+    return !LUT && packed.zero_point.operand.dtype != ABSENT;
+}
 
 /* Every thread of the group must call this. */
-FUNCTION void share_table(constant Packed &packed, PackedBuffers buffers, threadgroup float *table,
+FUNCTION void share_table(constant Packed &packed, CodeBuffers buffers, threadgroup float *table,
                           uint member, uint threads) {
     if (LUT) {
-        Source source = open_source(buffers.table, packed.table);
+        Source source = open_source(buffers.table, packed.table.operand);
         for (uint code = member; code < TABLE_ENTRIES; code += threads) {
             table[code] = load_float(source, code * packed.entry_stride);
         }
@@ -35,7 +40,7 @@ struct PackedRow {
     int block_row;
 };
 
-FUNCTION PackedRow open_row(constant Packed &packed, PackedBuffers buffers, long row) {
+FUNCTION PackedRow open_row(constant Packed &packed, CodeBuffers buffers, long row) {
     PackedRow opened = {buffers.codes + (packed.codes.offset + row * packed.row_bytes),
                         (int)divide_small((uint)row, packed.row_block)};
     return opened;
@@ -43,7 +48,7 @@ FUNCTION PackedRow open_row(constant Packed &packed, PackedBuffers buffers, long
 
 /* N codes of one block, with that block's extras. */
 template <int N> struct RawCodes {
-    uint words[(N * BITS + 31) / 32];
+    uint words[WORDS_FOR(N)];
     uint scale, min_value, zero_point_byte, zero_point_shift;
 };
 
@@ -51,50 +56,55 @@ FUNCTION int extra_at(constant PackedExtra &extra, PackedRow row, int block) {
     return row.block_row * extra.row_stride + block * extra.block_stride;
 }
 
-/* `column` is a multiple of N, and the row has `count` codes from there: at least one. */
+/* The first `count` of N codes, into words that are 0. */
 template <int N>
-FUNCTION RawCodes<N> fetch_codes(constant Packed &packed, PackedBuffers buffers, PackedRow row,
-                                 uint column, int count) {
-    enum { BYTES = N * BITS / 8, WORDS = (BYTES + 3) / 4 };
-    RawCodes<N> raw = {};
-    const device uchar *codes = row.codes + column / (8 / BITS);
+FUNCTION void fetch_words(constant Packed &packed, const device uchar *codes, int count,
+                          thread uint *words) {
+    enum { BYTES = N * BITS / 8 };
     if (count == N && (USUAL || packed.alignment >= BYTES)) {
         if (BYTES == 2) {
-            raw.words[0] = *(const device ushort *)codes;
+            words[0] = *(const device ushort *)codes;
         } else {
-            read_words<WORDS>(codes, raw.words);
+            read_words<WORDS_FOR(N)>(codes, words);
         }
     } else if (count == N && packed.alignment >= 4) {
         UNROLL
-        for (int i = 0; i < WORDS; i++) {
-            raw.words[i] = ((const device uint *)codes)[i];
+        for (int i = 0; i < WORDS_FOR(N); i++) {
+            words[i] = ((const device uint *)codes)[i];
         }
     } else {
         UNROLL
         for (int i = 0; i < BYTES; i++) {
-            raw.words[i / 4] |= (i * 8 < count * BITS ? (uint)codes[i] : 0u) << (i % 4 * 8);
+            words[i / 4] |= (i * 8 < count * BITS ? (uint)codes[i] : 0u) << (i % 4 * 8);
         }
     }
+}
 
+/* `column` is a multiple of N, and the row has `count` codes from there: at least one. */
+template <int N>
+FUNCTION RawCodes<N> fetch_codes(constant Packed &packed, CodeBuffers buffers, PackedRow row,
+                                 uint column, int count) {
+    RawCodes<N> raw = {};
+    fetch_words<N>(packed, row.codes + column / (8 / BITS), count, raw.words);
     int block = (int)divide_small(column, packed.column_block);
     if (USUAL) {
         int at = extra_at(packed.scale, row, block);
         raw.scale = ((const device ushort *)(buffers.scale + packed.scale.operand.offset))[at];
-        if (packed.min_value.operand.dtype != ABSENT) {
+        if (has_min_value(packed)) {
             raw.min_value =
                 ((const device ushort *)(buffers.min_value + packed.min_value.operand.offset))[at];
         }
         return raw;
     }
-    if (!LUT || packed.scale.operand.dtype != ABSENT) {
+    if (has_scale(packed)) {
         raw.scale = fetch_float(open_source(buffers.scale, packed.scale.operand),
                                 extra_at(packed.scale, row, block));
     }
-    if (!LUT && packed.min_value.operand.dtype != ABSENT) {
+    if (has_min_value(packed)) {
         raw.min_value = fetch_float(open_source(buffers.min_value, packed.min_value.operand),
                                     extra_at(packed.min_value, row, block));
     }
-    if (!LUT && packed.zero_point.operand.dtype != ABSENT) {
+    if (has_zero_point(packed)) {
         Source zero_point = open_source(buffers.zero_point, packed.zero_point.operand);
         int at = extra_at(packed.zero_point, row, block);
         if (zero_point.dtype >= INT4) {
@@ -120,40 +130,45 @@ template <int N> FUNCTION Block decode_block(constant Packed &packed, RawCodes<N
         block.min_value = decode_float(raw.min_value, half_dtype);
         return block;
     }
-    if (!LUT || packed.scale.operand.dtype != ABSENT) {
+    if (has_scale(packed)) {
         block.scale = decode_float(raw.scale, packed.scale.operand.dtype);
     }
-    if (!LUT && packed.min_value.operand.dtype != ABSENT) {
+    if (has_min_value(packed)) {
         block.min_value = decode_float(raw.min_value, packed.min_value.operand.dtype);
     }
-    int dtype = packed.zero_point.operand.dtype;
-    if (!LUT && dtype != ABSENT) {
+    if (has_zero_point(packed)) {
+        int dtype = packed.zero_point.operand.dtype;
         uint mask = dtype >= INT4 ? 15u : 255u;
         block.zero += code_value((raw.zero_point_byte >> raw.zero_point_shift) & mask, dtype);
     }
     return block;
 }
 
+FUNCTION uint code_at(const thread uint *words, int i) {
+    return (words[i * BITS / 32] >> (i * BITS % 32)) & ((1u << BITS) - 1);
+}
+
+FUNCTION float decode_step(constant Packed &packed, const thread uint *words, int i, float zero,
+                           const threadgroup float *table) {
+    if (LUT) {
+        return table[code_at(words, i)];
+    }
+    /* As in code_value, but with a power of two that spares shifting the code. */
+    uint shift = i * BITS % 16, mask = ((1u << BITS) - 1) << shift;
+    uint power = (127 + 23 - shift) << 23;
+    uint codes = (words[i * BITS / 32] ^ packed.flip) >> (i * BITS % 32 - shift);
+    return float_from_bits((codes & mask) | power) - (float_from_bits(power) + zero);
+}
+
 /* The steps of N codes, of which the first `count` are real and the rest give 0. */
 template <int N>
 FUNCTION Run<N> decode_steps(constant Packed &packed, const thread uint *words, Block block,
                              const threadgroup float *table, int count) {
-    const uint mask = (1u << BITS) - 1;
     Run<N> steps;
     UNROLL
     for (int i = 0; i < N; i++) {
-        uint word = words[i * BITS / 32];
-        if (LUT) {
-            steps.at[i] = table[(word >> (i * BITS % 32)) & mask];
-        } else {
-            /* As in code_value, but with a power of two that spares shifting the code. */
-            uint shift = i * BITS % 16;
-            uint power = (127 + 23 - shift) << 23;
-            uint codes = (word ^ packed.flip) >> (i * BITS % 32 - shift);
-            steps.at[i] = float_from_bits((codes & (mask << shift)) | power) -
-                          (float_from_bits(power) + block.zero);
-        }
-        steps.at[i] = i < count ? steps.at[i] : 0.0f;
+        float step = decode_step(packed, words, i, block.zero, table);
+        steps.at[i] = i < count ? step : 0.0f;
     }
     return steps;
 }

@@ -63,8 +63,8 @@ FUNCTION void pad_share(constant PadArguments &args, Share share, PaddedRow row,
                         Source fill, Destination out) {
     constant PadAxis &axis = args.axes[0];
     long covered = row.is_fill ? 0 : axis.source_length;
-    Line from = {row.from, axis.source_stride},
-         to = {row.to + axis.before * axis.out_stride, axis.out_stride};
+    Line from = {row.from, axis.source_stride};
+    Line to = {row.to + axis.before * axis.out_stride, axis.out_stride};
     if (args.realigned == 0) {
         share.count = items_before(args.sweep, share, covered);
         move_units<Unit>(share, source, from, out, to, false);
@@ -102,8 +102,8 @@ KERNEL(portable_pad, GROUP_THREADS, PadArguments, WRITES(out_bytes, 1), READS(so
     if (share.row >= args.sweep.rows) {
         return;
     }
-    Source source = open_source(source_bytes, args.source),
-           fill = open_source(fill_bytes, args.fill);
+    Source source = open_source(source_bytes, args.source);
+    Source fill = open_source(fill_bytes, args.fill);
     Destination out = open_destination(out_bytes, args.out);
     PaddedRow row = locate_row(args, share.row);
     switch (args.unit) {

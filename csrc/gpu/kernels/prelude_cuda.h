@@ -26,8 +26,7 @@ typedef long int64_t;
 #define READS(name, index) const uchar *name
 #define WRITES(name, index) uchar *name
 
-/* A kernel may define this, to limit its registers so that as many groups share a multiprocessor.
- */
+/* A kernel may define this, to limit its registers so that so many groups run side by side. */
 enum { RESIDENT_GROUPS = 0 };
 
 #define KERNEL(name, threads, Arguments, ...)                                                      \

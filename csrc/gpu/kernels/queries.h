@@ -1,6 +1,6 @@
 /* What the attention kernels share. */
 #include "indices.h"
-#include "reduce.h"
+#include "lanes.h"
 
 /* Some queries that share their keys. */
 struct QueryTile {

@@ -1,7 +1,7 @@
 /* Teams of threads that reduce rows. All of a threadgroup must take part in every reduction, so a
  * team past the last row stays, with nothing to read. */
 #include "elements.h"
-#include "reduce.h"
+#include "lanes.h"
 
 #define SIMD_GROUPS (GROUP_THREADS / SIMD_LANES)
 

@@ -1,4 +1,4 @@
-/* A product of a few rows with packed weights, which it reads once and never stores as floats. */
+/* A product of a few rows with packed weights that run along k. */
 #include "dot.h"
 #include "packed.h"
 
@@ -10,9 +10,8 @@ FUNCTION void add_for_one_row(constant PackedProduct &args, Source a, long at, i
                               const thread RawCodes<PACKED_CHUNK> *raw,
                               const threadgroup float *table, thread Dots &dots) {
     Run<PACKED_CHUNK> x = load_run<PACKED_CHUNK>(a, at, args.product.a.strides[COLUMN_AXIS], count);
-    bool has_min_value = !LUT && args.packed.min_value.operand.dtype != ABSENT;
     float x_total = 0.0f;
-    if (has_min_value) {
+    if (has_min_value(args.packed)) {
         UNROLL
         for (int i = 0; i < PACKED_CHUNK; i++) {
             x_total += x.at[i];
@@ -64,7 +63,7 @@ FUNCTION void add_for_rows(constant PackedProduct &args, Source a, long at, int 
     }
 }
 
-FUNCTION void add_chunk(constant PackedProduct &args, PackedBuffers b, const thread PackedRow *rows,
+FUNCTION void add_chunk(constant PackedProduct &args, CodeBuffers b, const thread PackedRow *rows,
                         Source a, DotTeam team, uint k, int count, const threadgroup float *table,
                         thread Dots &dots) {
     RawCodes<PACKED_CHUNK> raw[DOT_COLUMNS];
@@ -80,14 +79,14 @@ FUNCTION void add_chunk(constant PackedProduct &args, PackedBuffers b, const thr
     }
 }
 
-KERNEL(portable_matmul_packed, DOT_THREADS, PackedProduct, PRODUCT_BUFFERS, B_EXTRAS) {
+KERNEL(portable_matmul_dot_packed, DOT_THREADS, PackedProduct, PRODUCT_BUFFERS, B_EXTRAS) {
     BEGIN_KERNEL;
     SHARED float totals[DOT_SIMD_GROUPS * DOT_RESULTS];
     SHARED float table[TABLE_ENTRIES];
     if (group >= args.product.groups) {
         return;
     }
-    PackedBuffers b = {b_bytes, b_scale, b_zero_point, b_min_value, b_table};
+    CodeBuffers b = {b_bytes, b_scale, b_zero_point, b_min_value, b_table};
     share_table(args.packed, b, table, member, DOT_THREADS);
     DotTeam team = join_team(args.product, group, member);
     Source a = open_source(a_bytes, args.product.a.operand);
