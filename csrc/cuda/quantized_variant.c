@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "core/dtype.h"
-#include "cuda/matmul.h"
 
 #define HOPPER 90
 /* These keep the kernel's indices within 32 bits. */
@@ -14,8 +13,11 @@
 #define MAX_TOKENS_TO_SUM 32
 /* How much of the depth one warp multiplies in a stage. */
 #define WARP_DEPTH 128
-/* Shared memory starts with two barriers for each stage. */
+/* Shared memory starts with two barriers for each stage, and then any table of pairs. */
 #define BARRIER_BYTES 128
+#define PAIR_TABLE_BYTES (32 << 10)
+/* The driver keeps this much shared memory for each block. */
+#define RESERVED_BYTES 1024
 
 /* How a block's warps divide its work. A row tile is 16 rows, and a token tile 8 tokens. */
 typedef struct {
@@ -80,7 +82,7 @@ static int loading_warps(mpsx_cuda_variant choice) {
 typedef struct {
     int code_pitch, token_pitch;   /* in bytes */
     int factor_pitch, total_pitch; /* in elements */
-    int sum_bytes;
+    int sum_bytes, table_bytes;
 } shared_layout;
 
 static shared_layout lay_out(mpsx_cuda_variant choice) {
@@ -91,7 +93,7 @@ static shared_layout lay_out(mpsx_cuda_variant choice) {
         .token_pitch = choice.terms * depth * 2 + (tiles->warp_groups ? 0 : 64),
         .factor_pitch = spans | 1,
         .total_pitch = block_rows(tiles) + 4,
-
+        .table_bytes = choice.has_table && !tiles->warp_groups ? PAIR_TABLE_BYTES : 0,
         .sum_bytes = choice.is_prepared && choice.has_offset ? spans * block_tokens(tiles) * 4 : 0,
     };
 }
@@ -102,8 +104,8 @@ static int shared_bytes(mpsx_cuda_variant choice, const mpsx_matmul_command *com
     int tokens = (int)mpsx_min(tiles->warp_groups ? MAX_LENGTH : command->m, block_tokens(tiles));
     int stage = block_rows(tiles) * (layout.code_pitch + layout.factor_pitch * 8) +
                 layout.sum_bytes + tokens * layout.token_pitch;
-    return BARRIER_BYTES + (int)mpsx_max(choice.stages * stage,
-                                         tokens * tiles->depth_warps * layout.total_pitch * 4);
+    int totals = tokens * tiles->depth_warps * layout.total_pitch * 4;
+    return BARRIER_BYTES + layout.table_bytes + (int)mpsx_max(choice.stages * stage, totals);
 }
 
 static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
@@ -139,6 +141,7 @@ static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
         {"BARRIER_BYTES", BARRIER_BYTES},
         {"LOADING_WARPS", loading_warps(choice)},
         {"RESIDENT_BLOCKS", tiles->resident_blocks},
+        {"TABLE_BYTES", layout.table_bytes},
         {"SUM_BYTES", layout.sum_bytes},
     };
     char *end = source->defines;
@@ -151,7 +154,8 @@ static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
              tiles->warp_groups ? "wg" : "", block_tokens(tiles), block_rows(tiles));
     source->entry_point = "quantized_matmul";
     source->files[0] = "cuda/kernels/quantized_stages.cuh";
-    source->files[1] = "cuda/kernels/quantized_codes.cuh";
+    source->files[1] =
+        choice.has_table ? "cuda/kernels/quantized_table.cuh" : "cuda/kernels/quantized_codes.cuh";
     source->files[2] = "cuda/kernels/quantized_matmul.cu";
 }
 
@@ -171,7 +175,7 @@ static bool product_example(int32_t index, int architecture, uint32_t *bits) {
     if (which == MPSX_COUNT_OF(tilings)) {
         return false;
     }
-    bool has_table = index % 5 == 4, has_bytes = index % 5 == 2, is_float32 = index % 6 == 1;
+    bool has_table = index % 5 == 0, has_bytes = index % 5 == 2, is_float32 = index % 6 == 1;
     mpsx_cuda_variant choice = {
         .tiling = which,
         .stages = 2 + index % 3,
@@ -183,7 +187,7 @@ static bool product_example(int32_t index, int architecture, uint32_t *bits) {
         .is_prepared = is_float32 || index % 4 == 3 || tilings[which].warp_groups,
         .span_chunks = 4 >> index / 2 % 3,
         .has_offset = !has_table && index % 8 != 0,
-        .scale_dtype = index == 4 ? 0 : 1 + index % 3,
+        .scale_dtype = index == 5 ? 0 : 1 + index % 3,
         .minimum_dtype = has_table ? 0 : index % 4,
         .zero_point_nibbles = has_table || index % 4 == 0 ? 0 : index % 3,
     };
@@ -192,6 +196,7 @@ static bool product_example(int32_t index, int architecture, uint32_t *bits) {
 }
 
 const mpsx_cuda_kernel mpsx_cuda_quantized_matmul_kernel = {describe_product, product_example};
+
 /* The chunks of 32 codes, at most 4, over which an extra never changes; 0 if it does not fit. */
 static uint32_t span_chunks(const mpsx_blocked_view *extra) {
     if (!extra->view.memory) {
@@ -248,14 +253,20 @@ static bool choose_format(const mpsx_matmul_command *command, mpsx_cuda_variant 
     return choice->copy_words != 0 && choice->span_chunks != 0;
 }
 
-/* Takes as many of the tiling's stages as fit in shared memory, and fails if two do not. */
+/* Takes as many of the tiling's stages as let its blocks share a multiprocessor, and at least two.
+ * If those are too many, only a tiling for any number of blocks will do, with fewer at a time. */
 static bool fit_stages(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
                        mpsx_cuda_variant *choice) {
-    choice->stages = tilings[choice->tiling].stages;
-    while (choice->stages >= 2 && shared_bytes(*choice, command) > device->shared_bytes) {
+    const tiling *tiles = &tilings[choice->tiling];
+    int64_t sharing = mpsx_min(mpsx_divide_up(block_count(tiles, command), device->multiprocessors),
+                               tiles->resident_blocks);
+    int64_t room = (device->shared_bytes + RESERVED_BYTES) / sharing - RESERVED_BYTES;
+    choice->stages = tiles->stages;
+    while (choice->stages > 2 && shared_bytes(*choice, command) > room) {
         choice->stages--;
     }
-    return choice->stages >= 2;
+    return shared_bytes(*choice, command) <=
+           (tiles->most_blocks == ANY ? device->shared_bytes : room);
 }
 
 static bool choose_tiling(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
@@ -265,9 +276,9 @@ static bool choose_tiling(const mpsx_cuda_device *device, const mpsx_matmul_comm
         mpsx_cuda_variant candidate = *choice;
         candidate.tiling = index;
         candidate.is_prepared |= tiles->warp_groups;
-        /* Tables and short groups take more instructions, so one token tile needs more warps. */
-        bool is_too_slow = (choice->has_table || choice->span_chunks == 1) &&
-                           tiles->row_tiles == 4 && tiles->token_tiles == 1;
+        /* Short groups take more instructions, so one token tile needs more warps. */
+        bool is_too_slow =
+            choice->span_chunks == 1 && tiles->row_tiles == 4 && tiles->token_tiles == 1;
         if (command->m <= tiles->most_tokens && !is_too_slow &&
             runs_on(tiles, device->architecture) &&
             block_count(tiles, command) <= (int64_t)tiles->most_blocks * device->multiprocessors &&

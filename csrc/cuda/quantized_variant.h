@@ -3,9 +3,11 @@
 #ifndef MPSX_CUDA_QUANTIZED_VARIANT_H
 #define MPSX_CUDA_QUANTIZED_VARIANT_H
 
-#include "cuda/device.h"
+#include "cuda/function.h"
 
 #define MPSX_CUDA_FIRST_MMA_ARCHITECTURE 80
+
+extern const mpsx_cuda_kernel mpsx_cuda_quantized_matmul_kernel;
 
 /* `bits` names the variant to the function cache. A chunk is 32 codes, and a dtype of 0 absent. */
 typedef union {

@@ -95,8 +95,9 @@ def test_fused_formats(tensor_cores, scheme, group_size, dtype):
 
 
 @pytest.mark.parametrize("rows", [5, 2050, 4097, 8190, 14337, 33001])
-def test_fused_tilings(tensor_cores, rows):
-    weight = quantized(tensor_cores, (rows, 1184))
+@pytest.mark.parametrize("scheme", ["int4", "nf4"])
+def test_fused_tilings(tensor_cores, scheme, rows):
+    weight = quantized(tensor_cores, (rows, 1184), scheme)
     for tokens in (1, 7, 9, 16, 31, 33, 64, 127, 300):
         check_fused(tensor_cores, tokens, *weight, ml_dtypes.bfloat16)
 
@@ -114,6 +115,26 @@ def test_a_table_may_be_outside_the_range_of_float16(tensor_cores, magnitude):
     table = weight.sources[1]
     table.write(table.numpy() * np.float32(magnitude))
     check_fused(tensor_cores, 2, weight, values * magnitude, np.float16)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_every_pair_of_codes_finds_its_entries_at_every_depth(tensor_cores, dtype):
+    rng = np.random.default_rng(0)
+    table = (rng.standard_normal(16) * 2.0 ** rng.integers(-8, 1, 16)).astype(np.float32)
+    pairs = np.arange(256)[:, None] + 37 * np.arange(64)
+    codes = np.stack([pairs % 16, pairs // 16 % 16], axis=-1).reshape(256, 128)
+    weight = mpsx.QuantizedArray(
+        mpsx.LUTQuantizationDescriptor(mpsx.uint4),
+        mpsx.pack(codes, mpsx.uint4, device=tensor_cores),
+        mpsx.asarray(table, device=tensor_cores),
+    )
+    one_hot = mpsx.asarray(np.eye(128, dtype=dtype), device=tensor_cores)
+    out = poisoned(tensor_cores, (128, 256))
+    for first in range(0, 128, 8):
+        rows = slice(first, first + 8)
+        ran = run_once(tensor_cores, mpsx.Linear(weight), one_hot[rows], out=out[rows])
+        assert "lut4_mma" in ran
+    np.testing.assert_allclose(out.numpy(), table[codes].T, rtol=2**-16)
 
 
 def test_weights_written_earlier_in_the_buffer_are_waited_for(tensor_cores):

@@ -46,6 +46,20 @@ INLINE unsigned mask_and_flip(unsigned bits, unsigned mask, unsigned flips) {
     return result;
 }
 
+// Each of the 4 lowest nibbles of `picks`, all below 8, picks one of the 8 bytes. __byte_perm would
+// spend an instruction on masking them.
+INLINE unsigned permute_bytes(unsigned low, unsigned high, unsigned picks) {
+    unsigned result;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(picks));
+    return result;
+}
+
+// For a value that all lanes share. A compiler that knew so would move it into a register at each
+// use.
+INLINE unsigned keep_in_register(unsigned value) {
+    return __shfl_xor_sync(ALL_LANES, value, 1);
+}
+
 template <int DTYPE> INLINE unsigned add_pairs(unsigned a, unsigned b) {
     unsigned sum;
     if constexpr (DTYPE == FLOAT16) {
@@ -110,6 +124,12 @@ INLINE void wait_at(Barrier *barrier, int round) {
 // As __syncthreads, for the first THREADS of the block.
 template <int THREADS> INLINE void synchronize_first() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
+INLINE uint2 load_shared(unsigned address) {
+    uint2 words;
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(words.x), "=r"(words.y) : "r"(address));
+    return words;
 }
 
 // Lanes 8i to 8i + 7 each name a row of 16 bytes. Lane l gets word l % 4 of row l / 4 in words[i].

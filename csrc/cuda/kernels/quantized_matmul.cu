@@ -9,15 +9,9 @@
 // Its first warps divide all three and multiply, and the others load. quantized_variant.c defines
 // the capitalized choices, and the layout of shared memory.
 
-constexpr int THREADS = 32 * ROW_WARPS * TOKEN_WARPS * DEPTH_WARPS; // that multiply
-// The depth that two multiplications cover. Each lane holds 8 neighbouring codes and activations of
-// it, which is not the instruction's order, but a sum does not mind.
-constexpr int CHUNK = 32;
-
 // Element i of a tile's sums is for row lane / 4 + i / 2 * 8 and token lane % 4 * 2 + i % 2.
 using Sums = float[ROW_TILES][TOKEN_TILES][4];
-// For each row tile, term and half of a chunk: the first operand of a multiplication.
-using Weights = unsigned[ROW_TILES][CODE_TERMS][2][4];
+using Weights = TileWeights[ROW_TILES];
 
 // The shuffle tells the compiler that every lane has the same number.
 INLINE int warp_number() {
@@ -48,19 +42,10 @@ struct Warp {
             }
 #pragma unroll
             for (int lower = 0; lower < 2; lower++) {
-                unsigned pairs[CODE_TERMS][4];
-                if constexpr (CODE_BITS == 8) {
-                    const char *row = codes + (lane / 4 + 8 * lower) * CODE_PITCH;
-                    decoder.center_bytes(((const uint2 *)row)[lane % 4], pairs[0]);
-                } else if constexpr (HAS_TABLE) {
-                    decoder.look_up(nibbles[tile][chunk % 2 * 2 + lower], pairs);
-                } else {
-                    decoder.center_nibbles(nibbles[tile][chunk % 2 * 2 + lower], pairs[0]);
-                }
-#pragma unroll
-                for (int i = 0; i < 4 * CODE_TERMS; i++) {
-                    weights[tile][i / 4][i % 4 / 2][i % 2 * 2 + lower] = pairs[i / 4][i % 4];
-                }
+                const uint2 *bytes = (const uint2 *)(codes + (lane / 4 + 8 * lower) * CODE_PITCH);
+                uint2 own =
+                    CODE_BITS == 8 ? bytes[lane % 4] : uint2{nibbles[tile][chunk % 2 * 2 + lower]};
+                decoder.decode(own, chunk, lower, weights[tile]);
             }
         }
     }
@@ -131,26 +116,31 @@ struct Warp {
         }
     }
 #else
-    INLINE void multiply(int slot, int chunk, const Weights &weights, Sums &products,
+    // Tokens past the last are never stored. With a table, their lanes spare shared memory a load.
+    INLINE uint4 load_activations(int slot, int chunk, int column, int term) const {
+        int token = first_token + 8 * column + lane / 4;
+        if (HAS_TABLE && token >= block.tokens) {
+            return {};
+        }
+        int depth = term * STAGE_DEPTH + depth_part * WARP_DEPTH + chunk * CHUNK + lane % 4 * 8;
+        int row = HAS_TABLE ? token : min(token, block.tokens - 1);
+        return *(const uint4 *)(block.activations(slot) + row * TOKEN_PITCH + depth * 2);
+    }
+
+    INLINE void multiply(int slot, int chunk, const Weights &weights, Sums (&products)[CODE_TERMS],
                          float (&sums)[TOKEN_TILES][4]) const {
         constexpr unsigned ONES = HALF == FLOAT16 ? 0x3c003c00 : 0x3f803f80;
-        int byte = (depth_part * WARP_DEPTH + chunk * CHUNK + lane % 4 * 8) * 2;
 #pragma unroll
         for (int i = 0; i < TOKEN_TILES * TERMS; i++) {
-            int column = i % TOKEN_TILES, term = i / TOKEN_TILES;
-            int token = min(first_token + 8 * column + lane / 4, block.tokens - 1);
-            uint4 x = *(const uint4 *)(block.activations(slot) + token * TOKEN_PITCH +
-                                       term * STAGE_DEPTH * 2 + byte);
-            const unsigned pairs[4] = {x.x, x.y, x.z, x.w};
+            int column = i % TOKEN_TILES;
+            uint4 x = load_activations(slot, chunk, column, i / TOKEN_TILES);
 #pragma unroll
-            for (int j = 0; j < 2 * CODE_TERMS; j++) {
-                unsigned first = HAS_TABLE ? __byte_perm(pairs[j], 0, 0x1010) : pairs[2 * j];
-                unsigned second = HAS_TABLE ? __byte_perm(pairs[j], 0, 0x3232) : pairs[2 * j + 1];
+            for (int half = 0; half < 2; half++) {
 #pragma unroll
-                for (int tile = 0; tile < ROW_TILES; tile++) {
-                    multiply_add<HALF>(products[tile][column],
-                                       weights[tile][j % CODE_TERMS][j / CODE_TERMS], first,
-                                       second);
+                for (int j = 0; j < ROW_TILES * CODE_TERMS; j++) {
+                    int tile = j / CODE_TERMS, part = j % CODE_TERMS;
+                    multiply_add<HALF>(products[part][tile][column], weights[tile][part][half],
+                                       half ? x.z : x.x, half ? x.w : x.y);
                 }
             }
             if constexpr (HAS_OFFSET && SUM_BYTES == 0) {
@@ -160,9 +150,20 @@ struct Warp {
         }
     }
 
+    // A table gives a tile for the upper rows and one for the lower, each with its high terms above
+    // its low ones. This adds those up, into the first.
+    static INLINE void join_terms(Sums (&products)[CODE_TERMS]) {
+#pragma unroll
+        for (int j = 0; j < 4 * ROW_TILES * TOKEN_TILES; j++) {
+            int i = j % 4, tile = j / 4 % ROW_TILES, column = j / 4 / ROW_TILES;
+            const float *terms = products[i / 2 % CODE_TERMS][tile][column];
+            products[0][tile][column][i] = terms[i % 2] + terms[i % 2 + 2];
+        }
+    }
+
     INLINE void multiply_span(const Decoder &decoder, int slot, int span,
                               unsigned (&nibbles)[ROW_TILES][4]) {
-        Sums products = {};
+        Sums products[CODE_TERMS] = {};
         float sums[TOKEN_TILES][4] = {};
 #pragma unroll
         for (int chunk = span * SPAN / CHUNK; chunk < (span + 1) * SPAN / CHUNK; chunk++) {
@@ -170,7 +171,10 @@ struct Warp {
             decode(decoder, slot, chunk, nibbles, weights);
             multiply(slot, chunk, weights, products, sums);
         }
-        add_span(slot, depth_part * WARP_DEPTH / SPAN + span, products, sums, 0, TOKEN_TILES);
+        if constexpr (HAS_TABLE) {
+            join_terms(products);
+        }
+        add_span(slot, depth_part * WARP_DEPTH / SPAN + span, products[0], sums, 0, TOKEN_TILES);
     }
 #endif
 
@@ -257,7 +261,7 @@ INLINE void multiply_stages(const Block &block) {
     synchronize_first<THREADS>();
     warp.share_totals(totals);
     synchronize_first<THREADS>();
-    write_results(block, totals, block.arguments.alpha * decoder.table_unit);
+    write_results(block, totals, block.arguments.alpha * decoder.unit);
 }
 
 // With three warp groups, a thread starts with 168 registers. Those that multiply need more.

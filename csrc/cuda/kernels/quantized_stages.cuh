@@ -7,6 +7,15 @@ constexpr int ROWS = 16 * ROW_TILES * ROW_WARPS;
 constexpr int TOKENS = 8 * TOKEN_TILES * TOKEN_WARPS;
 constexpr int STAGE_DEPTH = WARP_DEPTH * DEPTH_WARPS;
 constexpr int SPANS = STAGE_DEPTH / SPAN;
+constexpr int THREADS = 32 * ROW_WARPS * TOKEN_WARPS * DEPTH_WARPS; // that multiply
+
+// The depth that two multiplications cover. Each lane holds 8 neighbouring codes and activations of
+// it, which is not the instruction's order, but a sum does not mind.
+constexpr int CHUNK = 32;
+// The first operands of a row tile's multiplications, for each half of a chunk. A table has twice
+// as many. A Decoder fills them from a lane's codes in the tile's upper 8 rows, and its `lower`.
+constexpr int CODE_TERMS = HAS_TABLE ? 2 : 1;
+using TileWeights = unsigned[CODE_TERMS][2][4];
 
 struct Block {
     const Arguments &arguments;
@@ -21,7 +30,7 @@ struct Block {
     INLINE char *codes(int slot) const {
         int slot_bytes = ROWS * (CODE_PITCH + FACTOR_PITCH * 8) + SUM_BYTES +
                          (WARP_GROUPS ? TOKENS : tokens) * TOKEN_PITCH;
-        return (char *)shared_memory + BARRIER_BYTES + slot * slot_bytes;
+        return (char *)shared_memory + BARRIER_BYTES + TABLE_BYTES + slot * slot_bytes;
     }
     // The scale and the offset of each row and span.
     INLINE float2 *factors(int slot) const {
