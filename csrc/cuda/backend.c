@@ -4,6 +4,7 @@
 #include "cuda/custom.h"
 #include "cuda/memory.h"
 #include "cuda/plan.h"
+#include "cuda/profile.h"
 #include "cuda/stream.h"
 
 static mpsx_status count_devices(int32_t *count) {

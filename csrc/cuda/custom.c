@@ -127,8 +127,8 @@ mpsx_status mpsx_cuda_add_custom(mpsx_cuda_steps *steps, const mpsx_custom_comma
     MPSX_TRY(check_signature(function, parameters, count));
 
     mpsx_cuda_step step = {
-        .kind = MPSX_CUDA_STEP_CUSTOM,
         .name = "cuda_custom",
+        .is_foreign = true,
         .function = function->handle,
         .grid = {groups[0], groups[1], groups[2]},
         .block = {threads[0], threads[1], threads[2]},

@@ -4,21 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/matmul.h"
 #include "cuda/memory.h"
 
-/* One of mpsx's kernels: a portable one, or a variant of CUDA's own. */
-typedef struct {
-    const mpsx_gpu_kernel *portable;
-    const mpsx_cuda_kernel *own;
-    uint32_t variant;
-} recipe;
-
-static const void *identity(const recipe *wanted) {
+static const void *identity(const mpsx_cuda_recipe *wanted) {
     return wanted->own ? (const void *)wanted->own : wanted->portable;
 }
 
-static void describe(const recipe *wanted, mpsx_cuda_source *source) {
+void mpsx_cuda_describe_recipe(const mpsx_cuda_recipe *wanted, mpsx_cuda_source *source) {
     if (wanted->own) {
         wanted->own->describe(wanted->variant, source);
     } else {
@@ -49,8 +41,8 @@ static mpsx_status join_files(const mpsx_cuda_source *source, char **text) {
     return MPSX_OK;
 }
 
-static mpsx_status compile_recipe(const recipe *wanted, const mpsx_cuda_source *source,
-                                  int architecture, mpsx_cuda_cubin *cubin) {
+mpsx_status mpsx_cuda_compile_recipe(const mpsx_cuda_recipe *wanted, const mpsx_cuda_source *source,
+                                     int architecture, mpsx_cuda_cubin *cubin) {
     char *text;
     MPSX_TRY(wanted->own ? join_files(source, &text)
                          : mpsx_gpu_kernel_source(wanted->portable, MPSX_GPU_CUDA, &text));
@@ -71,13 +63,13 @@ mpsx_status mpsx_cuda_load_module(mpsx_cuda_device *device, mpsx_cuda_cubin cubi
     return mpsx_cuda_check(result, "find a kernel's __global__ function");
 }
 
-static mpsx_status load(mpsx_cuda_device *device, const recipe *wanted,
+static mpsx_status load(mpsx_cuda_device *device, const mpsx_cuda_recipe *wanted,
                         mpsx_cuda_function *function) {
     mpsx_cuda_source source;
     mpsx_cuda_cubin cubin;
     CUmodule module;
-    describe(wanted, &source);
-    MPSX_TRY(compile_recipe(wanted, &source, device->architecture, &cubin));
+    mpsx_cuda_describe_recipe(wanted, &source);
+    MPSX_TRY(mpsx_cuda_compile_recipe(wanted, &source, device->architecture, &cubin));
     MPSX_TRY(mpsx_cuda_load_module(device, cubin, source.entry_point, &module, &function->handle));
     if (wanted->own) {
         /* These take all of their shared memory at launch. A refusal would show there. */
@@ -91,7 +83,8 @@ static mpsx_status load(mpsx_cuda_device *device, const recipe *wanted,
     return MPSX_OK;
 }
 
-static const mpsx_cuda_function *search(const mpsx_cuda_function *function, const recipe *wanted) {
+static const mpsx_cuda_function *search(const mpsx_cuda_function *function,
+                                        const mpsx_cuda_recipe *wanted) {
     while (function &&
            (function->kernel != identity(wanted) || function->variant != wanted->variant)) {
         function = function->next;
@@ -99,7 +92,7 @@ static const mpsx_cuda_function *search(const mpsx_cuda_function *function, cons
     return function;
 }
 
-static mpsx_status add(mpsx_cuda_device *device, const recipe *wanted, size_t bucket,
+static mpsx_status add(mpsx_cuda_device *device, const mpsx_cuda_recipe *wanted, size_t bucket,
                        const mpsx_cuda_function **result) {
     mpsx_cuda_function *function = malloc(sizeof *function);
     mpsx_status status = function ? load(device, wanted, function) : mpsx_fail_host_memory();
@@ -113,7 +106,7 @@ static mpsx_status add(mpsx_cuda_device *device, const recipe *wanted, size_t bu
     return MPSX_OK;
 }
 
-static mpsx_status find(mpsx_cuda_device *device, recipe wanted,
+static mpsx_status find(mpsx_cuda_device *device, mpsx_cuda_recipe wanted,
                         const mpsx_cuda_function **function) {
     size_t bucket = mpsx_cuda_bucket((uintptr_t)identity(&wanted) + wanted.variant);
     *function = search(device->functions[bucket], &wanted);
@@ -129,47 +122,10 @@ static mpsx_status find(mpsx_cuda_device *device, recipe wanted,
 
 mpsx_status mpsx_cuda_find_own(mpsx_cuda_device *device, const mpsx_cuda_kernel *kernel,
                                uint32_t variant, const mpsx_cuda_function **function) {
-    return find(device, (recipe){.own = kernel, .variant = variant}, function);
+    return find(device, (mpsx_cuda_recipe){.own = kernel, .variant = variant}, function);
 }
 
 mpsx_status mpsx_cuda_find_portable(mpsx_cuda_device *device, const mpsx_gpu_kernel *kernel,
                                     const mpsx_cuda_function **function) {
-    return find(device, (recipe){.portable = kernel}, function);
-}
-
-static bool recipe_at(int32_t index, int architecture, recipe *found) {
-    static const mpsx_cuda_kernel *const kernels[] = {
-        &mpsx_cuda_small_matmuls_kernel,
-        &mpsx_cuda_prepare_activations_kernel,
-        &mpsx_cuda_quantized_matmul_kernel,
-    };
-    for (size_t kernel = 0; kernel < MPSX_COUNT_OF(kernels); kernel++) {
-        *found = (recipe){.own = kernels[kernel]};
-
-        for (int32_t example = 0; found->own->example(example, architecture, &found->variant);
-             example++) {
-            if (index-- == 0) {
-                return true;
-            }
-        }
-    }
-    *found = (recipe){.portable = mpsx_gpu_kernel_at(index)};
-    return found->portable != NULL;
-}
-
-mpsx_status mpsx_cuda_test_kernel(int32_t index, int32_t architecture, bool compile,
-                                  char name[64]) {
-    recipe wanted;
-    if (index < 0 || !recipe_at(index, architecture, &wanted)) {
-        return mpsx_fail(MPSX_ERROR_INDEX, "there is no CUDA kernel %d", index);
-    }
-    mpsx_cuda_source source;
-    describe(&wanted, &source);
-    snprintf(name, sizeof source.name, "%s", source.name);
-    if (compile) {
-        mpsx_cuda_cubin cubin;
-        MPSX_TRY(compile_recipe(&wanted, &source, architecture, &cubin));
-        free(cubin.bytes);
-    }
-    return MPSX_OK;
+    return find(device, (mpsx_cuda_recipe){.portable = kernel}, function);
 }

@@ -9,7 +9,7 @@
 typedef struct {
     char name[64]; /* shown in profiles */
     const char *entry_point;
-    const char *files[3]; /* in order, for mpsx_embedded_source; the last may be NULL */
+    const char *files[3]; /* in order, for mpsx_embedded_source; the rest are NULL */
     char defines[1024];
 } mpsx_cuda_source;
 
@@ -19,6 +19,18 @@ typedef struct {
     /* Variants that between them make every choice, for the tests. False after the last. */
     bool (*example)(int32_t index, int architecture, uint32_t *variant);
 } mpsx_cuda_kernel;
+
+/* One of mpsx's kernels: a portable one, or a variant of CUDA's own. */
+typedef struct {
+    const mpsx_gpu_kernel *portable;
+    const mpsx_cuda_kernel *own;
+    uint32_t variant;
+} mpsx_cuda_recipe;
+
+/* Neither needs a GPU. */
+void mpsx_cuda_describe_recipe(const mpsx_cuda_recipe *wanted, mpsx_cuda_source *source);
+mpsx_status mpsx_cuda_compile_recipe(const mpsx_cuda_recipe *wanted, const mpsx_cuda_source *source,
+                                     int architecture, mpsx_cuda_cubin *cubin);
 
 typedef struct mpsx_cuda_function {
     CUfunction handle;
@@ -37,10 +49,5 @@ mpsx_status mpsx_cuda_find_portable(mpsx_cuda_device *device, const mpsx_gpu_ker
 /* Loads machine code, which it then frees. */
 mpsx_status mpsx_cuda_load_module(mpsx_cuda_device *device, mpsx_cuda_cubin cubin,
                                   const char *symbol, CUmodule *module, CUfunction *handle);
-
-/* For the tests, and with no need of a GPU: names kernel `index` of those that run on an
- * architecture, or fails with MPSX_ERROR_INDEX after the last. With `compile`, also compiles it. */
-MPSX_PRIVATE_API mpsx_status mpsx_cuda_test_kernel(int32_t index, int32_t architecture,
-                                                   bool compile, char name[64]);
 
 #endif

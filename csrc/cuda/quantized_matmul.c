@@ -1,7 +1,8 @@
 /* Launches kernels/quantized_matmul.cu, after preparing its activations where it needs that. */
+#include "cuda/quantized_matmul.h"
+
 #include "core/dtype.h"
 #include "cuda/kernels/arguments.h"
-#include "cuda/matmul.h"
 #include "cuda/quantized_variant.h"
 
 #define PREPARE_WARPS 4

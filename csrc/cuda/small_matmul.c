@@ -1,7 +1,8 @@
+#include "cuda/small_matmul.h"
+
 #include <stdio.h>
 
 #include "cuda/kernels/arguments.h"
-#include "cuda/matmul.h"
 
 /* One block does the work, so past these a launch of its own is quicker. */
 #define MAX_OUTPUTS 1024
@@ -10,8 +11,8 @@
 
 /* The variant is how many products a launch has room for; its cost grows with that. The most that
  * fit in CUDA's 4 KiB of parameters comes last. */
-static const uint32_t capacities[] = {1, 8, 42};
 #define MAX_CAPACITY 42
+static const uint32_t capacities[] = {1, 8, MAX_CAPACITY};
 
 static void describe(uint32_t capacity, mpsx_cuda_source *source) {
     *source = (mpsx_cuda_source){

@@ -3,10 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/custom.h"
-#include "cuda/matmul.h"
-#include "cuda/stream.h"
-
 #define FIRST_ARCHITECTURE_TO_OVERLAP 90
 
 /* Returns `items` with room for `needed` of them, or NULL and leaves them alone. */
@@ -50,7 +46,7 @@ mpsx_status mpsx_cuda_add_step(mpsx_cuda_steps *steps, const mpsx_cuda_step *ste
         MPSX_TRY(append_value(steps, &parameters[index]));
     }
 
-    bool is_ours = step->kind == MPSX_CUDA_STEP_KERNEL;
+    bool is_ours = !step->is_foreign;
     added->starts_early = is_ours && steps->may_overlap;
     if (!added->starts_early) {
         steps->unsettled_count = 0;
@@ -71,130 +67,21 @@ void mpsx_cuda_settle(mpsx_cuda_steps *steps, const mpsx_view *view) {
     }
 }
 
-static void note_destination(mpsx_cuda_steps *steps, const mpsx_command *command) {
+void mpsx_cuda_end_command(mpsx_cuda_steps *steps, const mpsx_command *command) {
+    steps->command++;
     const mpsx_view *views[MPSX_MAX_COMMAND_VIEWS];
     mpsx_command_views(command, views);
+    const mpsx_memory *written = views[0]->memory;
     for (int32_t index = 0; index < steps->unsettled_count; index++) {
-        if (steps->unsettled[index] == views[0]->memory) {
+        if (steps->unsettled[index] == written) {
             return;
         }
     }
     if (steps->unsettled_count == MPSX_CUDA_MAX_UNSETTLED) {
         steps->may_overlap = false;
     } else {
-        steps->unsettled[steps->unsettled_count++] = views[0]->memory;
+        steps->unsettled[steps->unsettled_count++] = written;
     }
-}
-
-static char *buffer_address(const mpsx_cuda_steps *steps, const mpsx_gpu_buffer *buffer) {
-    if (buffer->binding == MPSX_GPU_MEMORY) {
-        return buffer->memory->address + buffer->offset;
-    }
-    if (buffer->binding == MPSX_GPU_WORKSPACE && steps->workspace) {
-        return steps->workspace->address + buffer->offset;
-    }
-    return steps->stream->fault->address;
-}
-
-static mpsx_status add_dispatch(void *context, const mpsx_gpu_dispatch *dispatch) {
-    mpsx_cuda_steps *steps = context;
-    const mpsx_cuda_function *function;
-    MPSX_TRY(mpsx_cuda_find_portable(steps->device, dispatch->kernel, &function));
-
-    char *addresses[MPSX_GPU_MAX_BUFFERS];
-    mpsx_cuda_parameter parameters[1 + MPSX_GPU_MAX_BUFFERS];
-    parameters[0] = (mpsx_cuda_parameter){dispatch->arguments, (size_t)dispatch->argument_bytes};
-    for (int32_t index = 0; index < dispatch->buffer_count; index++) {
-        addresses[index] = buffer_address(steps, &dispatch->buffers[index]);
-        parameters[1 + index] = (mpsx_cuda_parameter){&addresses[index], sizeof addresses[index]};
-    }
-    mpsx_cuda_step step = {
-        .name = function->name,
-        .function = function->handle,
-        .grid = {dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]},
-        .block = {dispatch->threads, 1, 1},
-    };
-    return mpsx_cuda_add_step(steps, &step, parameters, 1 + dispatch->buffer_count);
-}
-
-static mpsx_gpu_target portable_target(mpsx_cuda_steps *steps) {
-    return (mpsx_gpu_target){
-        .emit = add_dispatch,
-        .context = steps,
-        .multiprocessors = steps->device->multiprocessors,
-    };
-}
-
-mpsx_status mpsx_cuda_add_portable(mpsx_cuda_steps *steps, const mpsx_command *command) {
-    mpsx_gpu_target target = portable_target(steps);
-    return mpsx_gpu_plan(command, steps->command, &target);
-}
-
-typedef enum { PORTABLE, CUSTOM, SMALL_MATMUL, CUBLAS, QUANTIZED_MATMUL } route;
-
-static route choose_route(const mpsx_cuda_device *device, const mpsx_command *command) {
-    if (command->op != MPSX_OP_MATMUL) {
-        return command->op == MPSX_OP_CUSTOM ? CUSTOM : PORTABLE;
-    }
-    if (command->matmul.b_codebook) {
-        return mpsx_cuda_fits_tensor_cores(device, &command->matmul) ? QUANTIZED_MATMUL : PORTABLE;
-    }
-    if (mpsx_cuda_is_small_matmul(command)) {
-        return SMALL_MATMUL;
-    }
-    return mpsx_cuda_fits_cublas(&command->matmul) ? CUBLAS : PORTABLE;
-}
-
-static int64_t workspace_bytes(mpsx_cuda_steps *steps, const mpsx_command *command) {
-    mpsx_gpu_target target = portable_target(steps);
-    switch (choose_route(steps->device, command)) {
-    case PORTABLE:
-        return mpsx_gpu_workspace_bytes(command, &target);
-    case QUANTIZED_MATMUL:
-        return mpsx_cuda_quantized_workspace_bytes(steps->device, &command->matmul);
-    default:
-        return 0;
-    }
-}
-
-/* Adds the first of `available` commands, or several if one launch can run them, and says how many.
- */
-static mpsx_status add_commands(mpsx_cuda_steps *steps, const mpsx_command *commands,
-                                int64_t available, int64_t *added) {
-    *added = 1;
-    switch (choose_route(steps->device, commands)) {
-    case CUSTOM:
-        return mpsx_cuda_add_custom(steps, &commands->custom);
-    case SMALL_MATMUL:
-        return mpsx_cuda_add_small_matmuls(steps, commands, available, added);
-    case CUBLAS:
-        return mpsx_cuda_add_gemm(steps, &commands->matmul);
-    case QUANTIZED_MATMUL:
-        return mpsx_cuda_add_quantized_matmul(steps, &commands->matmul);
-    default:
-        return mpsx_cuda_add_portable(steps, commands);
-    }
-}
-
-mpsx_status mpsx_cuda_make_steps(mpsx_cuda_stream *stream, const mpsx_command_list *list,
-                                 bool separately, mpsx_cuda_steps *steps) {
-    *steps = (mpsx_cuda_steps){.device = stream->device, .stream = stream};
-    int64_t most_bytes = 0;
-    for (int64_t index = 0; index < list->count; index++) {
-        most_bytes = mpsx_max(most_bytes, workspace_bytes(steps, &list->commands[index]));
-    }
-    if (most_bytes > 0) {
-        MPSX_TRY(mpsx_cuda_take_block(steps->device, most_bytes, &steps->workspace));
-    }
-    while (steps->command < list->count) {
-        int64_t available = separately ? 1 : list->count - steps->command, added;
-        steps->may_overlap &= !separately;
-        MPSX_TRY(add_commands(steps, &list->commands[steps->command], available, &added));
-        while (added-- > 0) {
-            note_destination(steps, &list->commands[steps->command++]);
-        }
-    }
-    return MPSX_OK;
 }
 
 void mpsx_cuda_free_steps(mpsx_cuda_steps *steps) {
@@ -238,9 +125,8 @@ mpsx_status mpsx_cuda_issue_steps(const mpsx_cuda_steps *steps, size_t first, si
     for (size_t index = first; index < end; index++) {
         const mpsx_cuda_step *step = &steps->items[index];
         char *values = steps->values + step->values;
-        MPSX_TRY(step->kind == MPSX_CUDA_STEP_CUBLAS
-                     ? mpsx_cuda_issue_gemm(steps->stream, (const mpsx_cuda_gemm *)values, stream)
-                     : launch(step, values, stream));
+        MPSX_TRY(step->issue ? step->issue(steps->stream, values, stream)
+                             : launch(step, values, stream));
     }
     return MPSX_OK;
 }

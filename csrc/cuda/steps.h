@@ -1,23 +1,19 @@
-/* A command list as the launches that carry it out. Making the steps does everything that is likely
- * to fail, such as compiling and allocating, before anything has started. */
+/* A command list as the launches that carry it out. */
 #ifndef MPSX_CUDA_STEPS_H
 #define MPSX_CUDA_STEPS_H
 
 #include "cuda/function.h"
-#include "cuda/memory.h"
+#include "cuda/stream.h"
 
 #define MPSX_CUDA_MAX_PARAMETERS (MPSX_MAX_COMMAND_VIEWS + MPSX_MAX_SCALARS + 1)
 #define MPSX_CUDA_MAX_UNSETTLED 64
 
-typedef enum {
-    MPSX_CUDA_STEP_KERNEL, /* mpsx's: it waits for the kernel before it, so it may start early */
-    MPSX_CUDA_STEP_CUSTOM,
-    MPSX_CUDA_STEP_CUBLAS, /* its one parameter is an mpsx_cuda_gemm */
-} mpsx_cuda_step_kind;
-
 typedef struct {
-    mpsx_cuda_step_kind kind;
     const char *name;
+    /* Not one of mpsx's kernels, which wait for the one before them and so may start early. */
+    bool is_foreign;
+    /* Optional: a library call to make in place of a launch, with the step's one parameter. */
+    mpsx_status (*issue)(const mpsx_cuda_stream *queue, const void *parameter, CUstream stream);
     CUfunction function;
     uint32_t grid[3], block[3], shared_bytes;
     /* Optional: memory that it reads once. That leaves the L2 cache first, and so does not push out
@@ -40,7 +36,7 @@ typedef struct {
 
 typedef struct {
     mpsx_cuda_device *device;
-    struct mpsx_cuda_stream *stream;
+    mpsx_cuda_stream *stream;
     mpsx_cuda_block *workspace; /* NULL if no command needs any */
     mpsx_cuda_step *items;
     size_t count, capacity;
@@ -55,10 +51,6 @@ typedef struct {
     int32_t unsettled_count;
 } mpsx_cuda_steps;
 
-/* The device's context must be current. With `separately`, no launch serves two commands or
- * overlaps another command's. Free the steps whether or not this fails. */
-mpsx_status mpsx_cuda_make_steps(struct mpsx_cuda_stream *stream, const mpsx_command_list *list,
-                                 bool separately, mpsx_cuda_steps *steps);
 /* Frees the workspace too, unless the caller has taken it. */
 void mpsx_cuda_free_steps(mpsx_cuda_steps *steps);
 /* Launches steps `first` to `end`, exclusive. */
@@ -68,9 +60,10 @@ mpsx_status mpsx_cuda_issue_steps(const mpsx_cuda_steps *steps, size_t first, si
 /* For the files that turn commands into steps. */
 mpsx_status mpsx_cuda_add_step(mpsx_cuda_steps *steps, const mpsx_cuda_step *step,
                                const mpsx_cuda_parameter *parameters, int32_t parameter_count);
-mpsx_status mpsx_cuda_add_portable(mpsx_cuda_steps *steps, const mpsx_command *command);
 /* Makes sure that earlier commands have finished writing `view`, which may be absent, before this
  * command's kernels start: they may then read it without waiting. */
 void mpsx_cuda_settle(mpsx_cuda_steps *steps, const mpsx_view *view);
+/* Call after adding the steps of each command. */
+void mpsx_cuda_end_command(mpsx_cuda_steps *steps, const mpsx_command *command);
 
 #endif

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "cuda/steps.h"
-
 /* A sleep overshoots by 50 us or more, which would show in work shorter than this. */
 #define SPIN_SECONDS 4e-3
 #define LONGEST_SLEEP_SECONDS 5e-4
@@ -164,28 +162,6 @@ void mpsx_cuda_end_work(mpsx_cuda_stream *stream, mpsx_cuda_work *work, mpsx_sta
         mpsx_nvidia.cuStreamSynchronize(stream->handle);
         record_failure(&work->launch_failure, mpsx_cuda_check(recorded, "end work"));
     }
-}
-
-mpsx_status mpsx_cuda_submit(mpsx_stream *owner, const mpsx_command_list *list, void **result,
-                             mpsx_outcome *outcome) {
-    (void)outcome;
-    mpsx_cuda_stream *stream = owner->state;
-    MPSX_CUDA_ENTER(stream->device);
-    mpsx_cuda_steps steps;
-    mpsx_cuda_work *work = NULL;
-    mpsx_status status = mpsx_cuda_make_steps(stream, list, false, &steps);
-    if (status == MPSX_OK) {
-        status = mpsx_cuda_begin_work(stream, list->may_fault, &work);
-    }
-    if (status == MPSX_OK) {
-        mpsx_status launched = mpsx_cuda_issue_steps(&steps, 0, steps.count, stream->handle);
-        mpsx_cuda_end_work(stream, work, launched);
-        work->workspace = steps.workspace;
-        steps.workspace = NULL;
-        *result = work;
-    }
-    mpsx_cuda_free_steps(&steps);
-    return status;
 }
 
 /* Polls, because the driver's own wait can neither time out nor be interrupted. */

@@ -14,7 +14,7 @@ typedef struct mpsx_cuda_work {
     struct mpsx_cuda_work *next; /* while it is spare */
 } mpsx_cuda_work;
 
-typedef struct mpsx_cuda_stream {
+typedef struct {
     mpsx_cuda_device *device;
     CUstream handle;
     bool is_wrapped;
@@ -33,8 +33,6 @@ void mpsx_cuda_end_work(mpsx_cuda_stream *stream, mpsx_cuda_work *work, mpsx_sta
 
 mpsx_status mpsx_cuda_open_stream(mpsx_stream *stream, bool wrap);
 void mpsx_cuda_close_stream(mpsx_stream *stream);
-mpsx_status mpsx_cuda_submit(mpsx_stream *stream, const mpsx_command_list *list, void **work,
-                             mpsx_outcome *outcome);
 bool mpsx_cuda_wait(mpsx_stream *stream, void *work, double timeout, mpsx_outcome *outcome);
 void mpsx_cuda_free_work(mpsx_stream *stream, void *work);
 mpsx_status mpsx_cuda_order_after(mpsx_stream *stream, void *work, void *native);

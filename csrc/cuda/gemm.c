@@ -1,9 +1,8 @@
-/* Dense products on cuBLAS. */
-#include "cuda/matmul.h"
+#include "cuda/gemm.h"
 
 #include <limits.h>
 
-#include "cuda/stream.h"
+#include "cuda/dispatch.h"
 
 /* With fewer multiplications than this, a portable kernel is done before cuBLAS has chosen one. */
 #define FEWEST_MULTIPLICATIONS (1 << 20)
@@ -17,11 +16,11 @@ typedef struct {
     long long batch_stride;
 } matrices;
 
-struct mpsx_cuda_gemm {
+typedef struct {
     matrices left, right, out;
     int rows, columns, depth, batches;
     float alpha, beta;
-};
+} gemm_call;
 
 /* Fails unless the leading axes step through memory as one axis does. */
 static bool find_batch_stride(const mpsx_view *view, long long *stride) {
@@ -64,8 +63,7 @@ static bool describe_matrices(const mpsx_view *view, bool transposed, matrices *
 }
 
 /* cuBLAS writes by columns, so a destination in rows is computed as the `transposed` b.T @ a.T. */
-static bool describe_product(const mpsx_matmul_command *command, bool transposed,
-                             mpsx_cuda_gemm *gemm) {
+static bool describe_product(const mpsx_matmul_command *command, bool transposed, gemm_call *gemm) {
     gemm->rows = (int)(transposed ? command->n : command->m);
     gemm->columns = (int)(transposed ? command->m : command->n);
     return describe_matrices(&command->out, transposed, &gemm->out) &&
@@ -74,7 +72,7 @@ static bool describe_product(const mpsx_matmul_command *command, bool transposed
            describe_matrices(transposed ? &command->a : &command->b, transposed, &gemm->right);
 }
 
-static bool describe_gemm(const mpsx_matmul_command *command, mpsx_cuda_gemm *gemm) {
+static bool describe_gemm(const mpsx_matmul_command *command, gemm_call *gemm) {
     const mpsx_view *a = &command->a, *c = &command->c, *out = &command->out;
     int64_t batches = mpsx_view_size(out) / (command->m * command->n);
     /* The addend passes through the destination, which must not round it. */
@@ -84,7 +82,7 @@ static bool describe_gemm(const mpsx_matmul_command *command, mpsx_cuda_gemm *ge
     bool sizes_fit = (double)mpsx_view_size(out) * (double)command->k >= FEWEST_MULTIPLICATIONS &&
                      mpsx_max(command->m, mpsx_max(command->n, command->k)) <= INT_MAX &&
                      batches <= MAX_BATCHES;
-    *gemm = (mpsx_cuda_gemm){
+    *gemm = (gemm_call){
         .depth = (int)command->k,
         .batches = (int)batches,
         .alpha = command->alpha,
@@ -96,7 +94,7 @@ static bool describe_gemm(const mpsx_matmul_command *command, mpsx_cuda_gemm *ge
 }
 
 bool mpsx_cuda_fits_cublas(const mpsx_matmul_command *command) {
-    mpsx_cuda_gemm gemm;
+    gemm_call gemm;
     return describe_gemm(command, &gemm);
 }
 
@@ -144,17 +142,7 @@ static mpsx_status add_addend_copy(mpsx_cuda_steps *steps, const mpsx_matmul_com
     return mpsx_cuda_add_portable(steps, &copy);
 }
 
-mpsx_status mpsx_cuda_add_gemm(mpsx_cuda_steps *steps, const mpsx_matmul_command *command) {
-    mpsx_cuda_gemm gemm;
-    describe_gemm(command, &gemm);
-    MPSX_TRY(prepare(steps->stream));
-    MPSX_TRY(add_addend_copy(steps, command));
-    mpsx_cuda_step step = {.kind = MPSX_CUDA_STEP_CUBLAS, .name = "cublas_gemm"};
-    return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&gemm, sizeof gemm}, 1);
-}
-
-static mpsx_status multiply(const mpsx_cuda_stream *queue, const mpsx_cuda_gemm *gemm,
-                            CUstream stream) {
+static mpsx_status multiply(const mpsx_cuda_stream *queue, const gemm_call *gemm, CUstream stream) {
     cublasHandle_t handle = queue->device->cublas;
     const matrices *left = &gemm->left, *right = &gemm->right, *out = &gemm->out;
     MPSX_TRY(check(mpsx_nvidia.cublasSetStream(handle, stream), "use the stream"));
@@ -169,10 +157,18 @@ static mpsx_status multiply(const mpsx_cuda_stream *queue, const mpsx_cuda_gemm 
     return check(status, "multiply");
 }
 
-mpsx_status mpsx_cuda_issue_gemm(const mpsx_cuda_stream *queue, const mpsx_cuda_gemm *gemm,
-                                 CUstream stream) {
+static mpsx_status issue(const mpsx_cuda_stream *queue, const void *gemm, CUstream stream) {
     pthread_mutex_lock(&queue->device->cublas_lock);
     mpsx_status status = multiply(queue, gemm, stream);
     pthread_mutex_unlock(&queue->device->cublas_lock);
     return status;
+}
+
+mpsx_status mpsx_cuda_add_gemm(mpsx_cuda_steps *steps, const mpsx_matmul_command *command) {
+    gemm_call gemm;
+    describe_gemm(command, &gemm);
+    MPSX_TRY(prepare(steps->stream));
+    MPSX_TRY(add_addend_copy(steps, command));
+    mpsx_cuda_step step = {.name = "cublas_gemm", .is_foreign = true, .issue = issue};
+    return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&gemm, sizeof gemm}, 1);
 }

@@ -1,0 +1,51 @@
+#include "cuda/dispatch.h"
+
+static char *buffer_address(const mpsx_cuda_steps *steps, const mpsx_gpu_buffer *buffer) {
+    if (buffer->binding == MPSX_GPU_MEMORY) {
+        return buffer->memory->address + buffer->offset;
+    }
+    if (buffer->binding == MPSX_GPU_WORKSPACE && steps->workspace) {
+        return steps->workspace->address + buffer->offset;
+    }
+    /* This also stands in for a workspace of no bytes. */
+    return steps->stream->fault->address;
+}
+
+static mpsx_status add_dispatch(void *context, const mpsx_gpu_dispatch *dispatch) {
+    mpsx_cuda_steps *steps = context;
+    const mpsx_cuda_function *function;
+    MPSX_TRY(mpsx_cuda_find_portable(steps->device, dispatch->kernel, &function));
+
+    char *addresses[MPSX_GPU_MAX_BUFFERS];
+    mpsx_cuda_parameter parameters[1 + MPSX_GPU_MAX_BUFFERS];
+    parameters[0] = (mpsx_cuda_parameter){dispatch->arguments, (size_t)dispatch->argument_bytes};
+    for (int32_t index = 0; index < dispatch->buffer_count; index++) {
+        addresses[index] = buffer_address(steps, &dispatch->buffers[index]);
+        parameters[1 + index] = (mpsx_cuda_parameter){&addresses[index], sizeof addresses[index]};
+    }
+    mpsx_cuda_step step = {
+        .name = function->name,
+        .function = function->handle,
+        .grid = {dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]},
+        .block = {dispatch->threads, 1, 1},
+    };
+    return mpsx_cuda_add_step(steps, &step, parameters, 1 + dispatch->buffer_count);
+}
+
+static mpsx_gpu_target portable_target(mpsx_cuda_steps *steps) {
+    return (mpsx_gpu_target){
+        .emit = add_dispatch,
+        .context = steps,
+        .multiprocessors = steps->device->multiprocessors,
+    };
+}
+
+int64_t mpsx_cuda_portable_workspace_bytes(mpsx_cuda_steps *steps, const mpsx_command *command) {
+    mpsx_gpu_target target = portable_target(steps);
+    return mpsx_gpu_workspace_bytes(command, &target);
+}
+
+mpsx_status mpsx_cuda_add_portable(mpsx_cuda_steps *steps, const mpsx_command *command) {
+    mpsx_gpu_target target = portable_target(steps);
+    return mpsx_gpu_plan(command, steps->command, &target);
+}

@@ -1,0 +1,44 @@
+#include "cuda/kernel_list.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/quantized_matmul.h"
+#include "cuda/quantized_variant.h"
+#include "cuda/small_matmul.h"
+
+static bool recipe_at(int32_t index, int architecture, mpsx_cuda_recipe *found) {
+    static const mpsx_cuda_kernel *const kernels[] = {
+        &mpsx_cuda_small_matmuls_kernel,
+        &mpsx_cuda_prepare_activations_kernel,
+        &mpsx_cuda_quantized_matmul_kernel,
+    };
+    for (size_t kernel = 0; kernel < MPSX_COUNT_OF(kernels); kernel++) {
+        *found = (mpsx_cuda_recipe){.own = kernels[kernel]};
+        for (int32_t example = 0; found->own->example(example, architecture, &found->variant);
+             example++) {
+            if (index-- == 0) {
+                return true;
+            }
+        }
+    }
+    *found = (mpsx_cuda_recipe){.portable = mpsx_gpu_kernel_at(index)};
+    return found->portable != NULL;
+}
+
+mpsx_status mpsx_cuda_test_kernel(int32_t index, int32_t architecture, bool compile,
+                                  char name[64]) {
+    mpsx_cuda_recipe wanted;
+    if (index < 0 || !recipe_at(index, architecture, &wanted)) {
+        return mpsx_fail(MPSX_ERROR_INDEX, "there is no CUDA kernel %d", index);
+    }
+    mpsx_cuda_source source;
+    mpsx_cuda_describe_recipe(&wanted, &source);
+    snprintf(name, sizeof source.name, "%s", source.name);
+    if (compile) {
+        mpsx_cuda_cubin cubin;
+        MPSX_TRY(mpsx_cuda_compile_recipe(&wanted, &source, architecture, &cubin));
+        free(cubin.bytes);
+    }
+    return MPSX_OK;
+}
