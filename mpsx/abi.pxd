@@ -100,9 +100,11 @@ cdef extern from "mpsx.h" nogil:
     ctypedef struct mpsx_program
 
     # The library
+    ctypedef c_bool (*mpsx_wait_hook)() noexcept nogil
+
     int32_t mpsx_abi_version()
     const char *mpsx_last_error()
-    void mpsx_set_wait_hook(c_bool (*hook)() noexcept nogil)
+    mpsx_wait_hook mpsx_set_wait_hook(mpsx_wait_hook hook)
     mpsx_status mpsx_add_library_directory(const char *path)
     const char *mpsx_cache_directory()
     mpsx_status mpsx_set_num_threads(int32_t count)
