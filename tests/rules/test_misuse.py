@@ -200,7 +200,7 @@ def test_calls_in_any_order(device, search):
 CLASSES = [
     member
     for module in (mpsx, nn)
-    for name, member in vars(module).items()
+    for name, member in inspect.getmembers(module)
     if inspect.isclass(member)
     and name in module.__all__
     and (issubclass(member, mpsx.MultiaryBase | mpsx.GradientState) or name.endswith("Array"))
