@@ -41,6 +41,7 @@ INLINE void gemm_step(int rows, floats tile[GEMM_ROWS][GEMM_VECTORS], const floa
     floats right[GEMM_VECTORS];
     UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
         right[vector] = load(b + vector * LANES);
+        KEEP_IN_REGISTER(right[vector]);
     }
     UNROLL for (int row = 0; row < rows; row++) {
         floats left = splat(a[row * MPSX_CPU_GEMM_DEPTH]);
@@ -59,49 +60,65 @@ INLINE void prefetch_sums(int rows, const float *sums, int64_t stride) {
     }
 }
 
-/* One panel of `a` against every panel of `b`. */
-INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
+INLINE void gemm_steps(int rows, floats tile[GEMM_ROWS][GEMM_VECTORS], const float *a,
+                       const float *b, int64_t begin, int64_t end, const float *upcoming) {
+    for (int64_t k = begin; k < end; k += 4) {
+        const float *left = a + k, *right = b + k * GEMM_COLUMNS;
+        __builtin_prefetch(upcoming + k, 0, 2);
+        UNROLL for (int step = 0; step < 4; step++) {
+            gemm_step(rows, tile, left + step, right + step * GEMM_COLUMNS);
+        }
+    }
+}
+
+INLINE void gemm_tile(int rows, const mpsx_cpu_block *block, int64_t top, int64_t left) {
     const float *a = (const float *)block->a + top * MPSX_CPU_GEMM_DEPTH;
-    const float *next_panel = a + rows * MPSX_CPU_GEMM_DEPTH;
-    int64_t depth = block->depth, stride = block->sums_stride;
+    const float *b = (const float *)block->b + left * MPSX_CPU_GEMM_DEPTH;
+    /* Each tile of a panel asks for one of the rows that follow it. */
+    const float *upcoming = a + (rows + left / GEMM_COLUMNS) * MPSX_CPU_GEMM_DEPTH;
+    int64_t stride = block->sums_stride, whole = block->depth & -4, late = mpsx_max(whole - 32, 0);
+    float *sums = block->sums + top * stride + left;
+    floats tile[GEMM_ROWS][GEMM_VECTORS];
+    UNROLL for (int row = 0; row < rows; row++) {
+        UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
+            tile[row][vector] = splat(0);
+        }
+    }
     /* The sums are asked for twice, since `b` sweeps them out of the first-level cache. */
-    int64_t last_call = (depth - 24) & -4;
-    for (int64_t left = 0; left < block->columns; left += GEMM_COLUMNS) {
-        const float *b = (const float *)block->b + left * MPSX_CPU_GEMM_DEPTH;
-        float *sums = block->sums + top * stride + left;
-        prefetch_sums(rows, sums, stride);
-        floats tile[GEMM_ROWS][GEMM_VECTORS];
+    prefetch_sums(rows, sums, stride);
+    gemm_steps(rows, tile, a, b, 0, late, upcoming);
+    prefetch_sums(rows, sums, stride);
+    gemm_steps(rows, tile, a, b, late, whole, upcoming);
+    for (int64_t k = whole; k < block->depth; k++) {
+        gemm_step(rows, tile, a + k, b + k * GEMM_COLUMNS);
+    }
+    /* All loads come before any store, which would hold up a load a whole page away. */
+    bool adds_first = block->accumulates && left + GEMM_COLUMNS <= block->columns;
+    if (adds_first) {
         UNROLL for (int row = 0; row < rows; row++) {
             UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
-                tile[row][vector] = splat(0);
+                tile[row][vector] += load(sums + row * stride + vector * LANES);
             }
         }
-        int64_t k = 0;
-        for (; k + 4 <= depth; k += 4, b += 4 * GEMM_COLUMNS, next_panel += 4) {
-            __builtin_prefetch(next_panel, 0, 2);
-            if (k == last_call) {
-                prefetch_sums(rows, sums, stride);
-            }
-            UNROLL for (int step = 0; step < 4; step++) {
-                gemm_step(rows, tile, a + k + step, b + step * GEMM_COLUMNS);
-            }
-        }
-        for (; k < depth; k++, b += GEMM_COLUMNS) {
-            gemm_step(rows, tile, a + k, b);
-        }
-        /* All loads come before any store, which would hold up a load a whole number of pages away.
-         */
-        bool adds_first = block->accumulates && left + GEMM_COLUMNS <= block->columns;
-        if (adds_first) {
-            UNROLL for (int row = 0; row < rows; row++) {
-                UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
-                    tile[row][vector] += load(sums + row * stride + vector * LANES);
-                }
-            }
-        }
-        UNROLL for (int row = 0; row < rows; row++) {
-            put_tile_row(sums + row * stride, tile[row], GEMM_VECTORS, block->columns - left,
-                         block->accumulates && !adds_first);
+    }
+    UNROLL for (int row = 0; row < rows; row++) {
+        put_tile_row(sums + row * stride, tile[row], GEMM_VECTORS, block->columns - left,
+                     block->accumulates && !adds_first);
+    }
+}
+
+/* On its own, since inside the loops around it GCC runs out of registers. */
+static NOINLINE void gemm_whole_tile(const mpsx_cpu_block *block, int64_t top, int64_t left) {
+    gemm_tile(GEMM_ROWS, block, top, left);
+}
+
+/* One panel of `a` against every panel of `b`. */
+INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
+    for (int64_t left = 0; left < block->columns; left += GEMM_COLUMNS) {
+        if (rows == GEMM_ROWS) {
+            gemm_whole_tile(block, top, left);
+        } else {
+            gemm_tile(rows, block, top, left);
         }
     }
 }
