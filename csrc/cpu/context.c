@@ -10,7 +10,6 @@
 /* Handing a part to another thread costs a few hundred nanoseconds. */
 #define SMALLEST_PART_COST 2e3
 /* More parts than threads let those that run sooner or faster take more of the job. */
-
 #define MOST_PARTS_PER_THREAD 32
 #define PREFERRED_PART_COST 20e3
 

@@ -20,6 +20,7 @@ typedef struct {
     mpsx_cpu_task *task;
     const void *argument;
     int64_t count, parts;
+    bool tapers;
 } job;
 
 typedef struct {
@@ -96,10 +97,19 @@ static void wake(pthread_cond_t *condition, int64_t count) {
     }
 }
 
+/* Where there are several parts to a thread they shrink steadily, so that the threads finish
+ * together even if they run at different speeds. */
+static int64_t part_start(const job *work, int64_t part) {
+    if (!work->tapers) {
+        return part * (work->count / work->parts) + mpsx_min(part, work->count % work->parts);
+    }
+    double left = (double)(work->parts - part) / (double)work->parts;
+    return work->count - (work->parts - part) -
+           (int64_t)((double)(work->count - work->parts) * left * left);
+}
+
 static void run_part(const job *work, int64_t part, void *scratch) {
-    int64_t size = work->count / work->parts, larger = work->count % work->parts;
-    int64_t begin = part * size + mpsx_min(part, larger);
-    work->task(work->argument, begin, begin + size + (part < larger), scratch);
+    work->task(work->argument, part_start(work, part), part_start(work, part + 1), scratch);
 }
 
 static void work_on_job(void *scratch) {
@@ -129,8 +139,7 @@ static void wake_sleepers(int64_t wanted) {
 static void *run_worker(void *scratch) {
     while (!atomic_load(&pool.stopping)) {
         if (spin_until(worker_is_needed)) {
-            /* When no core is idle, Linux wakes a thread
-             * on its waker's core and is slow to move it. */
+            /* With no core idle, Linux wakes a thread on its waker's and is slow to move it. */
             mpsx_cpu_leave_core(atomic_load_explicit(&pool.owner_core, memory_order_relaxed));
             work_on_job(scratch);
             continue;
@@ -202,7 +211,7 @@ static void wait_for_workers(void) {
 
 void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count, int64_t parts,
                        void *scratch) {
-    job work = {task, argument, count, parts};
+    job work = {task, argument, count, parts, .tapers = parts >= 3 * mpsx_cpu_pool_width()};
     int64_t left = parts;
     /* While another stream has the pool, this one gets on with its job alone. */
     while (atomic_exchange_explicit(&pool.owned, true, memory_order_acquire)) {

@@ -9,8 +9,7 @@
 /* Every thread that runs tasks has this much memory of its own, aligned to 64 bytes. */
 #define MPSX_CPU_SCRATCH_SIZE (2 << 20)
 
-/* Does items `begin` to `end` - 1. The split is the same each time for a given number of threads.
- */
+/* Does items `begin` to `end` - 1. The split depends only on the number of threads. */
 typedef void mpsx_cpu_task(const void *argument, int64_t begin, int64_t end, void *scratch);
 
 /* Reads MPSX_NUM_THREADS. Call it before anything below. */
