@@ -1,3 +1,4 @@
+/* Calls a CustomKernel's function. */
 #include "cpu/step.h"
 
 void mpsx_cpu_run_custom(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
@@ -7,9 +8,7 @@ void mpsx_cpu_run_custom(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     mpsx_custom_value values[MPSX_MAX_SCALARS + 1];
     void *arguments[MPSX_MAX_COMMAND_VIEWS + MPSX_MAX_SCALARS + 1];
     for (int32_t index = 0; index < custom->array_count; index++) {
-        const mpsx_view *array = &custom->arrays[index];
-        arguments[index] =
-            array->memory && array->memory->address ? mpsx_view_address(array) : NULL;
+        arguments[index] = mpsx_view_address(&custom->arrays[index]);
     }
     for (int32_t index = 0; index < custom->value_count; index++) {
         values[index] = custom->values[index];

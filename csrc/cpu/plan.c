@@ -126,24 +126,29 @@ void mpsx_cpu_run_list(const mpsx_command_list *list, mpsx_cpu_context *context)
     context->outcome->seconds = mpsx_now() - start;
 }
 
-static void run_timed(const mpsx_cpu_step *step, mpsx_cpu_context *context, mpsx_timing *timing) {
-    snprintf(timing->implementation, sizeof timing->implementation, "%s_%s", step->name,
-             mpsx_cpu_isa.name);
-    double start = mpsx_now();
-    step->run(step, context);
-    timing->seconds = mpsx_now() - start;
-}
-
-void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context, mpsx_timing *timings) {
+void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context) {
     double start = mpsx_now();
     for (int64_t index = 0; index < plan->count && may_go_on(context); index++) {
-        const mpsx_cpu_step *step = &plan->steps[index];
         context->command_index = index;
-        if (timings) {
-            run_timed(step, context, &timings[index]);
-        } else {
-            step->run(step, context);
-        }
+        plan->steps[index].run(&plan->steps[index], context);
     }
     context->outcome->seconds = mpsx_now() - start;
+}
+
+mpsx_status mpsx_cpu_time_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context,
+                               mpsx_timing *timings) {
+    context->outcome->seconds = 0;
+    for (int64_t index = 0; index < plan->count && may_go_on(context); index++) {
+        MPSX_TRY(mpsx_profile_may_go_on());
+        const mpsx_cpu_step *step = &plan->steps[index];
+        mpsx_timing *timing = &timings[index];
+        snprintf(timing->implementation, sizeof timing->implementation, "%s_%s", step->name,
+                 mpsx_cpu_isa.name);
+        context->command_index = index;
+        double start = mpsx_now();
+        step->run(step, context);
+        timing->seconds = mpsx_now() - start;
+        context->outcome->seconds += timing->seconds;
+    }
+    return MPSX_OK;
 }

@@ -16,8 +16,10 @@ void mpsx_cpu_free_plan(mpsx_stream *stream, void *plan);
 /* Rough nanoseconds on one core. */
 double mpsx_cpu_list_cost(const mpsx_command_list *list);
 
-/* Each fills the context's outcome. `timings` may be NULL. */
+/* Each fills the context's outcome. */
 void mpsx_cpu_run_list(const mpsx_command_list *list, mpsx_cpu_context *context);
-void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context, mpsx_timing *timings);
+void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context);
+mpsx_status mpsx_cpu_time_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context,
+                               mpsx_timing *timings);
 
 #endif

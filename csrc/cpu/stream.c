@@ -56,7 +56,7 @@ static void run(mpsx_cpu_context *context, const mpsx_command_list *list, const 
                 mpsx_outcome *outcome) {
     context->outcome = outcome;
     if (plan) {
-        mpsx_cpu_run_plan(plan, context, NULL);
+        mpsx_cpu_run_plan(plan, context);
     } else {
         mpsx_cpu_run_list(list, context);
     }
@@ -134,8 +134,7 @@ mpsx_status mpsx_cpu_profile(mpsx_stream *stream, void *plan, mpsx_timing *timin
                              mpsx_outcome *outcome) {
     mpsx_cpu_context *context = &state_of(stream)->context;
     context->outcome = outcome;
-    mpsx_cpu_run_plan(plan, context, timings);
-    return MPSX_OK;
+    return mpsx_cpu_time_plan(plan, context, timings);
 }
 
 bool mpsx_cpu_wait(mpsx_stream *stream, void *handle, double timeout, mpsx_outcome *outcome) {
