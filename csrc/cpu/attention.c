@@ -107,8 +107,8 @@ static void add_values(tile *work, mpsx_cpu_block block, mpsx_cpu_range rows, mp
 
 static void attend_to_block(tile *work, mpsx_cpu_range keys) {
     find_scores(work, keys);
-    int64_t counts[TILE_ROWS] = {0}, shared = keys.count;
-    for (int64_t row = 0; row < work->rows; row++) {
+    int64_t rows = work->rows, counts[TILE_ROWS], shared = keys.count;
+    for (int64_t row = 0; row < rows; row++) {
         counts[row] = mpsx_max(mpsx_min(work->visible[row] - keys.start, keys.count), 0);
         shared = mpsx_min(shared, counts[row]);
         if (counts[row] > 0) {
@@ -125,8 +125,8 @@ static void attend_to_block(tile *work, mpsx_cpu_range keys) {
         add_values(work, values, (mpsx_cpu_range){0, work->rows},
                    mpsx_cpu_part_of((mpsx_cpu_range){0, shared}, done, band));
     }
-    for (int64_t first = 0, row = 1; row <= work->rows; row++) {
-        if (row == work->rows || counts[row] != counts[first]) {
+    for (int64_t first = 0, row = 1; row <= rows; row++) {
+        if (row == rows || counts[row] != counts[first]) {
             add_values(work, values, (mpsx_cpu_range){first, row - first},
                        (mpsx_cpu_range){shared, counts[first] - shared});
             first = row;

@@ -1,3 +1,4 @@
+/* The CPU's table of functions. */
 #include "core/backend.h"
 
 #include <stdio.h>

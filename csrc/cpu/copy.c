@@ -1,5 +1,4 @@
 /* Copies, casts and slices. */
-
 #include "cpu/line.h"
 #include "cpu/step.h"
 

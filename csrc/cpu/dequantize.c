@@ -1,3 +1,4 @@
+/* Dequantizes whole arrays, in the order that suits their layout. */
 #include "cpu/codebook.h"
 #include "cpu/step.h"
 
@@ -164,8 +165,7 @@ void mpsx_cpu_run_dequantize(const mpsx_cpu_step *step, mpsx_cpu_context *contex
                           ELEMENT_COST, dequantize_band, &bands);
         return;
     }
-    /* Starting a row costs as much as a few hundred elements, so rows are joined where they can be.
-     */
+    /* Starting a row costs as much as a few hundred elements, so rows are joined if possible. */
     mpsx_codebook codebook = *command->codebook;
     mpsx_dequantize_command joined = {command->codes, command->out, &codebook};
     mpsx_blocked_view *extras[] = {&codebook.scale, &codebook.zero_point, &codebook.min_value,

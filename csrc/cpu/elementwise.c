@@ -1,3 +1,4 @@
+/* Arithmetic and activations. */
 #include "cpu/line.h"
 #include "cpu/step.h"
 

@@ -7,6 +7,10 @@
 
 #define MPSX_CPU_GEMM_DEPTH 256
 #define MPSX_CPU_ROUNDED_GEMM_DEPTH 1024
+/* A matrix of long rows is best read this many rows at a time. */
+#define MPSX_CPU_BAND_DEPTH 8
+#define MPSX_CPU_QUANTIZED_ROWS 24
+#define MPSX_CPU_EXACT_DIGITS 3
 
 /* out = alpha * (a @ b) + beta * c, where all but `a` have contiguous rows. `c` may be NULL. */
 typedef struct {
@@ -22,7 +26,7 @@ typedef struct {
     const void *a, *b;
     int64_t a_stride, b_stride;
     mpsx_dtype b_dtype;
-    int64_t prefetch_distance; /* in bytes, ahead of what is being read of `b` */
+    int64_t prefetch_distance; /* in bytes, ahead of what is being read of `b`; 0 for none */
     float *sums;
     int64_t sums_stride;
     int64_t rows, columns, depth;
@@ -53,19 +57,23 @@ typedef struct {
     int64_t stride; /* in bytes */
     int32_t bits, code_offset, span_shift;
     bool is_signed;
-    const float *table, *scales, *offsets;
+    const float *table;
+    const void *scales, *offsets;
+    mpsx_dtype span_dtype; /* float32, unless the kernel is `dot_codes` */
     int64_t span_stride;
     mpsx_cpu_upcoming upcoming[3];
     int32_t upcoming_count;
 } mpsx_cpu_codes;
 
-/* How activations are laid out for a quantized kernel. Each lane of a vector has neighbours: as
- * many as a 32-bit word has codes, or a block of 32. */
-typedef enum {
-    MPSX_CPU_PLAIN_WORDS,    /* floats */
-    MPSX_CPU_FACTORED_WORDS, /* floats with their sum, so that a scale is applied once a word */
-    MPSX_CPU_ROUNDED_WORDS,  /* bytes with their scale and sum */
-    MPSX_CPU_ROUNDED_BLOCKS,
+/* How activations are laid out for `dot_codes`: step after step, and within each row after row.
+ * Each lane of a step has as many neighbours as a 32-bit word has codes. */
+typedef struct {
+    int32_t bits; /* of the codes */
+    /* 0 keeps floats. Otherwise a lane has one scale, and each of its values is this many signed
+     * bytes: 1, or MPSX_CPU_EXACT_DIGITS, which are as many bits as a float has. */
+    int32_t digits;
+    /* Each lane has four words' worth, for as long as that fills whole steps. */
+    bool has_wide_steps;
 } mpsx_cpu_arrangement;
 
 typedef struct {
@@ -104,17 +112,22 @@ typedef struct {
     void (*scale_add)(float *out, float alpha, const float *x, float beta, const float *y,
                       int64_t count);
 
-    /* `values` is followed by zeros, up to a multiple of 32 * `lanes`. `bits` is the codes'. */
-    void (*arrange)(void *out, const float *values, int64_t count, mpsx_cpu_arrangement arrangement,
-                    int32_t bits);
-    /* `a` is arranged rows, with a stride in bytes. The scales have a row for each column. */
+    /* Whether exact digits would hold a row as well as floats do. */
+    bool (*suits_digits)(const float *values, int64_t count);
+    /* Writes one of `rows` rows. `values` is followed by zeros, up to a multiple of 32 * `lanes`.
+     */
+    void (*arrange)(void *out, const float *values, int64_t count,
+                    const mpsx_cpu_arrangement *arrangement, int64_t row, int64_t rows);
+    /* `a` is up to MPSX_CPU_QUANTIZED_ROWS arranged rows. The scales have a row for each column. */
     void (*dot_codes)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
-                      mpsx_cpu_arrangement arrangement);
+                      const mpsx_cpu_arrangement *arrangement);
     /* Packs panels for `gemm`. The scales have a row for each span. */
     void (*dequantize_panels)(float *panels, const mpsx_cpu_codes *codes, int64_t columns,
                               int64_t depth);
-    /* For one panel, whose scales have a row for each span. It needs two bytes of scratch a code.
-     */
+    /* Writes 40 bytes for each 32 values, which are followed by zeros as for `arrange`. */
+    void (*round_blocks)(void *out, const float *values, int64_t count, int32_t bits);
+    /* `a` is such rows, with a stride in bytes. The codes are one panel, whose scales have a row
+     * for each span. It needs two bytes of scratch a code. */
     void (*rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes, void *scratch);
 
     /* In all of these, `out` may be a source. */

@@ -120,6 +120,10 @@ static void run_slab(slab_job *job, const mpsx_cpu_context *context) {
                           job);
     }
 
+    if (method->begin) {
+        method->begin(&job->slab, context);
+    }
+
     /* Each band reads the right operand again, so rows are split only when columns run short. */
     job->steps_per_band = mpsx_divide_up(job->slab.columns.count, method->column_step);
     int64_t width = mpsx_cpu_width(context), bands = 1;

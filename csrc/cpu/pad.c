@@ -1,3 +1,4 @@
+/* Padding, in every edge mode. */
 #include "cpu/line.h"
 #include "cpu/step.h"
 

@@ -53,6 +53,8 @@ typedef struct mpsx_cpu_method {
     int64_t (*prepared_size)(const mpsx_cpu_product *product, int64_t rows, int64_t depth);
     /* Prepares some of the slab's rows, unless `prepared_size` is 0. */
     void (*prepare)(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch);
+    /* Optional: shares out any other work that must come before `multiply`. */
+    void (*begin)(const mpsx_cpu_slab *slab, const mpsx_cpu_context *context);
     /* Sums over the slab's depth for some of its rows and columns. */
     void (*multiply)(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                      void *scratch);
@@ -120,11 +122,11 @@ bool mpsx_cpu_is_row_major(const mpsx_cpu_matrix *matrix);
 void mpsx_cpu_matrix_position(const mpsx_cpu_matrix *matrix, int64_t row, int64_t column,
                               int64_t *position);
 
-/* For a kernel that reads four lines of `length` elements at a time: further along them if they are
- * long, and otherwise in later lines. */
+/* For a kernel that reads four lines of `length` elements at a time. The processor follows long
+ * lines best by itself. */
 static inline int64_t mpsx_cpu_prefetch_distance(const mpsx_cpu_block *block, int64_t length) {
     int64_t size = mpsx_item_size(block->b_dtype);
-    return length * size > 2048 ? 128
+    return length * size > 2048 ? 0
                                 : mpsx_round_up(4096 / (length * size), 4) * block->b_stride * size;
 }
 

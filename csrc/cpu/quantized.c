@@ -2,7 +2,7 @@
 
 #include "cpu/codebook.h"
 
-#define LONGEST_SPAN_SHIFT 12
+#define LONGEST_SPAN_SHIFT 16
 
 _Static_assert(1 << LONGEST_SPAN_SHIFT == MPSX_CPU_QUANTIZED_DEPTH, "no block has a longer span");
 
@@ -96,25 +96,38 @@ static void spread_extra(float *values, const mpsx_blocked_view *extra, const sp
     }
 }
 
+/* Whether it has an entry for each span and column, or the same for all along either. */
+static bool lines_up(const mpsx_blocked_view *extra, int32_t axis, int32_t span_shift) {
+    return (!mpsx_cpu_changes_along(extra, axis) || extra->block[axis] == INT64_C(1)
+                                                                              << span_shift) &&
+           (!mpsx_cpu_changes_along(extra, axis + 1) || extra->block[axis + 1] == 1);
+}
+
+/* The entries of an extra that lines up, from there on, with a row for each span. */
+static mpsx_cpu_matrix entries_at(const mpsx_blocked_view *extra, const mpsx_cpu_matrix *b,
+                                  int64_t depth, int64_t column) {
+    int32_t axis = depth_axis(b);
+    int64_t position[MPSX_CPU_MAX_RANK];
+    mpsx_cpu_matrix_position(b, depth, column, position);
+    mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, axis);
+    return (mpsx_cpu_matrix){
+        .address = line.address,
+        .first = line.first,
+        .row_stride = mpsx_cpu_changes_along(extra, axis) ? line.stride : 0,
+        .column_stride =
+            mpsx_cpu_changes_along(extra, axis + 1) ? extra->view.strides[axis + 1] : 0,
+        .dtype = line.dtype,
+    };
+}
+
 static void load_extra(float *values, const mpsx_blocked_view *extra, const span_block *block) {
     int32_t axis = depth_axis(block->b);
-    bool changes_down = mpsx_cpu_changes_along(extra, axis);
-    bool changes_across = mpsx_cpu_changes_along(extra, axis + 1);
-    if ((changes_down && extra->block[axis] != INT64_C(1) << block->codes->span_shift) ||
-        (changes_across && extra->block[axis + 1] != 1)) {
+    if (!lines_up(extra, axis, block->codes->span_shift)) {
         spread_extra(values, extra, block);
         return;
     }
-    int64_t position[MPSX_CPU_MAX_RANK];
-    mpsx_cpu_matrix_position(block->b, block->depth.start, block->columns.start, position);
-    mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, axis);
-    mpsx_cpu_matrix entries = {
-        .address = line.address,
-        .first = line.first,
-        .row_stride = changes_down ? line.stride : 0,
-        .column_stride = changes_across ? extra->view.strides[axis + 1] : 0,
-        .dtype = line.dtype,
-    };
+    mpsx_cpu_matrix entries = entries_at(extra, block->b, block->depth.start, block->columns.start);
+    mpsx_cpu_line line = mpsx_cpu_matrix_row(&entries, 0, 0);
     mpsx_cpu_range spans = {0, block->span_count}, columns = {0, block->columns.count};
     if (block->depth.start == 0 && entries.row_stride == 1 && entries.column_stride > 0 &&
         entries.column_stride <= 2 * extra->view.shape[axis]) {
@@ -162,55 +175,43 @@ void mpsx_cpu_load_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_c
     }
     codes->scales = scales;
     codes->offsets = has_minima || has_zeros ? offsets : NULL;
+    codes->span_dtype = MPSX_FLOAT32;
     codes->span_stride = block.stride;
 }
 
-/* The most activations that a kernel arranges at once. It is a power of two. */
-static int64_t arranging_step(void) {
-    return 32 * mpsx_cpu_isa.lanes;
-}
-
-int64_t mpsx_cpu_arranged_size(mpsx_cpu_arrangement arrangement, const mpsx_cpu_matrix *b,
-                               int64_t depth) {
-    int64_t count = depth + (-depth & (arranging_step() - 1));
-    int64_t words = count * mpsx_bits(b->dtype) / 32, size = sizeof(float);
-    switch (arrangement) {
-    case MPSX_CPU_PLAIN_WORDS:
-        return count * size;
-    case MPSX_CPU_FACTORED_WORDS:
-        return (count + words) * size;
-    case MPSX_CPU_ROUNDED_WORDS:
-        return count + words * 2 * size;
-    default:
-        return count + count / 32 * 2 * size;
+int64_t mpsx_cpu_borrow_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
+                              mpsx_cpu_range columns) {
+    const mpsx_blocked_view *scale = &b->codebook->scale, *minimum = &b->codebook->min_value;
+    int32_t axis = depth_axis(b);
+    if (!scale->view.memory || b->codebook->zero_point.view.memory ||
+        !lines_up(scale, axis, codes->span_shift)) {
+        return 0;
     }
-}
-
-void mpsx_cpu_arrange_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
-                           mpsx_cpu_arrangement arrangement, int64_t block_depth, float *buffer) {
-    for (int64_t done = 0; done < slab->depth.count; done += block_depth) {
-        mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, block_depth);
-        for (int64_t row = rows.start; row < rows.start + rows.count; row++) {
-            mpsx_cpu_load_block(buffer, 0, &slab->product->a, (mpsx_cpu_range){row, 1}, depth);
-            memset(buffer + depth.count, 0,
-                   (size_t)(-depth.count & (arranging_step() - 1)) * sizeof(float));
-            mpsx_cpu_block block = mpsx_cpu_arranged_block(slab, (mpsx_cpu_range){row, 1},
-                                                           slab->columns, depth, arrangement);
-            mpsx_cpu_isa.arrange((void *)block.a, buffer, depth.count, arrangement,
-                                 mpsx_bits(slab->product->b.dtype));
+    mpsx_cpu_matrix scales = entries_at(scale, b, depth.start, columns.start);
+    if (scales.row_stride != 1 || scales.column_stride <= 0) {
+        return 0;
+    }
+    codes->offsets = NULL;
+    if (minimum->view.memory) {
+        mpsx_cpu_matrix minima = entries_at(minimum, b, depth.start, columns.start);
+        if (!lines_up(minimum, axis, codes->span_shift) || minima.dtype != scales.dtype ||
+            minima.row_stride != 1 || minima.column_stride != scales.column_stride) {
+            return 0;
         }
+        codes->offsets = mpsx_cpu_matrix_address(&minima, 0, 0);
     }
+    codes->scales = mpsx_cpu_matrix_address(&scales, 0, 0);
+    codes->span_dtype = scales.dtype;
+    codes->span_stride = scales.column_stride;
+    /* A kernel reads a vector at a time, so the last columns must stay behind to be read into. */
+    int64_t safe =
+        b->codes->shape[axis + 1] - mpsx_divide_up(mpsx_cpu_isa.lanes, codes->span_stride);
+    return mpsx_max(mpsx_min(columns.count, safe - columns.start), 0);
 }
 
-mpsx_cpu_block mpsx_cpu_arranged_block(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
-                                       mpsx_cpu_range columns, mpsx_cpu_range depth,
-                                       mpsx_cpu_arrangement arrangement) {
-    const mpsx_cpu_matrix *b = &slab->product->b;
-    int64_t row_size = mpsx_cpu_arranged_size(arrangement, b, depth.count);
-    int64_t earlier = mpsx_cpu_arranged_size(arrangement, b, depth.start - slab->depth.start);
-    mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, columns, depth);
-    block.a = (char *)slab->prepared + earlier * slab->rows.count +
-              (rows.start - slab->rows.start) * row_size;
-    block.a_stride = row_size;
-    return block;
+void mpsx_cpu_load_activations(float *values, const mpsx_cpu_product *product, int64_t row,
+                               mpsx_cpu_range depth) {
+    mpsx_cpu_load_block(values, 0, &product->a, (mpsx_cpu_range){row, 1}, depth);
+    memset(values + depth.count, 0,
+           (size_t)(mpsx_cpu_padded_depth(depth.count) - depth.count) * sizeof(float));
 }

@@ -7,7 +7,7 @@
 
 /* Every block of depth that the kernels are given starts at a multiple of its own size, which is a
  * power of two that divides this. */
-#define MPSX_CPU_QUANTIZED_DEPTH 4096
+#define MPSX_CPU_QUANTIZED_DEPTH (1 << 16)
 
 #define MPSX_CPU_SHORTEST_SPAN_SHIFT 4
 
@@ -28,22 +28,23 @@ typedef enum { MPSX_CPU_ROW_PER_COLUMN, MPSX_CPU_ROW_PER_SPAN } mpsx_cpu_span_la
 void mpsx_cpu_load_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
                          mpsx_cpu_range columns, mpsx_cpu_span_layout layout, float *buffer);
 
+/* The same with a row for each column, but pointing into the matrix's own extras, for as many of
+ * the first columns as the kernels can read there. Returns how many, which may be none. */
+int64_t mpsx_cpu_borrow_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
+                              mpsx_cpu_range columns);
+
 static inline bool mpsx_cpu_may_round(const mpsx_cpu_product *product) {
     return product->precision == MPSX_PRECISION_FAST &&
            product->b.codebook->scheme == MPSX_SCHEME_AFFINE;
 }
 
-/* Bytes for a row of `depth` activations, arranged for that right operand. */
-int64_t mpsx_cpu_arranged_size(mpsx_cpu_arrangement arrangement, const mpsx_cpu_matrix *b,
-                               int64_t depth);
+/* How many activations a kernel takes `depth` of them for. */
+static inline int64_t mpsx_cpu_padded_depth(int64_t depth) {
+    return depth + (-depth & (32 * mpsx_cpu_isa.lanes - 1));
+}
 
-/* Arranges some of a slab's rows, in blocks of `block_depth`, through a buffer of that length. */
-void mpsx_cpu_arrange_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
-                           mpsx_cpu_arrangement arrangement, int64_t block_depth, float *buffer);
-
-/* All but the right operand, for one of those blocks. */
-mpsx_cpu_block mpsx_cpu_arranged_block(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
-                                       mpsx_cpu_range columns, mpsx_cpu_range depth,
-                                       mpsx_cpu_arrangement arrangement);
+/* Reads part of a row of the left operand, and pads it with zeros. */
+void mpsx_cpu_load_activations(float *values, const mpsx_cpu_product *product, int64_t row,
+                               mpsx_cpu_range depth);
 
 #endif

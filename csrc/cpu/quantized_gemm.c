@@ -2,16 +2,34 @@
  * are packed one panel at a time so that each lane of a vector has a column. */
 #include "cpu/quantized.h"
 
-#define FEWEST_ROWS 5
+#define FEWEST_ROWS 17
 #define SHORTEST_SPAN_SHIFT 5
 #define DEPTH MPSX_CPU_ROUNDED_GEMM_DEPTH
 
+static int64_t row_size(int64_t depth) {
+    return mpsx_cpu_padded_depth(depth) / 32 * 40;
+}
+
 static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
-    return rows * mpsx_cpu_arranged_size(MPSX_CPU_ROUNDED_BLOCKS, &product->b, depth);
+    (void)product;
+    return rows * row_size(depth);
+}
+
+/* Each block of depth has all the slab's rows. */
+static char *prepared_row(const mpsx_cpu_slab *slab, int64_t row, mpsx_cpu_range depth) {
+    return (char *)slab->prepared + row_size(depth.start - slab->depth.start) * slab->rows.count +
+           row_size(depth.count) * (row - slab->rows.start);
 }
 
 static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {
-    mpsx_cpu_arrange_rows(slab, rows, MPSX_CPU_ROUNDED_BLOCKS, DEPTH, scratch);
+    for (int64_t done = 0; done < slab->depth.count; done += DEPTH) {
+        mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
+        for (int64_t row = rows.start; row < rows.start + rows.count; row++) {
+            mpsx_cpu_load_activations(scratch, slab->product, row, depth);
+            mpsx_cpu_isa.round_blocks(prepared_row(slab, row, depth), scratch, depth.count,
+                                      mpsx_bits(slab->product->b.dtype));
+        }
+    }
 }
 
 static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
@@ -25,8 +43,9 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
             mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
             mpsx_cpu_codes codes = mpsx_cpu_codes_at(b, depth.start, panel.start);
             mpsx_cpu_load_spans(&codes, b, depth, panel, MPSX_CPU_ROW_PER_SPAN, spans);
-            mpsx_cpu_block block =
-                mpsx_cpu_arranged_block(slab, rows, panel, depth, MPSX_CPU_ROUNDED_BLOCKS);
+            mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, panel, depth);
+            block.a = prepared_row(slab, rows.start, depth);
+            block.a_stride = row_size(depth.count);
             mpsx_cpu_isa.rounded_gemm(&block, &codes, scratch);
         }
     }
@@ -37,7 +56,7 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
         .name = method_name,                                                                       \
         .row_step = 4,                                                                             \
         .column_step = 32,                                                                         \
-        .depth_step = MPSX_CPU_QUANTIZED_DEPTH,                                                    \
+        .depth_step = DEPTH,                                                                       \
         .most_columns = 128,                                                                       \
         .most_parts_per_thread = 16,                                                               \
         .weight_cost = 0.05,                                                                       \

@@ -1,89 +1,82 @@
 /* Products of a few rows with quantized columns, which are read once, where they lie. */
-#include <math.h>
-
 #include "cpu/quantized.h"
 
-#define MOST_ROWS 24
-#define MOST_EXACT_ROWS 6
+#define MOST_ROWS MPSX_CPU_QUANTIZED_ROWS
+#define MOST_EXACT_ROWS 16
 
-#define CACHED_BYTES (20 << 10)
+/* How many scales to convert at a time, where they cannot be read in place. */
+#define SPANS_AT_ONCE 4096
+#define COLUMN_STEP 8
 
-/* How many scales to convert at a time: few enough to stay in the first-level cache. */
-#define SPANS_AT_ONCE 1024
+/* The most that any arrangement takes: three digits, and a scale and a sum for four values. */
+#define BYTES_PER_ACTIVATION 5
 
-/* The arrangement to use unless the activations are extreme. It is also the largest. */
-static mpsx_cpu_arrangement usual_arrangement(const mpsx_cpu_product *product) {
-    if (product->b.codebook->scheme == MPSX_SCHEME_LUT) {
-        return MPSX_CPU_PLAIN_WORDS;
-    }
-    return mpsx_cpu_may_round(product) ? MPSX_CPU_ROUNDED_WORDS : MPSX_CPU_FACTORED_WORDS;
+typedef struct {
+    mpsx_cpu_arrangement arrangement;
+    _Alignas(64) char rows[];
+} activations;
+
+static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
+    (void)product;
+    return (int64_t)sizeof(activations) +
+           rows * mpsx_cpu_padded_depth(depth) * BYTES_PER_ACTIVATION;
 }
 
-/* Taking the scale out of a sum would turn an infinity into NaN, and could overflow.
- */
-static bool has_extreme_rows(const mpsx_cpu_slab *slab, float *buffer) {
-    for (int64_t row = 0; row < slab->rows.count; row++) {
-        mpsx_cpu_load_block(buffer, 0, &slab->product->a, mpsx_cpu_part_of(slab->rows, row, 1),
-                            slab->depth);
-        if (!isfinite(mpsx_cpu_isa.sum_squares(buffer, 0, slab->depth.count))) {
-            return true;
+static int32_t digits_for(const mpsx_cpu_slab *slab, float *buffer) {
+    const mpsx_cpu_product *product = slab->product;
+    if (mpsx_cpu_may_round(product)) {
+        return 1;
+    }
+    /* Bytes are cheaper to turn into floats than to multiply by the digits of several rows. */
+    if (product->b.codebook->scheme == MPSX_SCHEME_LUT ||
+        (!mpsx_is_4bit(product->b.dtype) && product->m > 1)) {
+        return 0;
+    }
+    for (int64_t row = slab->rows.start; row < slab->rows.start + slab->rows.count; row++) {
+        mpsx_cpu_load_activations(buffer, product, row, slab->depth);
+        if (!mpsx_cpu_isa.suits_digits(buffer, slab->depth.count)) {
+            return 0;
         }
     }
-    return false;
-}
-
-/* The kernel goes back to the activations for each column, so they must stay in the cache. */
-static int64_t block_depth(const mpsx_cpu_slab *slab, mpsx_cpu_arrangement arrangement) {
-    int64_t depth = MPSX_CPU_QUANTIZED_DEPTH, rows = mpsx_min(slab->rows.count, 4);
-    while (rows * mpsx_cpu_arranged_size(arrangement, &slab->product->b, depth) > CACHED_BYTES) {
-        depth /= 2;
-    }
-    return depth;
-}
-
-static int64_t arranged_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
-    return rows * mpsx_cpu_arranged_size(usual_arrangement(product), &product->b, depth);
-}
-
-/* The arranged rows are followed by which arrangement they are in. */
-static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
-    return arranged_size(product, rows, depth) + (int64_t)sizeof(mpsx_cpu_arrangement);
-}
-
-static mpsx_cpu_arrangement *chosen_arrangement(const mpsx_cpu_slab *slab) {
-    int64_t offset = arranged_size(slab->product, slab->rows.count, slab->depth.count);
-    return (mpsx_cpu_arrangement *)((char *)slab->prepared + offset);
+    return MPSX_CPU_EXACT_DIGITS;
 }
 
 /* There is only one step of rows, so it gets them all. */
 static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {
-    mpsx_cpu_arrangement arrangement = usual_arrangement(slab->product);
-    if (arrangement == MPSX_CPU_FACTORED_WORDS && has_extreme_rows(slab, scratch)) {
-        arrangement = MPSX_CPU_PLAIN_WORDS;
+    const mpsx_cpu_matrix *b = &slab->product->b;
+    activations *prepared = slab->prepared;
+    int32_t bits = mpsx_bits(b->dtype), digits = digits_for(slab, scratch);
+    /* The codes of a lane must share a scale. */
+    bool has_wide_steps = bits << mpsx_cpu_span_shift(b) >= 4 * 32;
+    prepared->arrangement = (mpsx_cpu_arrangement){bits, digits, has_wide_steps};
+    for (int64_t row = 0; row < rows.count; row++) {
+        mpsx_cpu_load_activations(scratch, slab->product, rows.start + row, slab->depth);
+        mpsx_cpu_isa.arrange(prepared->rows, scratch, slab->depth.count, &prepared->arrangement,
+                             row, rows.count);
     }
-    *chosen_arrangement(slab) = arrangement;
-    mpsx_cpu_arrange_rows(slab, rows, arrangement, block_depth(slab, arrangement), scratch);
 }
 
 static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                      void *scratch) {
     const mpsx_cpu_matrix *b = &slab->product->b;
-    mpsx_cpu_arrangement arrangement = *chosen_arrangement(slab);
+    const activations *prepared = slab->prepared;
     float buffer[16];
     const float *table = mpsx_cpu_load_table(buffer, b);
-    int64_t most_depth = block_depth(slab, arrangement);
-    int64_t spans = (mpsx_min(most_depth, slab->depth.count) >> mpsx_cpu_span_shift(b)) + 1;
-    int64_t most_columns = mpsx_max(SPANS_AT_ONCE / spans / 4 * 4, 16);
-    for (int64_t left = 0; left < columns.count; left += most_columns) {
-        mpsx_cpu_range part = mpsx_cpu_part_of(columns, left, most_columns);
-        for (int64_t done = 0; done < slab->depth.count; done += most_depth) {
-            mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, most_depth);
-            mpsx_cpu_codes codes = mpsx_cpu_codes_at(b, depth.start, part.start);
-            codes.table = table;
-            mpsx_cpu_load_spans(&codes, b, depth, part, MPSX_CPU_ROW_PER_COLUMN, scratch);
-            mpsx_cpu_block block = mpsx_cpu_arranged_block(slab, rows, part, depth, arrangement);
-            mpsx_cpu_isa.dot_codes(&block, &codes, arrangement);
+    for (int64_t left = 0; left < columns.count;) {
+        mpsx_cpu_range part = mpsx_cpu_part_of(columns, left, columns.count);
+        mpsx_cpu_codes codes = mpsx_cpu_codes_at(b, slab->depth.start, part.start);
+        codes.table = table;
+        part.count = mpsx_cpu_borrow_spans(&codes, b, slab->depth, part);
+        if (part.count == 0) {
+            int64_t spans = ((slab->depth.count - 1) >> codes.span_shift) + 1;
+            part = mpsx_cpu_part_of(
+                columns, left, mpsx_round_up(mpsx_divide_up(SPANS_AT_ONCE, spans), COLUMN_STEP));
+            mpsx_cpu_load_spans(&codes, b, slab->depth, part, MPSX_CPU_ROW_PER_COLUMN, scratch);
         }
+        mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, part, slab->depth);
+        block.a = prepared->rows;
+        mpsx_cpu_isa.dot_codes(&block, &codes, &prepared->arrangement);
+        left += part.count;
     }
 }
 
@@ -91,10 +84,10 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
     {                                                                                              \
         .name = method_name,                                                                       \
         .row_step = MOST_ROWS,                                                                     \
-        .column_step = 4,                                                                          \
+        .column_step = COLUMN_STEP,                                                                \
         .depth_step = MPSX_CPU_QUANTIZED_DEPTH,                                                    \
         .most_columns = 4096,                                                                      \
-        .most_parts_per_thread = 32,                                                               \
+        .most_parts_per_thread = 8,                                                                \
         .weight_cost = 0.03,                                                                       \
         .multiply_add_cost = cost,                                                                 \
         .prepared_size = prepared_size,                                                            \

@@ -53,8 +53,8 @@ static inline int64_t mpsx_cpu_product_of(const int64_t *lengths, int32_t count)
 
 typedef struct {
     int32_t rank, count;
-    bool outgrows_cache; /* the first view does, in contiguous rows; only mpsx_cpu_for_rows sets it
-                          */
+    /* The first view does, in contiguous rows. Only mpsx_cpu_for_rows sets it. */
+    bool outgrows_cache;
     const int64_t *shape;
     const int64_t *strides[MPSX_CPU_WALK_VIEWS];
     int64_t offsets[MPSX_CPU_WALK_VIEWS]; /* in elements */

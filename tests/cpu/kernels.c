@@ -40,8 +40,8 @@ static void check_dense_product(mpsx_dtype dtype, bool transposed, const int64_t
 }
 
 static void check_dense_products(void) {
-    static const int64_t sizes[][3] = {{4, 4, 4},    {7, 29, 13},   {1, 87, 131}, {2, 70, 65},
-                                       {7, 133, 50}, {19, 45, 301}, {26, 64, 64}};
+    static const int64_t sizes[][3] = {{4, 4, 4},    {7, 29, 13},    {1, 87, 131},  {2, 70, 65},
+                                       {7, 133, 50}, {2, 523, 1030}, {19, 45, 301}, {26, 64, 64}};
     for (int64_t dtype = 0; dtype < 3; dtype++) {
         for (int64_t transposed = 0; transposed < 2; transposed++) {
             for (int64_t size = 0; size < (int64_t)MPSX_COUNT_OF(sizes); size++) {
@@ -77,7 +77,7 @@ static void check_quantized(mpsx_quantization form, int64_t group, int64_t depth
     OK(mpsx_kernel_dequantize(&form, &kernel));
     check(kernel, arrays, held.array_count, weight, 1e-6);
 
-    static const int64_t row_counts[] = {1, 3, 4, 7, 14};
+    static const int64_t row_counts[] = {1, 3, 7, 17, 26};
     for (int64_t rows = 0; rows < (int64_t)MPSX_COUNT_OF(row_counts); rows++) {
         for (int64_t fast = 0; fast < 2; fast++) {
             matrix x = floats(row_counts[rows], depth);

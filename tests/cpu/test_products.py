@@ -16,13 +16,20 @@ dense = family("MatrixMultiplication", matmul)
 quantized = family("Linear", linear)
 
 CODINGS = (INT4, SYMMETRIC, INT8, NF4, Coding("uint8", zero_point=True, floats="float32"))
-GROUPS = (16, 48, 96, 512, 4096, 6144, PER_ROW, PER_TENSOR)
+GROUPS = (16, 32, 48, 96, 512, 4096, 6144, PER_ROW, PER_TENSOR)
 SLABS = rows(
     "a b c",
     ((2200, 40), (40, 35), (2200, 35)),
     ((260, 16500), (16500, 13), (260, 13)),
     ((300, 3), (3, 3600), (300, 3600)),
     ((2, 70000), (70000, 5), (2, 5)),
+)
+LAYERS = rows(
+    "a b",
+    ((1, 515), (515, 4300)),
+    ((2, 1031), (1031, 531)),
+    ((7, 3590), (3590, 520)),
+    ((3, 1, 600), (3, 600, 70)),
 )
 
 CASES = [
@@ -37,16 +44,23 @@ CASES = [
         ),
         b=(4200, 75),
     ),
+    dense("layers", LAYERS),
+    dense("layers-of-halves", LAYERS, dtype="float16"),
+    dense("few-long-columns", each(a=[(1, 700), (5, 700)]), b=(700, 301), b_layout=TRANSPOSED),
     dense("few-wide-rows", a=(2, 20), b=(20, 9000)),
     quantized(
         "rows",
-        each(x=[(m, 1130) for m in range(1, 12)], coding=CODINGS, precision=PRECISIONS),
+        each(
+            x=[(m, 1130) for m in (1, 2, 3, 8, 16, 17, 18, 24, 25)],
+            coding=CODINGS,
+            precision=PRECISIONS,
+        ),
         n=43,
     ),
     quantized(
         "groups",
         each(
-            x=[(m, 12288) for m in (1, 6, 10)],
+            x=[(m, 12288) for m in (1, 6, 17)],
             coding=[replace(INT4, group=group, zero_point=True) for group in GROUPS],
             precision=PRECISIONS,
         ),
@@ -54,11 +68,13 @@ CASES = [
     ),
     quantized(
         "blocks-across-columns",
-        each(x=[(m, 256) for m in (1, 13)], precision=PRECISIONS),
+        each(x=[(m, 256) for m in (1, 13, 17)], precision=PRECISIONS),
         coding=replace(INT8, across=8),
         n=40,
     ),
-    quantized("slabs", each(x=[(1, 70000), (5, 70000)], precision=PRECISIONS), coding=INT4, n=9),
+    quantized(
+        "slabs", each(x=[(m, 70000) for m in (1, 5, 17)], precision=PRECISIONS), coding=INT4, n=9
+    ),
 ]
 
 
@@ -72,7 +88,7 @@ def relative_error(got, expected):
 
 
 @pytest.mark.parametrize("scheme", ["int4", "int4-symmetric", "int8", "nf4"])
-@pytest.mark.parametrize("m", [1, 4, 16])
+@pytest.mark.parametrize("m", [1, 4, 17])
 def test_exact_stays_exact_for_long_rows_of_positive_activations(scheme, m):
     rng = np.random.default_rng(0)
     weight = mpsx.quantize(rng.standard_normal((16, 1 << 17), np.float32), scheme, device="cpu")
@@ -93,8 +109,32 @@ def test_exact_treats_huge_activations_as_a_dense_product_would(scheme, value):
     np.testing.assert_allclose(mpsx.Linear(weight)(x).numpy(), expected, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("scheme", ["int4-symmetric", "int8"])
+@pytest.mark.parametrize("outlier", [1e2, 1e3, 1e4, 1e6, 1e15])
+@pytest.mark.parametrize("m", [1, 3])
+def test_exact_keeps_the_neighbours_of_an_outlier_that_no_weight_takes(scheme, outlier, m):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((64, 512), np.float32)
+    values[:, 77] = 0
+    weight = mpsx.quantize(values, scheme, device="cpu")
+    x = rng.standard_normal((m, 512), np.float32)
+    x[-1, 77] = outlier
+    expected = x.astype(np.float64) @ weight.dequantize().numpy().T
+    assert relative_error(mpsx.Linear(weight)(x), expected) < 1e-5
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int8"])
+@pytest.mark.parametrize("size", [1e-36, 1e-30, 1e18, 1e30])
+def test_exact_holds_at_any_magnitude(scheme, size):
+    rng = np.random.default_rng(0)
+    weight = mpsx.quantize(rng.standard_normal((9, 600), np.float32), scheme, device="cpu")
+    x = (rng.standard_normal((1, 600)) * size).astype(np.float32)
+    expected = x.astype(np.float64) @ weight.dequantize().numpy().T
+    assert relative_error(mpsx.Linear(weight)(x), expected) < 1e-6
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("m", [2, 7, 16])
+@pytest.mark.parametrize("m", [2, 7, 17])
 def test_a_nan_reaches_its_own_row_or_column_alone(precision, m):
     rng = np.random.default_rng(0)
     weight = mpsx.quantize(rng.standard_normal((21, 96), np.float32), device="cpu")

@@ -39,21 +39,24 @@ INLINE floats maximum(floats a, floats b) {
     return _mm256_max_ps(a, b);
 }
 
+INLINE void transpose_fours(floats rows[4]) {
+    floats low_ab = _mm256_unpacklo_ps(rows[0], rows[1]);
+    floats high_ab = _mm256_unpackhi_ps(rows[0], rows[1]);
+    floats low_cd = _mm256_unpacklo_ps(rows[2], rows[3]);
+    floats high_cd = _mm256_unpackhi_ps(rows[2], rows[3]);
+    rows[0] = _mm256_shuffle_ps(low_ab, low_cd, 0x44);
+    rows[1] = _mm256_shuffle_ps(low_ab, low_cd, 0xee);
+    rows[2] = _mm256_shuffle_ps(high_ab, high_cd, 0x44);
+    rows[3] = _mm256_shuffle_ps(high_ab, high_cd, 0xee);
+}
+
 INLINE void transpose(floats rows[LANES]) {
-    floats pairs[LANES], quads[LANES];
-    UNROLL for (int row = 0; row < LANES; row += 2) {
-        pairs[row] = _mm256_unpacklo_ps(rows[row], rows[row + 1]);
-        pairs[row + 1] = _mm256_unpackhi_ps(rows[row], rows[row + 1]);
-    }
-    UNROLL for (int row = 0; row < LANES; row += 4) {
-        quads[row] = _mm256_shuffle_ps(pairs[row], pairs[row + 2], 0x44);
-        quads[row + 1] = _mm256_shuffle_ps(pairs[row], pairs[row + 2], 0xee);
-        quads[row + 2] = _mm256_shuffle_ps(pairs[row + 1], pairs[row + 3], 0x44);
-        quads[row + 3] = _mm256_shuffle_ps(pairs[row + 1], pairs[row + 3], 0xee);
-    }
+    transpose_fours(rows);
+    transpose_fours(rows + 4);
     UNROLL for (int row = 0; row < 4; row++) {
-        rows[row] = _mm256_permute2f128_ps(quads[row], quads[row + 4], 0x20);
-        rows[row + 4] = _mm256_permute2f128_ps(quads[row], quads[row + 4], 0x31);
+        floats upper = rows[row], lower = rows[row + 4];
+        rows[row] = _mm256_permute2f128_ps(upper, lower, 0x20);
+        rows[row + 4] = _mm256_permute2f128_ps(upper, lower, 0x31);
     }
 }
 
@@ -106,9 +109,8 @@ INLINE floats look_up(const float *table, words indices) {
                             (floats)(indices << 28));
 }
 
-INLINE floats spread(const float *values, ints indices) {
-    __m128 four = _mm_loadu_ps(values);
-    return _mm256_permutevar_ps(_mm256_set_m128(four, four), (__m256i)indices);
+INLINE floats spread(floats values, ints indices) {
+    return _mm256_permutevar8x32_ps(values, (__m256i)indices);
 }
 
 /* Exchanges rows and columns among the 4 by 4 bytes of each half. */

@@ -42,24 +42,27 @@ INLINE floats maximum(floats a, floats b) {
     return _mm512_max_ps(a, b);
 }
 
+INLINE void transpose_fours(floats rows[4]) {
+    floats low_ab = _mm512_unpacklo_ps(rows[0], rows[1]);
+    floats high_ab = _mm512_unpackhi_ps(rows[0], rows[1]);
+    floats low_cd = _mm512_unpacklo_ps(rows[2], rows[3]);
+    floats high_cd = _mm512_unpackhi_ps(rows[2], rows[3]);
+    rows[0] = _mm512_shuffle_ps(low_ab, low_cd, 0x44);
+    rows[1] = _mm512_shuffle_ps(low_ab, low_cd, 0xee);
+    rows[2] = _mm512_shuffle_ps(high_ab, high_cd, 0x44);
+    rows[3] = _mm512_shuffle_ps(high_ab, high_cd, 0xee);
+}
+
 INLINE void transpose(floats rows[LANES]) {
     /* First within each quarter of four rows, and then the quarters themselves. */
-    floats quads[LANES];
     UNROLL for (int row = 0; row < LANES; row += 4) {
-        floats low_ab = _mm512_unpacklo_ps(rows[row], rows[row + 1]);
-        floats high_ab = _mm512_unpackhi_ps(rows[row], rows[row + 1]);
-        floats low_cd = _mm512_unpacklo_ps(rows[row + 2], rows[row + 3]);
-        floats high_cd = _mm512_unpackhi_ps(rows[row + 2], rows[row + 3]);
-        quads[row] = _mm512_shuffle_ps(low_ab, low_cd, 0x44);
-        quads[row + 1] = _mm512_shuffle_ps(low_ab, low_cd, 0xee);
-        quads[row + 2] = _mm512_shuffle_ps(high_ab, high_cd, 0x44);
-        quads[row + 3] = _mm512_shuffle_ps(high_ab, high_cd, 0xee);
+        transpose_fours(rows + row);
     }
     UNROLL for (int row = 0; row < 4; row++) {
-        floats even_ab = _mm512_shuffle_f32x4(quads[row], quads[row + 4], 0x88);
-        floats odd_ab = _mm512_shuffle_f32x4(quads[row], quads[row + 4], 0xdd);
-        floats even_cd = _mm512_shuffle_f32x4(quads[row + 8], quads[row + 12], 0x88);
-        floats odd_cd = _mm512_shuffle_f32x4(quads[row + 8], quads[row + 12], 0xdd);
+        floats even_ab = _mm512_shuffle_f32x4(rows[row], rows[row + 4], 0x88);
+        floats odd_ab = _mm512_shuffle_f32x4(rows[row], rows[row + 4], 0xdd);
+        floats even_cd = _mm512_shuffle_f32x4(rows[row + 8], rows[row + 12], 0x88);
+        floats odd_cd = _mm512_shuffle_f32x4(rows[row + 8], rows[row + 12], 0xdd);
         rows[row] = _mm512_shuffle_f32x4(even_ab, even_cd, 0x88);
         rows[row + 4] = _mm512_shuffle_f32x4(odd_ab, odd_cd, 0x88);
         rows[row + 8] = _mm512_shuffle_f32x4(even_ab, even_cd, 0xdd);
@@ -102,8 +105,8 @@ INLINE floats look_up(const float *table, words indices) {
     return _mm512_permutexvar_ps((__m512i)indices, load(table));
 }
 
-INLINE floats spread(const float *values, ints indices) {
-    return _mm512_permutexvar_ps((__m512i)indices, _mm512_castps256_ps512(_mm256_loadu_ps(values)));
+INLINE floats spread(floats values, ints indices) {
+    return _mm512_permutexvar_ps((__m512i)indices, values);
 }
 
 INLINE nibble_table make_nibble_table(const float *table) {

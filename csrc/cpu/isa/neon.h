@@ -35,6 +35,10 @@ INLINE void transpose(floats rows[LANES]) {
     }
 }
 
+INLINE void transpose_fours(floats rows[4]) {
+    transpose(rows);
+}
+
 INLINE words load_bytes(const void *address, int64_t count) {
     return load_bytes_by_copy(address, count);
 }
@@ -76,8 +80,8 @@ INLINE floats look_up(const float *table, words indices) {
     return (floats)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)table), byte_indices(indices));
 }
 
-INLINE floats spread(const float *values, ints indices) {
-    return (floats)vqtbl1q_u8((uint8x16_t)load(values), byte_indices((words)indices));
+INLINE floats spread(floats values, ints indices) {
+    return (floats)vqtbl1q_u8((uint8x16_t)values, byte_indices((words)indices));
 }
 
 /* Part i has byte i of every entry, since a lookup in one register is the fastest. */

@@ -40,6 +40,10 @@ INLINE void transpose(floats rows[LANES]) {
     }
 }
 
+INLINE void transpose_fours(floats rows[4]) {
+    transpose(rows);
+}
+
 INLINE words load_bytes(const void *address, int64_t count) {
     return load_bytes_by_copy(address, count);
 }
@@ -83,8 +87,8 @@ INLINE floats look_up(const float *table, words indices) {
     return (floats){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
 }
 
-INLINE floats spread(const float *values, ints indices) {
-    return select_floats(indices == 0, splat(values[0]), splat(values[1]));
+INLINE floats spread(floats values, ints indices) {
+    return (floats){values[indices[0]], values[indices[1]], values[indices[2]], values[indices[3]]};
 }
 
 INLINE nibble_table make_nibble_table(const float *table) {

@@ -44,8 +44,7 @@ INLINE void put_values(float *out, floats values, int64_t count, bool bypasses_c
 INLINE void decode_groups_of(int bits, bool has_table, float *restrict out, const uint8_t *codes,
                              const mpsx_cpu_groups *given, int64_t count) {
     mpsx_cpu_groups groups = *given;
-    /* Flipping the sign bit of a signed code adds its weight, which then comes off with the zero.
-     */
+    /* Flipping a signed code's sign bit adds its weight, which then comes off with the zero. */
     uint32_t sign = groups.is_signed ? 1u << (bits - 1) : 0;
     float bias = groups.code_offset + (float)sign;
     int64_t length = groups.length - groups.skipped;

@@ -3,30 +3,33 @@
 #define GEMV_ROWS 3
 #define GEMV_WIDTH 4
 
-/* Writes or adds the sums of four vectors, of which `count` are wanted. */
-INLINE void put_dots(float *sums, const floats vectors[4], int64_t count, bool accumulates) {
+/* Writes or adds the sums of four vectors, `apart` from each other, but none from `end` on. */
+INLINE void put_dots(float *sums, const floats vectors[4], int64_t apart, int64_t end,
+                     bool accumulates) {
     four_floats dots = sum_each(vectors[0], vectors[1], vectors[2], vectors[3]);
-    if (count >= 4) {
+    if (apart == 1 && end >= 4) {
         four_floats_unaligned *address = (four_floats_unaligned *)sums;
         *address = accumulates ? *address + dots : dots;
         return;
     }
-    UNROLL for (int column = 0; column < 3; column++) {
-        if (column < count) {
-            sums[column] = accumulates ? sums[column] + dots[column] : dots[column];
+    UNROLL for (int column = 0; column < 4; column++) {
+        int64_t at = column * apart;
+        if (at < end) {
+            sums[at] = accumulates ? sums[at] + dots[column] : dots[column];
         }
     }
 }
 
 INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, int64_t top,
-                     int64_t left) {
+                     int64_t left, int64_t apart) {
     const float *a = (const float *)block->a + top * block->a_stride;
     const char *columns[GEMV_WIDTH];
     floats tile[GEMV_ROWS][GEMV_WIDTH];
     UNROLL for (int column = 0; column < GEMV_WIDTH; column++) {
         /* Past the edge, the last column is done again. */
-        columns[column] = (const char *)block->b + mpsx_min(left + column, block->columns - 1) *
-                                                       block->b_stride * float_size(dtype);
+        columns[column] =
+            (const char *)block->b + mpsx_min(left + column * apart, block->columns - 1) *
+                                         block->b_stride * float_size(dtype);
         UNROLL for (int row = 0; row < rows; row++) {
             tile[row][column] = splat(0);
         }
@@ -36,7 +39,7 @@ INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, in
     bool is_one_run = block->b_stride == block->depth &&
                       block->prefetch_distance > block->depth * float_size(dtype);
     int64_t pace = (is_one_run ? GEMV_WIDTH : 1) * float_size(dtype);
-    int64_t gap = (is_one_run ? LANES : block->b_stride) * float_size(dtype);
+    int64_t gap = (is_one_run ? LANES : apart * block->b_stride) * float_size(dtype);
     FOR_VECTORS(k, some, block->depth, {
         floats x[GEMV_ROWS];
         UNROLL for (int row = 0; row < rows; row++) {
@@ -51,7 +54,7 @@ INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, in
         }
     });
     UNROLL for (int row = 0; row < rows; row++) {
-        put_dots(block->sums + (top + row) * block->sums_stride + left, tile[row],
+        put_dots(block->sums + (top + row) * block->sums_stride + left, tile[row], apart,
                  block->columns - left, block->accumulates);
     }
 }
@@ -69,8 +72,12 @@ INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, in
     }
 
 INLINE void dot_columns_of(mpsx_dtype dtype, const mpsx_cpu_block *restrict block) {
-    for (int64_t left = 0; left < block->columns; left += GEMV_WIDTH) {
-        FOR_ROW_TILES(dot_tile, dtype, block, left)
+    /* Long columns are taken from four places, so that each stream runs on into the next. */
+    int64_t tiles = mpsx_divide_up(block->columns, GEMV_WIDTH);
+    bool are_long = block->prefetch_distance == 0;
+    for (int64_t tile = 0; tile < tiles; tile++) {
+        FOR_ROW_TILES(dot_tile, dtype, block, are_long ? tile : tile * GEMV_WIDTH,
+                      are_long ? tiles : 1)
     }
 }
 
@@ -123,6 +130,40 @@ INLINE void combine_rows_of(mpsx_dtype dtype, const mpsx_cpu_block *restrict blo
     }
 }
 
+/* Each row of `b` has loads of its own, which the processor's prefetcher can follow. */
+INLINE void combine_band_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, int64_t top,
+                              int64_t columns) {
+    const float *a = (const float *)block->a + top * block->a_stride;
+    float *sums = block->sums + top * block->sums_stride;
+    floats x[GEMV_ROWS][MPSX_CPU_BAND_DEPTH];
+    UNROLL for (int row = 0; row < rows; row++) {
+        UNROLL for (int k = 0; k < MPSX_CPU_BAND_DEPTH; k++) {
+            x[row][k] = splat(a[row * block->a_stride + k]);
+        }
+    }
+    FOR_VECTORS(left, some, columns, {
+        floats totals[GEMV_ROWS] = {0};
+        UNROLL for (int k = 0; k < MPSX_CPU_BAND_DEPTH; k++) {
+            floats weights = load_as_floats(block->b, k * block->b_stride + left, dtype, some);
+            UNROLL for (int row = 0; row < rows; row++) {
+                add_product(&totals[row], weights, x[row][k]);
+            }
+        }
+        UNROLL for (int row = 0; row < rows; row++) {
+            put_sums(sums + row * block->sums_stride + left, &totals[row], 1, some,
+                     block->accumulates);
+        }
+    });
+}
+
+INLINE void combine_band_of(mpsx_dtype dtype, const mpsx_cpu_block *restrict block) {
+    FOR_ROW_TILES(combine_band_tile, dtype, block, block->columns)
+}
+
 static void combine_rows(const mpsx_cpu_block *block) {
-    WITH_FLOAT_DTYPE(block->b_dtype, combine_rows_of, block);
+    if (block->depth == MPSX_CPU_BAND_DEPTH && block->prefetch_distance == 0) {
+        WITH_FLOAT_DTYPE(block->b_dtype, combine_band_of, block);
+    } else {
+        WITH_FLOAT_DTYPE(block->b_dtype, combine_rows_of, block);
+    }
 }

@@ -30,8 +30,7 @@ INLINE void load_words(words out[LANES], const mpsx_cpu_codes *codes, int64_t le
     }
 }
 
-/* One vector's share of a panel. It may write up to 15 spare rows.
- */
+/* One vector's share of a panel. It may write up to 15 spare rows. */
 INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
                                const mpsx_cpu_codes *restrict codes, int64_t left, int64_t columns,
                                int64_t depth) {
@@ -48,10 +47,12 @@ INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
         /* Sixteen codes at a time, since no span is shorter. */
         for (int first = 0; first < LANES && k < depth; first += bits / 2, k += 16) {
             int64_t span = (k >> codes->span_shift) * codes->span_stride + left;
-            floats scales = load_some(codes->scales + span, columns - left), entries[8];
+            floats scales = load_some((const float *)codes->scales + span, columns - left),
+                   entries[8];
             floats offsets = multiply_add(
                 scales, splat(-form.excess),
-                codes->offsets ? load_some(codes->offsets + span, columns - left) : splat(0));
+                codes->offsets ? load_some((const float *)codes->offsets + span, columns - left)
+                               : splat(0));
             float *next = out + k * GEMM_COLUMNS;
             UNROLL for (int word = 0; word < bits / 2; word++) {
                 words packed = tile[first + word] ^ form.flip;
@@ -59,7 +60,7 @@ INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
                     look_up_nibbles(entries, &table, packed);
                 }
                 UNROLL for (int place = 0; place < 32 / bits; place++, next += GEMM_COLUMNS) {
-                    floats values = to_floats(packed >> place * bits & ((1u << bits) - 1));
+                    floats values = code_at(packed, bits, place);
                     store(next, has_table ? entries[place] * scales
                                           : multiply_add(values, scales, offsets));
                 }
@@ -99,12 +100,8 @@ INLINE void pack_codes(int bits, panel_row *panel, const mpsx_cpu_block *block,
             load_words(tile, codes, vector * LANES, block->columns, done, byte_count,
                        ROUNDED_COLUMNS * codes->stride);
             UNROLL for (int word = 0; word < LANES; word++) {
-                words packed = tile[word] ^ flip;
-                if (bits == 4) {
-                    (*next++)[vector] = packed & 0x0f0f0f0f;
-                    (*next++)[vector] = packed >> 4 & 0x0f0f0f0f;
-                } else {
-                    (*next++)[vector] = packed;
+                UNROLL for (int part = 0; part < 8 / bits; part++) {
+                    (*next++)[vector] = code_bytes(tile[word] ^ flip, bits, part);
                 }
             }
         }
@@ -122,8 +119,9 @@ INLINE void pack_factors(panel_factors *factors, const mpsx_cpu_block *block,
         UNROLL for (int vector = 0; vector < ROUNDED_VECTORS; vector++) {
             int64_t at = (k >> codes->span_shift) * codes->span_stride + vector * LANES;
             int64_t some = mpsx_max(block->columns - vector * LANES, 0);
-            floats scales = load_some(codes->scales + at, some);
-            floats offsets = codes->offsets ? load_some(codes->offsets + at, some) : splat(0);
+            floats scales = load_some((const float *)codes->scales + at, some);
+            floats offsets =
+                codes->offsets ? load_some((const float *)codes->offsets + at, some) : splat(0);
             factors->scales[vector] = scales;
             factors->offsets[vector] = multiply_add(scales, splat(-excess), offsets);
         }
@@ -135,30 +133,26 @@ INLINE void rounded_tile(int bits, int rows, const mpsx_cpu_block *restrict bloc
     const char *a = (const char *)block->a + top * block->a_stride;
     floats sums[ROUNDED_ROWS][ROUNDED_VECTORS] = {0};
     for (uint64_t index = 0; (int64_t)index * 32 < block->depth; index++, panel += 8, factors++) {
-        const char *first = a + index / LANES * sizeof(rounded_blocks);
+        const char *first = a + index / LANES * step_size(1, 32);
         uint64_t lane = index % LANES;
         ints dots[ROUNDED_ROWS][ROUNDED_VECTORS] = {0};
         UNROLL for (int word = 0; word < 8; word++) {
             UNROLL for (int row = 0; row < rows; row++) {
-                const rounded_blocks *x = (const rounded_blocks *)(first + row * block->a_stride);
+                const digit_step *x = (const digit_step *)(first + row * block->a_stride);
                 words bytes = (words){0} + x->bytes[word][lane];
                 UNROLL for (int vector = 0; vector < ROUNDED_VECTORS; vector++) {
-                    ints *dot = &dots[row][vector];
-                    *dot = bits == 4 ? add_nibble_products(*dot, panel[word][vector], bytes)
-                                     : add_byte_products(*dot, panel[word][vector], bytes);
-                    KEEP_IN_REGISTER(*dot);
+                    add_code_products(&dots[row][vector], bits, panel[word][vector], bytes);
                 }
             }
         }
         UNROLL for (int row = 0; row < rows; row++) {
-            const rounded_blocks *x = (const rounded_blocks *)(first + row * block->a_stride);
+            const digit_step *x = (const digit_step *)(first + row * block->a_stride);
             UNROLL for (int vector = 0; vector < ROUNDED_VECTORS; vector++) {
-                ints dot =
-                    bits == 4 ? finish_nibble_products(dots[row][vector]) : dots[row][vector];
+                floats dot = finish_code_products(dots[row][vector], bits);
                 floats sum =
                     multiply_add(factors->offsets[vector], splat(x->sums[lane]), sums[row][vector]);
-                sums[row][vector] = multiply_add(
-                    to_floats((words)dot), factors->scales[vector] * splat(x->scales[lane]), sum);
+                sums[row][vector] =
+                    multiply_add(dot, factors->scales[vector] * splat(x->scales[lane]), sum);
             }
         }
     }

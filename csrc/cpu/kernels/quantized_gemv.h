@@ -1,310 +1,291 @@
-/* A few rows against quantized columns. A step takes one vector of a column's bytes, so each lane
- * has a word of 8 or 4 neighbouring codes, which share a scale. */
+/* A few rows against quantized columns. A step decodes one vector of a column's bytes, or four if
+ * it is wide, so that each lane has neighbouring codes that share a scale. It then meets each of
+ * the rows. */
 
-#define QUANTIZED_ROWS 4
-#define QUANTIZED_COLUMNS 4
 #define PREFETCH_BYTES 2048
+#define BATCH_COLUMNS 8
 
-typedef enum { DEQUANTIZED, FACTORED, TABLE_LOOKUP, ROUNDED } quantized_kind;
+typedef enum { DEQUANTIZED, LOOKED_UP, ONE_DIGIT, ALL_DIGITS } step_kind;
 
-/* Codes are used as unsigned, but for bytes in an integer dot product, which are signed. */
-typedef struct {
-    uint32_t flip; /* converts a word of them, by exclusive or */
-    float excess;  /* what each then holds beyond its value */
-} code_form;
-
-INLINE code_form form_of(const mpsx_cpu_codes *codes, int bits, bool as_signed) {
-    float sign = (float)(1 << (bits - 1));
-    float excess =
-        (float)codes->code_offset + (codes->is_signed ? sign : 0) - (as_signed ? sign : 0);
-    uint32_t signs = bits == 4 ? 0x88888888 : 0x80808080;
-    return (code_form){codes->is_signed == as_signed ? 0 : signs, excess};
+INLINE int digits_of(step_kind kind) {
+    return kind == ALL_DIGITS ? MPSX_CPU_EXACT_DIGITS : kind == ONE_DIGIT;
 }
 
+/* Columns that go down the depth together. */
 typedef struct {
-    const uint8_t *bytes[QUANTIZED_COLUMNS];
-    const float *scales[QUANTIZED_COLUMNS];
-    floats sums[QUANTIZED_ROWS][QUANTIZED_COLUMNS];
-} quantized_tile;
+    int64_t first, count, apart;
+    /* Byte `start` of the batch's column `index` asks for ahead + start * pace + index * gap. */
+    const uint8_t *ahead;
+    int64_t pace, gap;
+} column_batch;
 
-/* All that is the same for every step. */
 typedef struct {
-    bool has_offsets;
-    int64_t a_stride, offsets_after_scales;
-    int64_t prefetch_distance, prefetch_pace, prefetch_gap;
+    mpsx_cpu_codes codes;
     code_form form;
     nibble_table table;
-} quantized_setup;
+} code_reader;
 
+/* One column's share of a step. */
 typedef struct {
-    const char *a;
-    int64_t first_span;
-    ints span_of_lane;
-    words packed[QUANTIZED_COLUMNS];
-} quantized_step;
+    floats packed[4];
+    floats scales, offsets;
+} code_step;
 
-INLINE floats scales_of(const quantized_tile *tile, const quantized_step *step, int column) {
-    return spread(tile->scales[column] + step->first_span, step->span_of_lane);
+INLINE floats spread_spans(const mpsx_cpu_codes *codes, const void *entries, int64_t first_span,
+                           ints span_of_lane) {
+    floats values = __builtin_expect(codes->span_dtype == MPSX_FLOAT16, true)
+                        ? load_as_floats(entries, first_span, MPSX_FLOAT16, LANES)
+                        : load_as_floats(entries, first_span, codes->span_dtype, LANES);
+    return spread(values, span_of_lane);
 }
 
-INLINE floats offsets_of(const quantized_setup *setup, const quantized_tile *tile,
-                         const quantized_step *step, int column) {
-    return spread(tile->scales[column] + setup->offsets_after_scales + step->first_span,
-                  step->span_of_lane);
-}
-
-INLINE void add_table_step(int rows, int columns, const quantized_setup *setup,
-                           quantized_tile *tile, const quantized_step *step) {
-    UNROLL for (int column = 0; column < columns; column++) {
-        floats entries[8], scales = scales_of(tile, step, column);
-        look_up_nibbles(entries, &setup->table, step->packed[column]);
-        UNROLL for (int row = 0; row < rows; row++) {
-            const floats *x = (const floats *)(step->a + row * setup->a_stride);
-            floats even = entries[0] * x[0], odd = entries[1] * x[1];
-            UNROLL for (int place = 2; place < 8; place += 2) {
-                even = multiply_add(entries[place], x[place], even);
-                odd = multiply_add(entries[place + 1], x[place + 1], odd);
-            }
-            tile->sums[row][column] = multiply_add(even + odd, scales, tile->sums[row][column]);
+/* Only the last step has fewer bytes than its vectors hold. */
+INLINE void read_codes(int word_count, code_step *step, const code_reader *reader,
+                       const uint8_t *bytes, int64_t count) {
+    UNROLL for (int word = 0; word < word_count; word++) {
+        step->packed[word] =
+            count < 4 * LANES ? (floats)load_bytes(bytes, count) : load(bytes + word * 4 * LANES);
+    }
+    if (word_count == 4) {
+        transpose_fours(step->packed);
+    }
+    if (__builtin_expect(reader->form.flip != 0, false)) {
+        UNROLL for (int word = 0; word < word_count; word++) {
+            step->packed[word] = (floats)((words)step->packed[word] ^ reader->form.flip);
+            KEEP_IN_REGISTER(step->packed[word]);
         }
     }
 }
 
-INLINE void add_dequantized_step(int bits, int columns, const quantized_setup *setup,
-                                 quantized_tile *tile, const quantized_step *step) {
-    UNROLL for (int column = 0; column < columns; column++) {
-        floats scales = scales_of(tile, step, column);
-        floats offsets =
-            multiply_add(scales, splat(-setup->form.excess),
-                         setup->has_offsets ? offsets_of(setup, tile, step, column) : splat(0));
-        UNROLL for (int place = 0; place < 32 / bits; place++) {
-            floats codes = to_floats(step->packed[column] >> place * bits & ((1u << bits) - 1));
-            add_product(&tile->sums[0][column], multiply_add(codes, scales, offsets),
-                        ((const floats *)step->a)[place]);
-        }
+INLINE void read_spans(code_step *step, const code_reader *reader, int64_t first_span,
+                       ints span_of_lane) {
+    const mpsx_cpu_codes *codes = &reader->codes;
+    step->scales = spread_spans(codes, codes->scales, first_span, span_of_lane);
+    floats offsets = splat(0);
+    if (codes->offsets) {
+        offsets = spread_spans(codes, codes->offsets, first_span, span_of_lane);
     }
+    step->offsets = multiply_add(step->scales, splat(-reader->form.excess), offsets);
 }
 
-/* Adds scale * products + offset * sums. The two largely cancel, so they meet before the total. */
-INLINE void add_scaled(const quantized_setup *setup, quantized_tile *tile,
-                       const quantized_step *step, int row, int column, floats products,
-                       floats sums) {
-    floats *total = &tile->sums[row][column], scales = scales_of(tile, step, column);
-    if (setup->has_offsets) {
-        *total += multiply_add(products, scales, sums * offsets_of(setup, tile, step, column));
-    } else {
-        *total = multiply_add(products, scales, *total);
-    }
-}
-
-INLINE void add_factored_step(int bits, int rows, int columns, const quantized_setup *setup,
-                              quantized_tile *tile, quantized_step *step) {
-    floats products[QUANTIZED_ROWS][QUANTIZED_COLUMNS];
-    const floats *x[QUANTIZED_ROWS];
-    UNROLL for (int row = 0; row < rows; row++) {
-        x[row] = (const floats *)(step->a + row * setup->a_stride);
-        UNROLL for (int column = 0; column < columns; column++) {
-            products[row][column] = x[row][32 / bits] * -setup->form.excess;
-        }
-    }
-    UNROLL for (int place = 0; place < 32 / bits; place++) {
-        floats codes[QUANTIZED_COLUMNS];
-        UNROLL for (int column = 0; column < columns; column++) {
-            step->packed[column] >>= place * bits == 16 ? 16 : 0;
-            codes[column] =
-                to_floats(step->packed[column] & ((1u << bits) - 1) << place * bits % 16);
-        }
-        UNROLL for (int row = 0; row < rows; row++) {
-            floats values = x[row][place];
-            KEEP_IN_REGISTER(values);
-            UNROLL for (int column = 0; column < columns; column++) {
-                add_product(&products[row][column], codes[column], values);
+INLINE void add_floats(step_kind kind, int bits, int word_count, floats *totals,
+                       const code_reader *reader, const code_step *step, const floats *x,
+                       int64_t rows) {
+    int per_word = 32 / bits, length = word_count * per_word, at_once = length < 8 ? length : 8;
+    UNROLL for (int first = 0; first < length; first += at_once) {
+        floats weights[8];
+        if (kind == LOOKED_UP) {
+            look_up_nibbles(weights, &reader->table, (words)step->packed[first / 8]);
+        } else {
+            UNROLL for (int index = 0; index < at_once; index++) {
+                words packed = (words)step->packed[(first + index) / per_word];
+                weights[index] = multiply_add(code_at(packed, bits, index % per_word), step->scales,
+                                              step->offsets);
             }
         }
-    }
-    UNROLL for (int column = 0; column < columns; column++) {
-        UNROLL for (int row = 0; row < rows; row++) {
-            add_scaled(setup, tile, step, row, column, products[row][column], x[row][32 / bits]);
+        for (int64_t row = 0; row < rows; row++) {
+            const floats *values = x + row * length + first;
+            floats sums[2] = {weights[0] * values[0], weights[1] * values[1]};
+            UNROLL for (int index = 2; index < at_once; index++) {
+                add_product(&sums[index % 2], weights[index], values[index]);
+            }
+            floats sum = sums[0] + sums[1];
+            totals[row] = kind == LOOKED_UP ? multiply_add(sum, step->scales, totals[row])
+                                            : totals[row] + sum;
         }
     }
 }
 
-INLINE void add_rounded_step(int bits, int rows, int columns, const quantized_setup *setup,
-                             quantized_tile *tile, const quantized_step *step) {
-    bool is_4bit = bits == 4;
-    UNROLL for (int row = 0; row < rows; row++) {
-        const rounded_eights *eights = (const rounded_eights *)(step->a + row * setup->a_stride);
-        const rounded_fours *fours = (const rounded_fours *)eights;
-        ints dots[QUANTIZED_COLUMNS];
-        UNROLL for (int column = 0; column < columns; column++) {
-            words packed = step->packed[column];
-            if (is_4bit) {
-                ints dot = add_nibble_products((ints){0}, packed & 0x0f0f0f0f, eights->bytes[0]);
-                dot = add_nibble_products(dot, packed >> 4 & 0x0f0f0f0f, eights->bytes[1]);
-                dots[column] = finish_nibble_products(dot);
-            } else {
-                dots[column] = add_byte_products((ints){0}, packed, fours->bytes[0]);
+INLINE void add_digits(int digits, int bits, int word_count, floats *totals, const code_step *step,
+                       const char *x, int64_t rows) {
+    int parts = 8 / bits;
+    words bytes[8];
+    UNROLL for (int index = 0; index < word_count * parts; index++) {
+        bytes[index] = code_bytes((words)step->packed[index / parts], bits, index % parts);
+    }
+    for (int64_t row = 0; row < rows; row++, x += step_size(digits, word_count * 32 / bits)) {
+        const digit_step *values = (const digit_step *)x;
+        ints dots[MPSX_CPU_EXACT_DIGITS] = {0};
+        UNROLL for (int index = 0; index < word_count * parts; index++) {
+            UNROLL for (int digit = 0; digit < digits; digit++) {
+                add_code_products(&dots[digit], bits, bytes[index],
+                                  values->bytes[index * digits + digit]);
             }
         }
-        floats sums = is_4bit ? eights->sums : fours->sums;
-        UNROLL for (int column = 0; column < columns; column++) {
-            floats products =
-                multiply_add(to_floats((words)dots[column]),
-                             is_4bit ? eights->scales : fours->scales, sums * -setup->form.excess);
-            floats *total = &tile->sums[row][column];
-            if (setup->has_offsets) {
-                *total = multiply_add(sums, offsets_of(setup, tile, step, column), *total);
-            }
-            *total = multiply_add(products, scales_of(tile, step, column), *total);
+        floats products = finish_code_products(dots[digits - 1], bits);
+        UNROLL for (int digit = digits - 2; digit >= 0; digit--) {
+            products = multiply_add(products, splat(1 / DIGIT_BASE),
+                                    finish_code_products(dots[digit], bits));
+        }
+        floats shifted = multiply_add(values->sums, step->offsets, totals[row]);
+        totals[row] = multiply_add(products * values->scales, step->scales, shifted);
+    }
+}
+
+typedef floats batch_totals[BATCH_COLUMNS][MPSX_CPU_QUANTIZED_ROWS];
+
+/* The step from byte `start`, of which `count` bytes are there. Returns the next activations. */
+INLINE const char *add_step(step_kind kind, int bits, int word_count, batch_totals totals,
+                            const code_reader *reader, const column_batch *batch, const char *x,
+                            int64_t rows, int64_t start, int64_t count, ints span_of_lane) {
+    const mpsx_cpu_codes *codes = &reader->codes;
+    int64_t span = start * (8 / bits) >> codes->span_shift;
+    PRAGMA(GCC unroll 2)
+    for (int64_t index = 0; index < batch->count; index++) {
+        const uint8_t *ahead = batch->ahead + start * batch->pace + index * batch->gap;
+        UNROLL for (int line = 0; line < word_count * 4 * LANES; line += 64) {
+            __builtin_prefetch(ahead + line, 0, 2);
+        }
+        int64_t column = batch->first + index * batch->apart;
+        code_step step;
+        read_codes(word_count, &step, reader, codes->bytes + column * codes->stride + start, count);
+        read_spans(&step, reader, column * codes->span_stride + span, span_of_lane);
+        if (digits_of(kind) > 0) {
+            add_digits(digits_of(kind), bits, word_count, totals[index], &step, x, rows);
+        } else {
+            add_floats(kind, bits, word_count, totals[index], reader, &step, (const floats *)x,
+                       rows);
         }
     }
+    return x + rows * step_size(digits_of(kind), word_count * 32 / bits);
 }
 
-INLINE int64_t arranged_step_size(quantized_kind kind, int bits) {
-    if (kind == ROUNDED) {
-        return bits == 4 ? sizeof(rounded_eights) : sizeof(rounded_fours);
-    }
-    return (32 / bits + (kind == FACTORED)) * (int64_t)sizeof(floats);
-}
-
-/* `count` is less than a vector's bytes only for the last step. */
-INLINE void add_step(quantized_kind kind, int bits, int rows, int columns,
-                     const quantized_setup *setup, quantized_tile *tile, quantized_step *step,
-                     int64_t start, int64_t count) {
-    const uint8_t *ahead = tile->bytes[0] + setup->prefetch_distance + start * setup->prefetch_pace;
-    UNROLL for (int column = 0; column < columns; column++) {
-        const uint8_t *bytes = tile->bytes[column] + start;
-        step->packed[column] = count < 4 * LANES ? load_bytes(bytes, count) : (words)load(bytes);
-        __builtin_prefetch(ahead + column * setup->prefetch_gap, 0, 3);
-    }
-    if (setup->form.flip != 0) {
-        UNROLL for (int column = 0; column < columns; column++) {
-            step->packed[column] ^= setup->form.flip;
-            KEEP_IN_REGISTER(step->packed[column]);
+INLINE void sum_batch(step_kind kind, int bits, batch_totals totals, const code_reader *reader,
+                      const column_batch *batch, const char *x, int64_t rows, int64_t depth,
+                      bool has_wide_steps) {
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t index = 0; index < batch->count; index++) {
+            totals[index][row] = splat(0);
         }
     }
-    if (kind == ROUNDED) {
-        add_rounded_step(bits, rows, columns, setup, tile, step);
-    } else if (kind == FACTORED) {
-        add_factored_step(bits, rows, columns, setup, tile, step);
-    } else if (kind == TABLE_LOOKUP) {
-        add_table_step(rows, columns, setup, tile, step);
-    } else {
-        add_dequantized_step(bits, columns, setup, tile, step);
-    }
-    step->a += arranged_step_size(kind, bits);
-}
-
-INLINE void prefetch_extras(const mpsx_cpu_codes *codes, int64_t left, int64_t columns) {
-    for (int32_t index = 0; index < codes->upcoming_count; index++) {
-        const mpsx_cpu_upcoming *extra = &codes->upcoming[index];
-        const char *first = extra->address + left * extra->column_size;
-        for (int64_t done = 0; done < columns * extra->column_size; done += 64) {
-            __builtin_prefetch(first + done, 0, 2);
+    int32_t shift = reader->codes.span_shift;
+    int64_t whole_bytes = depth * bits >> 3, start = 0;
+    if (has_wide_steps) {
+        ints span_of_lane = RUN_OF_LANE(lane_numbers()) * (128 / bits) >> shift;
+        for (; start + 16 * LANES <= whole_bytes; start += 16 * LANES) {
+            x = add_step(kind, bits, 4, totals, reader, batch, x, rows, start, 16 * LANES,
+                         span_of_lane);
         }
     }
+    ints first_code = lane_numbers() * (32 / bits), span_of_lane = first_code >> shift;
+    for (; start + 4 * LANES <= whole_bytes; start += 4 * LANES) {
+        x = add_step(kind, bits, 1, totals, reader, batch, x, rows, start, 4 * LANES, span_of_lane);
+    }
+    int32_t rest = (int32_t)(depth - start * (8 / bits));
+    if (rest > 0) {
+        /* Lanes past the end multiply by 0, but must not take a NaN from the next column. */
+        add_step(kind, bits, 1, totals, reader, batch, x, rows, start,
+                 mpsx_divide_up(rest * bits, 8), span_of_lane & (first_code < rest));
+    }
 }
 
-/* Those rows against every column, `columns` at a time. */
-INLINE void quantized_rows(quantized_kind kind, int bits, bool has_offsets, int rows, int columns,
-                           const mpsx_cpu_block *restrict block,
-                           const mpsx_cpu_codes *restrict codes, int64_t top) {
+INLINE void put_total(const mpsx_cpu_block *block, int64_t row, int64_t column, floats total) {
+    float *sum = block->sums + row * block->sums_stride + column;
+    *sum = block->accumulates ? *sum + sum_lanes(total) : sum_lanes(total);
+}
+
+/* With one row, memory sets the pace. It delivers most to two streams that lie far apart. */
+INLINE void one_row(step_kind kind, int bits, const mpsx_cpu_block *restrict block,
+                    const code_reader *reader, bool has_wide_steps) {
+    const mpsx_cpu_codes *codes = &reader->codes;
     int64_t byte_count = mpsx_divide_up(block->depth * bits, 8);
-    /* Memory answers fastest when asked in the order of its addresses. */
-    bool is_one_run = codes->stride == byte_count;
-    quantized_setup setup = {
-
-        .has_offsets = has_offsets,
-        .a_stride = block->a_stride,
-        .prefetch_distance =
-            mpsx_round_up(mpsx_divide_up(PREFETCH_BYTES, byte_count), columns) * codes->stride,
-        .prefetch_pace = is_one_run ? columns : 1,
-        .prefetch_gap = is_one_run ? 4 * LANES : codes->stride,
-        .offsets_after_scales = has_offsets ? codes->offsets - codes->scales : 0,
-        .form = form_of(codes, bits, kind == ROUNDED && bits == 8),
-    };
-    if (kind == TABLE_LOOKUP) {
-        setup.table = make_nibble_table(codes->table);
+    int64_t distance = codes->stride == byte_count
+                           ? PREFETCH_BYTES
+                           : mpsx_divide_up(PREFETCH_BYTES, byte_count) * codes->stride;
+    int64_t half = mpsx_divide_up(block->columns, 2);
+    for (int64_t left = 0; left < half; left++) {
+        /* A column without a partner is done twice. */
+        int64_t apart = left + half < block->columns ? half : 0;
+        column_batch batch = {
+            .first = left,
+            .count = 2,
+            .apart = apart,
+            .ahead = codes->bytes + left * codes->stride + distance,
+            .pace = 1,
+            .gap = apart * codes->stride,
+        };
+        batch_totals totals;
+        prefetch_extras(codes, 2 * left, 2);
+        sum_batch(kind, bits, totals, reader, &batch, block->a, 1, block->depth, has_wide_steps);
+        put_total(block, 0, left, totals[0][0]);
+        if (apart > 0) {
+            put_total(block, 0, left + apart, totals[1][0]);
+        }
     }
+}
 
-    int32_t rest = (int32_t)(block->depth % (32 / bits * LANES));
-    int64_t whole_bytes = (block->depth - rest) * bits / 8;
-    int32_t byte_shift = codes->span_shift - (bits == 4);
-    ints first_code = lane_numbers() * (32 / bits), span_of_lane = first_code >> codes->span_shift;
-
-    for (int64_t left = 0; left < block->columns; left += columns) {
-        quantized_tile tile;
-        UNROLL for (int column = 0; column < QUANTIZED_COLUMNS; column++) {
-            /* Past the edge, the last column is done again. */
-            int64_t index = mpsx_min(left + column, block->columns - 1);
-            tile.bytes[column] = codes->bytes + index * codes->stride;
-            tile.scales[column] = codes->scales + index * codes->span_stride;
-            UNROLL for (int row = 0; row < rows; row++) {
-                tile.sums[row][column] = splat(0);
+/* More rows come from the second-level cache, so each step of them serves several columns. */
+INLINE void several_rows(step_kind kind, int bits, const mpsx_cpu_block *restrict block,
+                         const code_reader *reader, bool has_wide_steps) {
+    const mpsx_cpu_codes *codes = &reader->codes;
+    /* Memory answers fastest when asked in the order of its addresses. */
+    bool is_one_run = codes->stride == mpsx_divide_up(block->depth * bits, 8);
+    int64_t step_bytes = (has_wide_steps ? 16 : 4) * LANES;
+    for (int64_t left = 0; left < block->columns; left += BATCH_COLUMNS) {
+        column_batch batch = {
+            .first = left,
+            .count = mpsx_min(BATCH_COLUMNS, block->columns - left),
+            .apart = 1,
+            .ahead = codes->bytes + (left + BATCH_COLUMNS) * codes->stride,
+            .pace = is_one_run ? BATCH_COLUMNS : 1,
+            .gap = is_one_run ? step_bytes : codes->stride,
+        };
+        batch_totals totals;
+        prefetch_extras(codes, left, batch.count);
+        sum_batch(kind, bits, totals, reader, &batch, block->a, block->rows, block->depth,
+                  has_wide_steps);
+        for (int64_t row = 0; row < block->rows; row++) {
+            for (int64_t index = 0; index < batch.count; index++) {
+                put_total(block, row, left + index, totals[index][row]);
             }
         }
-        if (top == 0) {
-            prefetch_extras(codes, left, columns);
-        }
-        quantized_step step = {.a = (const char *)block->a + top * block->a_stride,
-                               .span_of_lane = span_of_lane};
-        for (int64_t start = 0; start < whole_bytes; start += 4 * LANES) {
-            step.first_span = start >> byte_shift;
-            add_step(kind, bits, rows, columns, &setup, &tile, &step, start, 4 * LANES);
-        }
-        if (rest > 0) {
-            step.first_span = whole_bytes >> byte_shift;
-            /* Lanes past the end multiply by 0, but must not take a NaN from the next column. */
-            step.span_of_lane &= first_code < rest;
-            add_step(kind, bits, rows, columns, &setup, &tile, &step, whole_bytes,
-                     byte_count - whole_bytes);
-        }
-        UNROLL for (int row = 0; row < rows; row++) {
-            put_dots(block->sums + (top + row) * block->sums_stride + left, tile.sums[row],
-                     mpsx_min(columns, block->columns - left), block->accumulates);
-        }
     }
 }
 
-INLINE void quantized_gemv(quantized_kind kind, int bits, bool has_offsets,
-                           const mpsx_cpu_block *block, const mpsx_cpu_codes *codes) {
-    /* Three rows have no tile, which saves code and costs little. */
-    int64_t top = 0;
-    for (; kind != DEQUANTIZED && top + 4 <= block->rows; top += 4) {
-        quantized_rows(kind, bits, has_offsets, 4, 2, block, codes, top);
+INLINE code_reader reader_of(step_kind kind, int bits, const mpsx_cpu_codes *codes) {
+    code_reader reader = {.codes = *codes,
+                          .form = form_of(codes, bits, digits_of(kind) > 0 && bits == 8)};
+    if (kind == LOOKED_UP) {
+        reader.table = make_nibble_table(codes->table);
     }
-    if (kind != DEQUANTIZED && top + 2 <= block->rows) {
-        quantized_rows(kind, bits, has_offsets, 2, kind == ROUNDED ? 4 : 2, block, codes, top);
-        top += 2;
-    }
-    for (; top < block->rows; top++) {
-        quantized_rows(kind, bits, has_offsets, 1, kind == DEQUANTIZED ? 2 : 4, block, codes, top);
-    }
+    return reader;
 }
 
-/* A function for each kind, since one that held them all would compile slowly and badly. */
-#define DEFINE_GEMV(name, kind, bits, has_offsets)                                                 \
-    static __attribute__((noinline)) void name(const mpsx_cpu_block *block,                        \
-                                               const mpsx_cpu_codes *codes) {                      \
-        quantized_gemv(kind, bits, has_offsets, block, codes);                                     \
-    }
+typedef void quantized_gemv(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
+                            bool has_wide_steps);
 
-DEFINE_GEMV(table_gemv, TABLE_LOOKUP, 4, false)
-DEFINE_GEMV(nibble_gemv, DEQUANTIZED, 4, codes->offsets != NULL)
-DEFINE_GEMV(byte_gemv, DEQUANTIZED, 8, codes->offsets != NULL)
-DEFINE_GEMV(factored_nibble_gemv, FACTORED, 4, codes->offsets != NULL)
-DEFINE_GEMV(factored_byte_gemv, FACTORED, 8, codes->offsets != NULL)
-DEFINE_GEMV(rounded_nibble_gemv, ROUNDED, 4, codes->offsets != NULL)
-DEFINE_GEMV(rounded_byte_gemv, ROUNDED, 8, codes->offsets != NULL)
+/* Separate functions, since one that held them all would compile slowly and badly. */
+#define DEFINE_GEMV(name, loop, kind, bits)                                                        \
+    static void name(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,                     \
+                     bool has_wide_steps) {                                                        \
+        code_reader reader = reader_of(kind, bits, codes);                                         \
+        loop(kind, bits, block, &reader, has_wide_steps);                                          \
+    }
+#define DEFINE_GEMVS(name, kind, bits)                                                             \
+    DEFINE_GEMV(name##_row, one_row, kind, bits)                                                   \
+    DEFINE_GEMV(name##_rows, several_rows, kind, bits)                                             \
+    static quantized_gemv *const name[] = {name##_row, name##_rows};
+
+DEFINE_GEMVS(looked_up_nibbles, LOOKED_UP, 4)
+DEFINE_GEMVS(dequantized_nibbles, DEQUANTIZED, 4)
+DEFINE_GEMVS(dequantized_bytes, DEQUANTIZED, 8)
+DEFINE_GEMVS(rounded_nibbles, ONE_DIGIT, 4)
+DEFINE_GEMVS(rounded_bytes, ONE_DIGIT, 8)
+DEFINE_GEMVS(exact_nibbles, ALL_DIGITS, 4)
+DEFINE_GEMVS(exact_bytes, ALL_DIGITS, 8)
 
 static void dot_codes(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
-                      mpsx_cpu_arrangement arrangement) {
+                      const mpsx_cpu_arrangement *arrangement) {
     bool is_4bit = codes->bits == 4;
-    if (arrangement == MPSX_CPU_ROUNDED_WORDS) {
-        (is_4bit ? rounded_nibble_gemv : rounded_byte_gemv)(block, codes);
-    } else if (arrangement == MPSX_CPU_FACTORED_WORDS) {
-        (is_4bit ? factored_nibble_gemv : factored_byte_gemv)(block, codes);
+    quantized_gemv *const *kernels;
+    if (codes->table) {
+        kernels = looked_up_nibbles;
+    } else if (arrangement->digits == 0) {
+        kernels = is_4bit ? dequantized_nibbles : dequantized_bytes;
+    } else if (arrangement->digits == 1) {
+        kernels = is_4bit ? rounded_nibbles : rounded_bytes;
     } else {
-        (codes->table ? table_gemv : is_4bit ? nibble_gemv : byte_gemv)(block, codes);
+        kernels = is_4bit ? exact_nibbles : exact_bytes;
     }
+    kernels[block->rows > 1](block, codes, arrangement->has_wide_steps);
 }

@@ -1,6 +1,7 @@
 /* Compiles every kernel over the vectors defined so far, into a table called TABLE. */
 
 /* Each group uses those before it. */
+#include "cpu/kernels/codes.h"
 #include "cpu/kernels/convert.h"
 #include "cpu/kernels/dequantize.h"
 #include "cpu/kernels/functions.h"
@@ -10,9 +11,8 @@
 #include "cpu/kernels/gemv.h"
 #include "cpu/kernels/rows.h"
 
-#include "cpu/kernels/quantized_gemv.h"
-
 #include "cpu/kernels/quantized_gemm.h"
+#include "cpu/kernels/quantized_gemv.h"
 
 const mpsx_cpu_kernels TABLE = {
     .name = ISA_NAME,
@@ -32,9 +32,11 @@ const mpsx_cpu_kernels TABLE = {
     .dot_columns = dot_columns,
     .combine_rows = combine_rows,
     .scale_add = scale_add,
+    .suits_digits = suits_digits,
     .arrange = arrange,
     .dot_codes = dot_codes,
     .dequantize_panels = dequantize_panels,
+    .round_blocks = round_blocks,
     .rounded_gemm = rounded_gemm,
     .elementwise = elementwise,
     .sum = sum,
@@ -44,5 +46,4 @@ const mpsx_cpu_kernels TABLE = {
     .exponentiate = exponentiate,
     .find_angles = find_angles,
     .rotate = rotate,
-
 };

@@ -14,6 +14,8 @@ INLINE four_floats sum_each(floats a, floats b, floats c, floats d);
 /* Where either is NaN, it may give either. */
 INLINE floats maximum(floats a, floats b);
 INLINE void transpose(floats rows[LANES]);
+/* Transposes each 4 by 4 square of lanes. */
+INLINE void transpose_fours(floats rows[4]);
 
 /* Fewer bytes than a vector has, followed by zeros. */
 INLINE words load_bytes(const void *address, int64_t count);
@@ -28,8 +30,8 @@ INLINE void store_float16(void *address, floats values);
 /* table[index], from a table of 16. */
 INLINE floats look_up(const float *table, words indices);
 
-/* values[index], for rising indices below LANES / 2. It may read a whole vector of values. */
-INLINE floats spread(const float *values, ints indices);
+/* values[index] */
+INLINE floats spread(floats values, ints indices);
 
 /* The same table in the form that suits looking up all eight nibbles of each lane, low to high. */
 typedef struct {

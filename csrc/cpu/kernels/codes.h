@@ -1,0 +1,44 @@
+/* What the kernels that multiply by codes share. */
+
+/* Codes are used as unsigned, but for bytes in an integer dot product, which are signed. */
+typedef struct {
+    uint32_t flip; /* converts a word of them, by exclusive or */
+    float excess;  /* what each then holds beyond its value */
+} code_form;
+
+INLINE code_form form_of(const mpsx_cpu_codes *codes, int bits, bool as_signed) {
+    float sign = (float)(1 << (bits - 1));
+    float excess =
+        (float)codes->code_offset + (codes->is_signed ? sign : 0) - (as_signed ? sign : 0);
+    uint32_t signs = bits == 4 ? 0x88888888 : 0x80808080;
+    return (code_form){codes->is_signed == as_signed ? 0 : signs, excess};
+}
+
+INLINE floats code_at(words packed, int bits, int place) {
+    return to_floats(packed >> place * bits & ((1u << bits) - 1));
+}
+
+/* A word's codes as bytes, in the order of the activations' digits. Nibbles have two parts. */
+INLINE words code_bytes(words packed, int bits, int part) {
+    return bits == 4 ? packed >> 4 * part & 0x0f0f0f0f : packed;
+}
+
+INLINE void add_code_products(ints *sums, int bits, words codes, words bytes) {
+    *sums = bits == 4 ? add_nibble_products(*sums, codes, bytes)
+                      : add_byte_products(*sums, codes, bytes);
+    KEEP_IN_REGISTER(*sums);
+}
+
+INLINE floats finish_code_products(ints sums, int bits) {
+    return to_floats((words)(bits == 4 ? finish_nibble_products(sums) : sums));
+}
+
+INLINE void prefetch_extras(const mpsx_cpu_codes *codes, int64_t left, int64_t columns) {
+    for (int32_t index = 0; index < codes->upcoming_count; index++) {
+        const mpsx_cpu_upcoming *extra = &codes->upcoming[index];
+        const char *first = extra->address + left * extra->column_size;
+        for (int64_t done = 0; done < columns * extra->column_size; done += 64) {
+            __builtin_prefetch(first + done, 0, 2);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+"""Kernels read whole vectors, but never past the end of memory that they were lent."""
+
+import ctypes
+import mmap
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import mpsx
+
+
+def before_a_closed_page(values):
+    """A copy whose last byte is the last that the process may read there."""
+    size = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), 1, 0) == 0
+    copy = memory[size - values.nbytes : size].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return mpsx.asarray(copy, device="cpu", copy=False)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("k", "group"), [(64, 32), (608, 32), (768, 256), (330, 16)])
+@pytest.mark.parametrize("m", [1, 3, 17])
+def test_a_quantized_product(dtype, k, group, m):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(256, size=(37, k // 2), dtype=np.uint8)
+    scales, minima = rng.uniform(-1, 1, (2, 37, -(-k // group))).astype(dtype)
+    descriptor = mpsx.AffineQuantizationDescriptor(
+        mpsx.uint4, has_min_value=True, block_shape=(1, group)
+    )
+    codes, scales, minima = map(before_a_closed_page, (codes, scales, minima))
+    weight = mpsx.QuantizedArray(descriptor, codes.view(mpsx.uint4), scales, minima)
+    x = rng.standard_normal((m, k), np.float32)
+    expected = x.astype(np.float64) @ weight.dequantize().numpy().T
+    for precision, tolerance in (("exact", 1e-6), ("fast", 1e-2)):
+        got = mpsx.Linear(weight, precision=precision)(before_a_closed_page(x)).numpy()
+        assert np.linalg.norm(got - expected) < tolerance * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("m", [1, 3, 13])
+def test_a_dense_product(transposed, m):
+    rng = np.random.default_rng(0)
+    x, w = (rng.standard_normal((rows, 1031), np.float32) for rows in (m, 1031))
+    lent = before_a_closed_page(w)
+    got = mpsx.MatrixMultiplication()(before_a_closed_page(x), lent.T if transposed else lent)
+    np.testing.assert_allclose(got.numpy(), x @ (w.T if transposed else w), atol=1e-3)
