@@ -154,3 +154,17 @@ def test_ctrl_c_ends_each_wait_and_the_work_goes_on(device, work):
         assert committed.device_time is None
     committed.wait()
     assert_holds(result, 1)
+
+
+@isolated
+def test_ctrl_c_ends_a_profile_before_its_later_commands(device):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    cb, result = device.command_buffer(), full(device, (4,), 0)
+    encode_busy_work(cb, 1.5)
+    identity.encode(cb, full(device, (4,), 1), out=result)
+    program = cb.compile()
+    with pytest.raises(KeyboardInterrupt):
+        _thread.start_new_thread(interrupt_soon, ())
+        program.profile()
+    assert_holds(result, 0)
+    assert_works(device)
