@@ -26,6 +26,8 @@ def take_tensor(producer: Any) -> _dlpack.Tensor:
     """The tensor of a DLPack producer or capsule."""
     if not hasattr(producer, "__dlpack__"):
         return _dlpack.Tensor(producer)
+    if hasattr(producer, "is_neg") and producer.is_neg():
+        raise SharingError("DLPack would drop this tensor's pending negation; pass resolve_neg()")
     with own_errors(f"cannot import a {type(producer).__name__} through DLPack"):
         options = {"stream": _dlpack.LEGACY_STREAM} if is_on_cuda(producer) else {}
         try:

@@ -50,6 +50,13 @@ def test_both_ways_without_a_copy(device, place, dtype):
             assert back.dtype == tensor.dtype and back.equal(tensor)
 
 
+def test_a_pending_negation_is_not_dropped(device, place):
+    tensor = torch.tensor([1 + 2j], device=place).conj().imag
+    with pytest.raises(BufferError, match="resolve_neg"):
+        mpsx.asarray(tensor, device=device)
+    assert mpsx.asarray(tensor.resolve_neg(), device=device).numpy() == [-2]
+
+
 def test_a_tensor_outlives_its_array(device, place):
     tensor = torch.from_dlpack(mpsx.asarray(GRID, device=device, copy=True))
     mpsx.zeros(GRID.shape, device=device)
