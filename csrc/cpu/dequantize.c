@@ -1,10 +1,9 @@
 /* Dequantizes whole arrays, in the order that suits their layout. */
-#include "cpu/codebook.h"
+#include "cpu/band.h"
 #include "cpu/step.h"
 
 #define ELEMENT_COST 0.2
 #define BAND_ROWS 32
-#define BAND_COLUMNS 1024
 
 /* The destination with `axis` and its last axis exchanged. */
 typedef struct {
@@ -83,30 +82,13 @@ static void dequantize(const mpsx_dequantize_command *command, const mpsx_cpu_co
                       &job);
 }
 
-/* Where groups run down the columns, a band of rows shares one row of each extra. */
 static int64_t band_rows_of(const mpsx_dequantize_command *command) {
-    const mpsx_view *codes = &command->codes;
-    const mpsx_codebook *codebook = command->codebook;
-    int32_t last = codes->rank - 1;
-    if (last == 0 || codebook->scheme != MPSX_SCHEME_AFFINE || codes->strides[last] != 1 ||
-        command->out.strides[last] != 1 || !mpsx_cpu_lines_start_on_bytes(codes, last) ||
-        mpsx_cpu_group_length(codes, codebook, last) != 1) {
+    int32_t last = command->out.rank - 1;
+    int64_t height = mpsx_cpu_band_height(&command->codes, command->codebook);
+    if (height == 0 || command->out.strides[last] != 1) {
         return 0;
     }
-    int64_t length = mpsx_cpu_group_length(codes, codebook, last - 1);
-    return length >= codes->shape[last - 1] || (length > 0 && length % BAND_ROWS == 0) ? BAND_ROWS
-                                                                                       : length;
-}
-
-static const float *band_entries(const mpsx_blocked_view *extra, const int64_t *position,
-                                 int64_t count, float *buffer) {
-    if (!extra->view.memory) {
-        return NULL;
-    }
-    int32_t last = extra->view.rank - 1;
-    mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, last);
-    line.stride = mpsx_cpu_changes_along(extra, last) ? line.stride : 0;
-    return mpsx_cpu_read_floats(&line, count, buffer);
+    return height >= command->out.shape[last - 1] || height % BAND_ROWS == 0 ? BAND_ROWS : height;
 }
 
 typedef struct {
@@ -119,50 +101,25 @@ static void dequantize_band(const void *argument, const mpsx_cpu_walk *row, int6
                             int64_t count) {
     const band_job *job = argument;
     const mpsx_view *codes = &job->command->codes, *out = &job->command->out;
-    const mpsx_codebook *codebook = job->command->codebook;
-    int32_t last = row->rank, bits = mpsx_bits(codes->dtype);
+    int32_t last = row->rank;
     if (row->position[last - 1] % job->band_rows != 0) {
         return;
     }
     int64_t rows = mpsx_min(job->band_rows, codes->shape[last - 1] - row->position[last - 1]);
     int64_t position[MPSX_CPU_MAX_RANK];
     memcpy(position, row->position, (size_t)last * sizeof *position);
-    for (int64_t end = start + count; start < end; start += BAND_COLUMNS) {
-        _Alignas(64) float buffers[4][BAND_COLUMNS];
-        int64_t length = mpsx_min(BAND_COLUMNS, end - start), first_code = row->offsets[1] + start;
-        position[last] = start;
-        mpsx_cpu_line line = mpsx_cpu_out_piece(out, row, start);
-        bool is_direct = out->dtype == MPSX_FLOAT32;
-        mpsx_cpu_groups each = {
-            .bits = bits,
-            .is_signed = mpsx_is_signed_integer(codes->dtype),
-            .bypasses_cache = is_direct && line.bypasses_cache,
-            .code_offset = (float)codebook->code_offset,
-            .length = 1,
-            .scales = band_entries(&codebook->scale, position, length, buffers[0]),
-            .zeros = band_entries(&codebook->zero_point, position, length, buffers[1]),
-            .minima = band_entries(&codebook->min_value, position, length, buffers[2]),
-        };
-        for (int64_t done = 0; done < rows; done++) {
-            const uint8_t *bytes =
-                (const uint8_t *)mpsx_view_address(codes) + first_code * bits / 8;
-            mpsx_cpu_isa.decode_each(is_direct ? (float *)mpsx_cpu_line_address(&line) : buffers[3],
-                                     bytes, &each, length);
-            if (!is_direct) {
-                mpsx_cpu_store_floats(&line, buffers[3], length);
-            }
-            line.first += out->strides[last - 1];
-            first_code += codes->strides[last - 1];
-        }
-    }
+    position[last] = start;
+    mpsx_cpu_line line = mpsx_cpu_out_piece(out, row, start);
+    mpsx_cpu_decode_band(&line, out->strides[last - 1], codes, job->command->codebook, position,
+                         rows, count);
 }
 
 void mpsx_cpu_run_dequantize(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     const mpsx_dequantize_command *command = &step->command->dequantize;
     band_job bands = {command, band_rows_of(command)};
     if (bands.band_rows > 0) {
-        mpsx_cpu_for_rows(context, (const mpsx_view *[]){&command->out, &command->codes}, 2,
-                          ELEMENT_COST, dequantize_band, &bands);
+        mpsx_cpu_for_rows(context, (const mpsx_view *[]){&command->out}, 1, ELEMENT_COST,
+                          dequantize_band, &bands);
         return;
     }
     /* Starting a row costs as much as a few hundred elements, so rows are joined if possible. */

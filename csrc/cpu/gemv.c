@@ -1,12 +1,16 @@
-/* Products of a few rows with a dense matrix, which is read once, where it lies. */
+/* Products of a few rows with a matrix of floats, or of codes in contiguous rows, which is read
+ * once, where it lies. */
 #include "cpu/product.h"
 
-#define MOST_ROWS 12
+#define MOST_DENSE_ROWS 12
+/* Codes cost more to pack, so they stay here longer. */
+#define MOST_ROWS 32
 /* How much of the left operand a kernel keeps going back to: half of a first-level cache. */
 #define CACHED_FLOATS 4096
 #define BAND_DEPTH MPSX_CPU_BAND_DEPTH
 #define DEPTH_PER_PARTIAL_SUM 2048
 #define MOST_COLUMNS 4096
+#define DECODED_COLUMNS 512
 /* Limits on sharing out a matrix's rows in layers, each of which has sums of its own. */
 #define MOST_LAYERS 32
 #define FEWEST_LAYERS 8
@@ -32,12 +36,11 @@ static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratc
     mpsx_cpu_load_block(values, slab->depth.count, &slab->product->a, rows, slab->depth);
 }
 
+/* All but the right operand. */
 static mpsx_cpu_block block_of(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
                                mpsx_cpu_range columns, mpsx_cpu_range depth) {
-    const mpsx_cpu_matrix *a = &slab->product->a, *b = &slab->product->b;
+    const mpsx_cpu_matrix *a = &slab->product->a;
     mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, columns, depth);
-    block.b = mpsx_cpu_matrix_address(b, depth.start, columns.start);
-    block.b_dtype = b->dtype;
     if (has_float_rows(a)) {
         block.a = mpsx_cpu_matrix_address(a, rows.start, depth.start);
         block.a_stride = a->row_stride;
@@ -52,29 +55,56 @@ static mpsx_cpu_block block_of(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
 static void multiply_columns(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                              void *scratch) {
     (void)scratch;
+    const mpsx_cpu_matrix *b = &slab->product->b;
     int64_t most_depth = rows.count <= 3 ? CACHED_FLOATS : CACHED_FLOATS / 4;
     for (int64_t done = 0; done < slab->depth.count; done += most_depth) {
         mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, most_depth);
         mpsx_cpu_block block = block_of(slab, rows, columns, depth);
-        block.b_stride = slab->product->b.column_stride;
+        block.b = mpsx_cpu_matrix_address(b, depth.start, columns.start);
+        block.b_dtype = b->dtype;
+        block.b_stride = b->column_stride;
         block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, depth.count);
         mpsx_cpu_isa.dot_columns(&block);
+    }
+}
+
+/* Decodes a band a piece at a time, so that the floats never leave the first-level cache. */
+static void combine_codes(const mpsx_cpu_block *whole, const mpsx_cpu_matrix *b,
+                          mpsx_cpu_range band, mpsx_cpu_range columns) {
+    _Alignas(64) float decoded[BAND_DEPTH][DECODED_COLUMNS + 16];
+    mpsx_cpu_block block = *whole;
+    block.b = decoded;
+    block.b_stride = MPSX_COUNT_OF(decoded[0]);
+    block.b_dtype = MPSX_FLOAT32;
+    for (int64_t left = 0; left < columns.count; left += DECODED_COLUMNS) {
+        mpsx_cpu_range piece = mpsx_cpu_part_of(columns, left, DECODED_COLUMNS);
+        mpsx_cpu_load_block((float *)decoded, block.b_stride, b, band, piece);
+        block.columns = piece.count;
+        block.sums = whole->sums + left;
+        mpsx_cpu_isa.combine_rows(&block);
     }
 }
 
 /* Writes the sums over some of the depth, in rows that are `stride` apart. */
 static void sum_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range columns, mpsx_cpu_range depth,
                      float *sums, int64_t stride) {
+    const mpsx_cpu_matrix *b = &slab->product->b;
     /* Narrow rows are as good as one stream, however many there are. */
-    int64_t band_depth = slab->product->n <= 64 ? 16 * BAND_DEPTH : BAND_DEPTH;
+    int64_t band_depth = slab->product->n <= 64 && !b->codebook ? 16 * BAND_DEPTH : BAND_DEPTH;
     for (int64_t top = 0; top < depth.count; top += band_depth) {
-        mpsx_cpu_block block =
-            block_of(slab, slab->rows, columns, mpsx_cpu_part_of(depth, top, band_depth));
-        block.b_stride = slab->product->b.row_stride;
-        block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, columns.count);
+        mpsx_cpu_range band = mpsx_cpu_part_of(depth, top, band_depth);
+        mpsx_cpu_block block = block_of(slab, slab->rows, columns, band);
         block.sums = sums;
         block.sums_stride = stride;
         block.accumulates = top > 0;
+        if (b->codebook) {
+            combine_codes(&block, b, band, columns);
+            continue;
+        }
+        block.b = mpsx_cpu_matrix_address(b, band.start, columns.start);
+        block.b_dtype = b->dtype;
+        block.b_stride = b->row_stride;
+        block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, columns.count);
         mpsx_cpu_isa.combine_rows(&block);
     }
 }
@@ -202,10 +232,10 @@ const mpsx_cpu_method *mpsx_cpu_gemv_method(const mpsx_cpu_product *product) {
         .multiply = add_layers,
     };
     const mpsx_cpu_matrix *b = &product->b;
-    if (b->codebook || product->m > MOST_ROWS) {
+    if (product->m > (b->codebook ? MOST_ROWS : MOST_DENSE_ROWS)) {
         return NULL;
     }
-    if (b->row_stride == 1 && product->k > 1) {
+    if (!b->codebook && b->row_stride == 1 && product->k > 1) {
         return &for_columns;
     }
     if (b->column_stride != 1) {

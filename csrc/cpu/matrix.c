@@ -1,7 +1,7 @@
 /* Reads the operands of a product. */
 #include <stdlib.h>
 
-#include "cpu/codebook.h"
+#include "cpu/band.h"
 #include "cpu/product.h"
 
 #define TILE_COLUMNS 16
@@ -76,6 +76,32 @@ static void load_by_columns(float *values, int64_t stride, const mpsx_cpu_matrix
     }
 }
 
+static void load_rows_of_codes(float *values, int64_t stride, const mpsx_cpu_matrix *matrix,
+                               mpsx_cpu_range rows, mpsx_cpu_range columns) {
+    /* The rows lie too far apart for the processor to guess that as many again are wanted next. */
+    int32_t bits = mpsx_bits(matrix->dtype);
+    for (int64_t row = rows.start + rows.count; row < rows.start + 2 * rows.count; row++) {
+        int64_t first = mpsx_cpu_matrix_row(matrix, row, columns.start).first * bits / 8;
+        for (int64_t at = first & -64; at < first + columns.count * bits / 8; at += 64) {
+            __builtin_prefetch(matrix->address + at, 0, 2);
+        }
+    }
+    int64_t height =
+        columns.start % 2 == 0 ? mpsx_cpu_band_height(matrix->codes, matrix->codebook) : 0;
+    for (int64_t done = 0, count = 1; done < rows.count; done += count) {
+        int64_t row = rows.start + done, position[MPSX_CPU_MAX_RANK];
+        if (height == 0) {
+            load_line(values + done * stride, matrix, row, columns.start, true, columns.count);
+            continue;
+        }
+        count = mpsx_min(height - row % height, rows.count - done);
+        mpsx_cpu_matrix_position(matrix, row, columns.start, position);
+        mpsx_cpu_line out = {(char *)values, done * stride, 1, MPSX_FLOAT32, false};
+        mpsx_cpu_decode_band(&out, stride, matrix->codes, matrix->codebook, position, count,
+                             columns.count);
+    }
+}
+
 void mpsx_cpu_load_block(float *values, int64_t stride, const mpsx_cpu_matrix *matrix,
                          mpsx_cpu_range rows, mpsx_cpu_range columns) {
     bool is_floats = mpsx_is_float(matrix->dtype);
@@ -83,6 +109,8 @@ void mpsx_cpu_load_block(float *values, int64_t stride, const mpsx_cpu_matrix *m
         mpsx_cpu_isa.load_rows(values, stride,
                                mpsx_cpu_matrix_address(matrix, rows.start, columns.start),
                                matrix->row_stride, matrix->dtype, rows.count, columns.count);
+    } else if (matrix->codebook && matrix->column_stride == 1) {
+        load_rows_of_codes(values, stride, matrix, rows, columns);
     } else if (rows.count == 1 || mpsx_cpu_is_row_major(matrix)) {
         for (int64_t row = 0; row < rows.count; row++) {
             load_line(values + row * stride, matrix, rows.start + row, columns.start, true,

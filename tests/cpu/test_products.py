@@ -10,10 +10,11 @@ from mpsx._conformance.case import each, family, rows
 from mpsx._conformance.codes import INT4, INT8, NF4, PER_ROW, PER_TENSOR, SYMMETRIC, Coding
 from mpsx._conformance.matmul import matmul
 from mpsx._conformance.operand import TRANSPOSED, WHOLE, Layout
-from mpsx._conformance.quantized import PRECISIONS, linear
+from mpsx._conformance.quantized import PRECISIONS, linear, quantized_matmul
 
 dense = family("MatrixMultiplication", matmul)
 quantized = family("Linear", linear)
+by_rows = family("QuantizedMatrixMultiplication", quantized_matmul, b_layout=WHOLE)
 
 CODINGS = (INT4, SYMMETRIC, INT8, NF4, Coding("uint8", zero_point=True, floats="float32"))
 GROUPS = (16, 32, 48, 96, 512, 4096, 6144, PER_ROW, PER_TENSOR)
@@ -75,6 +76,17 @@ CASES = [
     quantized(
         "slabs", each(x=[(m, 70000) for m in (1, 5, 17)], precision=PRECISIONS), coding=INT4, n=9
     ),
+    by_rows("codes-in-rows", each(a=[(m, 530) for m in (1, 32, 33)], right=CODINGS), b=(530, 566)),
+    by_rows(
+        "groups-down-the-rows",
+        each(right=[replace(INT4, group=group) for group in (1, 12, PER_ROW, PER_TENSOR)]),
+        a=(2, 1100),
+        b=(1100, 70),
+    ),
+    by_rows(
+        "groups-along-the-rows", right=replace(INT4, group=1, across=32), a=(3, 70), b=(70, 1100)
+    ),
+    by_rows("batches-of-rows", right=INT4, a=(2, 1, 70), b=(2, 70, 4200)),
 ]
 
 
