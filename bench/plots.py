@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-Record = dict[str, Any]
+from bench.report import Record
 
 
 def draw_speedups(rows: list[Record]) -> Figure | None:

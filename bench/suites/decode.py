@@ -1,7 +1,7 @@
 """Whole language models: a real one beside llama.cpp on the CPU, Llama-3-8B's shape on a GPU."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -83,10 +83,11 @@ def on_real_text(setup: Setup, name: str, prompt_tokens: int, new_tokens: int) -
 
 
 def time_by_kernel(program: mpsx.Program) -> str:
-    seconds: Counter[str] = Counter()
+    seconds: defaultdict[str, float] = defaultdict(float)
     for entry in program.profile():
-        seconds[f"{entry.label or entry.op}:{entry.implementation}"] += entry.time  # type: ignore[assignment]
-    return ", ".join(f"{name} {total * 1e6:.0f} us" for name, total in seconds.most_common())
+        seconds[f"{entry.label or entry.op}:{entry.implementation}"] += entry.time
+    slowest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)
+    return ", ".join(f"{name} {seconds[name] * 1e6:.0f} us" for name in slowest_first)
 
 
 def llama_3_8b(setup: Setup) -> Contender:
