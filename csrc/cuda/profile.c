@@ -6,8 +6,7 @@
 #include "cuda/routes.h"
 
 /* Profiling puts an event between the commands, inside a graph, so that the times hold none of the
- * host's cost of launching. A batch of commands at a time keeps the events few, and lets the caller
- * interrupt. */
+ * host's cost of launching. A batch of commands at a time needs few events, and allows Ctrl-C. */
 #define PROFILE_BATCH 32
 
 typedef struct {

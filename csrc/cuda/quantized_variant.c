@@ -265,8 +265,8 @@ static bool fit_stages(const mpsx_cuda_device *device, const mpsx_matmul_command
     while (choice->stages > 2 && shared_bytes(*choice, command) > room) {
         choice->stages--;
     }
-    return shared_bytes(*choice, command) <=
-           (tiles->most_blocks == ANY ? device->shared_bytes : room);
+    int64_t limit = tiles->most_blocks == ANY ? device->shared_bytes : room;
+    return shared_bytes(*choice, command) <= limit;
 }
 
 static bool choose_tiling(const mpsx_cuda_device *device, const mpsx_matmul_command *command,

@@ -43,6 +43,13 @@ bool mpsx_gpu_advance_window(mpsx_gpu_window *window, int32_t rank, const int64_
     return false;
 }
 
+mpsx_gpu_window mpsx_gpu_transposed_window(const mpsx_gpu_window *window) {
+    mpsx_gpu_window transposed = *window;
+    transposed.axes[COLUMN_AXIS] = window->axes[ROW_AXIS];
+    transposed.axes[ROW_AXIS] = window->axes[COLUMN_AXIS];
+    return transposed;
+}
+
 Matrix mpsx_gpu_matrix(const mpsx_view *view, const mpsx_gpu_window *window) {
     Matrix matrix = {0};
     int64_t shift = 0;

@@ -14,6 +14,7 @@ typedef struct {
 void mpsx_gpu_fill_window(mpsx_gpu_window *window, int32_t rank, const int64_t *shape);
 /* Steps along those of the first `rank` axes that the window lacks; false after the last. */
 bool mpsx_gpu_advance_window(mpsx_gpu_window *window, int32_t rank, const int64_t *shape);
+mpsx_gpu_window mpsx_gpu_transposed_window(const mpsx_gpu_window *window);
 
 static inline int64_t mpsx_gpu_window_length(const mpsx_gpu_window *window, const int64_t *shape,
                                              int32_t axis) {

@@ -71,7 +71,9 @@ static mpsx_status plan(mpsx_gpu_planner *planner, const mpsx_command *command) 
         MPSX_TRY(mpsx_gpu_plan_copy(planner, &command->slice_gradient.clear));
         return mpsx_gpu_plan_copy(planner, &command->slice_gradient.place);
     case MPSX_OP_MATMUL:
-        return mpsx_gpu_plan_matmul(planner, &command->matmul);
+        return command->matmul.b_codebook
+                   ? mpsx_gpu_plan_quantized_matmul(planner, &command->matmul)
+                   : mpsx_gpu_plan_matmul(planner, &command->matmul);
     case MPSX_OP_DEQUANTIZE:
         return mpsx_gpu_plan_dequantize(planner, &command->dequantize);
     case MPSX_OP_GATHER:

@@ -113,6 +113,8 @@ CopyArguments mpsx_gpu_move(const mpsx_gpu_planner *planner, const mpsx_view *so
 mpsx_status mpsx_gpu_plan_copy(mpsx_gpu_planner *planner, const mpsx_copy_command *copy);
 mpsx_status mpsx_gpu_plan_pad(mpsx_gpu_planner *planner, const mpsx_pad_command *pad);
 mpsx_status mpsx_gpu_plan_matmul(mpsx_gpu_planner *planner, const mpsx_matmul_command *matmul);
+mpsx_status mpsx_gpu_plan_quantized_matmul(mpsx_gpu_planner *planner,
+                                           const mpsx_matmul_command *matmul);
 mpsx_status mpsx_gpu_plan_dequantize(mpsx_gpu_planner *planner,
                                      const mpsx_dequantize_command *dequantize);
 mpsx_status mpsx_gpu_plan_embedding(mpsx_gpu_planner *planner,

@@ -90,7 +90,7 @@ def dense_products():
         yield "matmul_tiled", matmul, dict(weights, a=(70, 600), b=(600, 67), alpha=0.5)
         yield "matmul_tiled", matmul, dict(common, a=(2, 72, 41), b=(41, 72), a_layout=TRANSPOSED)
     # With too many tiles to slice k, a threadgroup stages more than one part of `a`.
-    many = dict(a=(270, 1, 1030), b=(270, 1030, 32), b_layout=Layout(broadcast_axis=0))
+    many = dict(a=(135, 2, 1, 1030), b=(2, 1030, 32))
     yield "axpy", matmul, dict(many, out_layout=Layout(step=-1), a_layout=Layout(step=2))
     yield (
         "matmul_small",
@@ -129,7 +129,7 @@ def quantized_products():
                 yield f"{name}_{kernel}", quantized_matmul, dict(problem, b_layout=WHOLE)
     for coding in (SYMMETRIC, replace(INT4, group=PER_ROW), Coding(table="shared")):
         kernel = "lut4_banded_few_rows_axpy" if coding.table else "q4_banded_few_rows_axpy"
-        problem = dict(a=(2, 2, 70), b=(70, 44), right=coding, a_layout=Layout(step=-1))
+        problem = dict(a=(2, 35, 70), b=(70, 44), right=coding, a_layout=Layout(step=-1))
         yield kernel, quantized_matmul, dict(problem, b_layout=Layout(outer_step=-1))
     general = "codebook_matmul_tiled"
     yield general, quantized_matmul, dict(q4, a=(70, 200), b=(200, 67), left=NF4, b_layout=WHOLE)

@@ -54,8 +54,7 @@ INLINE unsigned permute_bytes(unsigned low, unsigned high, unsigned picks) {
     return result;
 }
 
-// For a value that all lanes share. A compiler that knew so would move it into a register at each
-// use.
+// For a value that all lanes share. If the compiler knew so, it would fetch it at each use.
 INLINE unsigned keep_in_register(unsigned value) {
     return __shfl_xor_sync(ALL_LANES, value, 1);
 }

@@ -3,7 +3,7 @@
 // The codes, centered on 0, are exact in a half type, and are multiplied as they are. Over a span
 // of the depth that lies within one group, a weight is scale * code + offset, so the span adds
 //     scale * sum(code * activation) + offset * sum(activation)
-// to a float32 total. No weight is ever rounded.
+// to a float32 total. No weight is ever rounded. With a table, entries take the place of codes.
 //
 // A block owns ROWS rows and TOKENS tokens, and streams the depth through shared memory in stages.
 // Its first warps divide all three and multiply, and the others load. quantized_variant.c defines

@@ -251,6 +251,7 @@ typedef struct {
 #define DOT_THREADS 128
 #define DOT_COLUMNS 4
 #define DOT_ROWS 4
+#define DENSE_CHUNK 8
 #define PACKED_CHUNK 16
 
 #define AXPY_ROWS 4

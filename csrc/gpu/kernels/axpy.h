@@ -6,8 +6,7 @@
 #define TILE_COLUMNS (SIMD_LANES * RUN)
 /* Shared memory holds this much of `a`, as [k][row]. */
 #define STAGED_DEPTH (GROUP_THREADS * FLOAT_RUN)
-/* At last it holds a row's sums, as [SIMD group][column of a run][lane], padded against bank
- * conflicts. */
+/* Later it holds a row's sums, as [SIMD group][column][lane], padded against bank conflicts. */
 #define SUM_PITCH (SIMD_LANES + SIMD_LANES / RUN)
 #define STAGE_FLOATS (ROWS * STAGED_DEPTH)
 #define SUM_FLOATS (SIMD_GROUPS * RUN * SUM_PITCH)

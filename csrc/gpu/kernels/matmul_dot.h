@@ -1,8 +1,6 @@
 /* A product of a few rows with dense weights that run along k. */
 #include "dot.h"
 
-#define CHUNK 8
-
 KERNEL(portable_matmul_dot, DOT_THREADS, Product, PRODUCT_BUFFERS) {
     BEGIN_KERNEL;
     SHARED float totals[DOT_SIMD_GROUPS * DOT_RESULTS];
@@ -20,20 +18,22 @@ KERNEL(portable_matmul_dot, DOT_THREADS, Product, PRODUCT_BUFFERS) {
 
     Dots dots = {};
     long k_end = team.tile.k_end;
-    for (long k = team.tile.k_begin + team.rank * CHUNK; k < k_end; k += team.threads * CHUNK) {
-        int count = count_before(k, k_end, CHUNK);
-        RawRun<CHUNK> raw[DOT_COLUMNS];
+    for (long k = team.tile.k_begin + team.rank * DENSE_CHUNK; k < k_end;
+         k += team.threads * DENSE_CHUNK) {
+        int count = count_before(k, k_end, DENSE_CHUNK);
+        RawRun<DENSE_CHUNK> raw[DOT_COLUMNS];
         UNROLL
         for (int column = 0; column < DOT_COLUMNS; column++) {
-            raw[column] = fetch_run<CHUNK>(b, b_starts[column] + k * b_step, b_step, count);
+            raw[column] = fetch_run<DENSE_CHUNK>(b, b_starts[column] + k * b_step, b_step, count);
         }
-        RawRows<CHUNK> x = fetch_rows<CHUNK>(args, a, a_start + k * a_step, count, team);
-        Run<CHUNK> weights[DOT_COLUMNS];
+        RawRows<DENSE_CHUNK> x =
+            fetch_rows<DENSE_CHUNK>(args, a, a_start + k * a_step, count, team);
+        Run<DENSE_CHUNK> weights[DOT_COLUMNS];
         UNROLL
         for (int column = 0; column < DOT_COLUMNS; column++) {
-            weights[column] = decode_run<CHUNK>(raw[column], b.dtype);
+            weights[column] = decode_run<DENSE_CHUNK>(raw[column], b.dtype);
         }
-        add_dots<CHUNK>(x, a.dtype, team, weights, dots);
+        add_dots<DENSE_CHUNK>(x, a.dtype, team, weights, dots);
     }
     store_dots(args, out_bytes, c_bytes, team, member, dots, totals);
 }
