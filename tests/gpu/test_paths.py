@@ -90,8 +90,8 @@ def dense_products():
         yield "matmul_tiled", matmul, dict(weights, a=(70, 600), b=(600, 67), alpha=0.5)
         yield "matmul_tiled", matmul, dict(common, a=(2, 72, 41), b=(41, 72), a_layout=TRANSPOSED)
     # With too many tiles to slice k, a threadgroup stages more than one part of `a`.
-    many = dict(a=(135, 2, 1, 1030), b=(2, 1030, 32))
-    yield "axpy", matmul, dict(many, out_layout=Layout(step=-1), a_layout=Layout(step=2))
+    many = dict(a=(67, 13, 1030), b=(67, 1030, 32), out_layout=Layout(step=-1))
+    yield "few_rows_axpy", matmul, many
     yield (
         "matmul_small",
         matmul,
