@@ -190,44 +190,32 @@ static void add_layers(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_
     }
 }
 
+#define ANY_GEMV                                                                                   \
+    .row_step = MOST_ROWS, .weight_cost = WEIGHT_COST,                                             \
+    .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST, .prepare = prepare
+#define BY_ROWS                                                                                    \
+    ANY_GEMV, .name = "gemv_rows", .column_step = 64, .depth_step = DEPTH_PER_PARTIAL_SUM,         \
+        .most_columns = MOST_COLUMNS, .most_parts_per_thread = 1
+
 const mpsx_cpu_method *mpsx_cpu_gemv_method(const mpsx_cpu_product *product) {
     static const mpsx_cpu_method for_columns = {
+        ANY_GEMV,
         .name = "gemv_columns",
-        .row_step = MOST_ROWS,
         .column_step = 4,
         .depth_step = CACHED_FLOATS,
         .most_columns = 256,
         .most_parts_per_thread = 8,
-        .weight_cost = WEIGHT_COST,
-        .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST,
         .prepared_size = prepared_size,
-        .prepare = prepare,
         .multiply = multiply_columns,
     };
     static const mpsx_cpu_method for_rows = {
-        .name = "gemv_rows",
-        .row_step = MOST_ROWS,
-        .column_step = 64,
-        .depth_step = DEPTH_PER_PARTIAL_SUM,
-        .most_columns = MOST_COLUMNS,
-        .most_parts_per_thread = 1,
-        .weight_cost = WEIGHT_COST,
-        .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST,
+        BY_ROWS,
         .prepared_size = prepared_size,
-        .prepare = prepare,
         .multiply = multiply_rows,
     };
     static const mpsx_cpu_method for_layers = {
-        .name = "gemv_rows",
-        .row_step = MOST_ROWS,
-        .column_step = 64,
-        .depth_step = DEPTH_PER_PARTIAL_SUM,
-        .most_columns = MOST_COLUMNS,
-        .most_parts_per_thread = 1,
-        .weight_cost = WEIGHT_COST,
-        .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST,
+        BY_ROWS,
         .prepared_size = layered_size,
-        .prepare = prepare,
         .begin = begin_layers,
         .multiply = add_layers,
     };
