@@ -120,7 +120,19 @@ class Int4Product:
         )
 
     def never_repacked(self) -> Contender:
-        weights = self.weights()
+        """The same (N, K) arrays, as transposed views."""
+        return self.quantized_matmul([[a.T for a in weight.sources] for weight in self.weights()])
+
+    def stored_transposed(self) -> Contender:
+        """(K, N) arrays, whose codes are contiguous along N."""
+        device, codes = self.setup.device, self.all_rows(self.codes).T
+        scales = self.all_rows(self.scales.astype(np.float16)).T
+        arrays = [codes[:, ::2] | codes[:, 1::2] << 4, scales, -8 * scales]
+        arrays = [np.ascontiguousarray(each) for each in arrays]
+        copies = ([mpsx.asarray(a, device=device, copy=True) for a in arrays] for _ in self.copies)
+        return self.quantized_matmul([[q.view(mpsx.uint4), *rest] for q, *rest in copies])
+
+    def quantized_matmul(self, weights: list[list[mpsx.NDArray]]) -> Contender:
         descriptor = mpsx.AffineQuantizationDescriptor(
             mpsx.uint4, has_min_value=True, block_shape=(self.group, 1)
         )
@@ -129,7 +141,7 @@ class Int4Product:
         return runners.with_mpsx(
             self.setup,
             lambda buffer, sources: product.encode(buffer, x, *sources, out=out),
-            [[source.T for source in weight.sources] for weight in weights],
+            weights,
             self.expected(),
             self.tolerance(),
         )

@@ -56,6 +56,12 @@ def rows(setup: Setup) -> Iterator[Row]:
         {"Linear(repack=True)": 1 / 1.3},
     )
     yield row(
+        f"stored (K, N), {product}",
+        product,
+        {OURS: product.stored_transposed, "Linear(repack=True)": product.linear},
+        {},
+    )
+    yield row(
         f"nf4, {product}",
         product,
         {OURS: partial(product.linear, nf4=True), "our affine int4": product.linear},
