@@ -6,11 +6,19 @@
 #define BLOCK_COLUMNS 192
 #define BAND_DEPTH 16
 #define FEW_ROWS 32
+#define FLOATS_PER_PAGE 1024
 
-/* The left operand is kept as rows of DEPTH floats: every row of the slab, for each block. */
+/* Rows that lie whole pages apart would drive each other out of the first-level cache. */
+static bool can_stay_in_place(const mpsx_cpu_matrix *a) {
+    return !a->codebook && a->dtype == MPSX_FLOAT32 && a->column_stride == 1 &&
+           a->row_stride % FLOATS_PER_PAGE != 0;
+}
+
+/* Any other left operand is kept as rows of DEPTH floats: every row of the slab, for each block. */
 static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
-    (void)product;
-    return rows * mpsx_round_up(depth, DEPTH) * (int64_t)sizeof(float);
+    return can_stay_in_place(&product->a)
+               ? 0
+               : rows * mpsx_round_up(depth, DEPTH) * (int64_t)sizeof(float);
 }
 
 static float *prepared_row(const mpsx_cpu_slab *slab, int64_t row, int64_t depth_offset) {
@@ -72,7 +80,7 @@ static void pack_block(float *panels, const mpsx_cpu_matrix *b, mpsx_cpu_range d
 
 static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                      void *scratch) {
-    const mpsx_cpu_matrix *b = &slab->product->b;
+    const mpsx_cpu_matrix *a = &slab->product->a, *b = &slab->product->b;
     /* A few rows use a block too briefly to pay for its trip to the second-level cache. */
     bool stays_close = rows.count <= FEW_ROWS && !mpsx_cpu_is_row_major(b);
     int64_t block_columns = stays_close ? mpsx_cpu_isa.gemm_columns : BLOCK_COLUMNS;
@@ -82,7 +90,13 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
             mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, DEPTH);
             pack_block(scratch, b, depth, part);
             mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, part, depth);
-            block.a = prepared_row(slab, rows.start, done);
+            if (slab->prepared) {
+                block.a = prepared_row(slab, rows.start, done);
+                block.a_stride = DEPTH;
+            } else {
+                block.a = mpsx_cpu_matrix_address(a, rows.start, depth.start);
+                block.a_stride = a->row_stride;
+            }
             block.b = scratch;
             mpsx_cpu_isa.gemm(&block);
         }

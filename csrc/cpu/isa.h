@@ -103,7 +103,7 @@ typedef struct {
                          float code_offset, int64_t count);
 
     void (*small_product)(const mpsx_cpu_small_product *product);
-    /* `a` is rows of MPSX_CPU_GEMM_DEPTH floats, and `b` panels with room for as many rows. */
+    /* `a` is float32 rows, and `b` panels with room for MPSX_CPU_GEMM_DEPTH rows. */
     void (*gemm)(const mpsx_cpu_block *block);
     /* `a` is float32 rows, and `b` floats in contiguous columns for one and rows for the other. */
     void (*dot_columns)(const mpsx_cpu_block *block);

@@ -37,14 +37,14 @@ INLINE void put_tile_row(float *sums, const floats *values, int vectors, int64_t
 }
 
 INLINE void gemm_step(int rows, floats tile[GEMM_ROWS][GEMM_VECTORS], const float *a,
-                      const float *b) {
+                      int64_t a_stride, const float *b) {
     floats right[GEMM_VECTORS];
     UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
         right[vector] = load(b + vector * LANES);
         KEEP_IN_REGISTER(right[vector]);
     }
     UNROLL for (int row = 0; row < rows; row++) {
-        floats left = splat(a[row * MPSX_CPU_GEMM_DEPTH]);
+        floats left = splat(a[row * a_stride]);
         UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
             add_product(&tile[row][vector], right[vector], left);
         }
@@ -61,21 +61,23 @@ INLINE void prefetch_sums(int rows, const float *sums, int64_t stride) {
 }
 
 INLINE void gemm_steps(int rows, floats tile[GEMM_ROWS][GEMM_VECTORS], const float *a,
-                       const float *b, int64_t begin, int64_t end, const float *upcoming) {
+                       int64_t a_stride, const float *b, int64_t begin, int64_t end,
+                       const float *upcoming) {
     for (int64_t k = begin; k < end; k += 4) {
         const float *left = a + k, *right = b + k * GEMM_COLUMNS;
         __builtin_prefetch(upcoming + k, 0, 2);
         UNROLL for (int step = 0; step < 4; step++) {
-            gemm_step(rows, tile, left + step, right + step * GEMM_COLUMNS);
+            gemm_step(rows, tile, left + step, a_stride, right + step * GEMM_COLUMNS);
         }
     }
 }
 
 INLINE void gemm_tile(int rows, const mpsx_cpu_block *block, int64_t top, int64_t left) {
-    const float *a = (const float *)block->a + top * MPSX_CPU_GEMM_DEPTH;
+    int64_t a_stride = block->a_stride;
+    const float *a = (const float *)block->a + top * a_stride;
     const float *b = (const float *)block->b + left * MPSX_CPU_GEMM_DEPTH;
     /* Each tile of a panel asks for one of the rows that follow it. */
-    const float *upcoming = a + (rows + left / GEMM_COLUMNS) * MPSX_CPU_GEMM_DEPTH;
+    const float *upcoming = a + (rows + left / GEMM_COLUMNS) * a_stride;
     int64_t stride = block->sums_stride, whole = block->depth & -4, late = mpsx_max(whole - 32, 0);
     float *sums = block->sums + top * stride + left;
     floats tile[GEMM_ROWS][GEMM_VECTORS];
@@ -86,11 +88,11 @@ INLINE void gemm_tile(int rows, const mpsx_cpu_block *block, int64_t top, int64_
     }
     /* The sums are asked for twice, since `b` sweeps them out of the first-level cache. */
     prefetch_sums(rows, sums, stride);
-    gemm_steps(rows, tile, a, b, 0, late, upcoming);
+    gemm_steps(rows, tile, a, a_stride, b, 0, late, upcoming);
     prefetch_sums(rows, sums, stride);
-    gemm_steps(rows, tile, a, b, late, whole, upcoming);
+    gemm_steps(rows, tile, a, a_stride, b, late, whole, upcoming);
     for (int64_t k = whole; k < block->depth; k++) {
-        gemm_step(rows, tile, a + k, b + k * GEMM_COLUMNS);
+        gemm_step(rows, tile, a + k, a_stride, b + k * GEMM_COLUMNS);
     }
     /* All loads come before any store, which would hold up a load a whole page away. */
     bool adds_first = block->accumulates && left + GEMM_COLUMNS <= block->columns;
