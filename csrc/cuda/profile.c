@@ -8,6 +8,8 @@
 /* Profiling puts an event between the commands, inside a graph, so that the times hold none of the
  * host's cost of launching. A batch of commands at a time needs few events, and allows Ctrl-C. */
 #define PROFILE_BATCH 32
+/* A batch starts as one command, and doubles while it takes less than this. */
+#define QUICK_BATCH_SECONDS 0.01
 
 typedef struct {
     mpsx_cuda_steps steps;
@@ -53,14 +55,17 @@ static mpsx_status time_batch(profiler *batch, CUgraphExec graph, mpsx_timing *t
 }
 
 static mpsx_status time_commands(profiler *batch, int64_t count, mpsx_timing *timings) {
-    for (; batch->first_command < count; batch->first_command += PROFILE_BATCH) {
+    int64_t size = 1;
+    for (; batch->first_command < count; batch->first_command += batch->command_count) {
         MPSX_TRY(mpsx_profile_may_go_on());
-        batch->command_count = mpsx_min(PROFILE_BATCH, count - batch->first_command);
+        batch->command_count = mpsx_min(size, count - batch->first_command);
+        double start = mpsx_now();
         CUgraphExec graph = NULL;
         MPSX_TRY(mpsx_cuda_capture(batch->steps.device, issue_with_events, batch, &graph));
         mpsx_status status = time_batch(batch, graph, timings);
         mpsx_nvidia.cuGraphExecDestroy(graph);
         MPSX_TRY(status);
+        size = mpsx_now() - start < QUICK_BATCH_SECONDS ? mpsx_min(2 * size, PROFILE_BATCH) : 1;
     }
     return MPSX_OK;
 }
