@@ -156,13 +156,26 @@ def test_ctrl_c_ends_each_wait_and_the_work_goes_on(device, work):
     assert_holds(result, 1)
 
 
+def slow_to_profile(device, result):
+    """A program that ends by writing 1. On a shared GPU, busy work is shorter than was asked."""
+    for seconds in (0.6 * 4**attempt for attempt in range(6)):
+        cb = device.command_buffer()
+        encode_busy_work(cb, seconds)
+        identity.encode(cb, full(device, (4,), 1), out=result)
+        program, start = cb.compile(), time.perf_counter()
+        program.profile()
+        if time.perf_counter() - start > 0.4:
+            return program
+    raise AssertionError("no program took long enough to interrupt")
+
+
 @isolated
 def test_ctrl_c_ends_a_profile_before_its_later_commands(device):
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    cb, result = device.command_buffer(), full(device, (4,), 0)
-    encode_busy_work(cb, 1.5)
-    identity.encode(cb, full(device, (4,), 1), out=result)
-    program = cb.compile()
+    result = full(device, (4,), 0)
+    program = slow_to_profile(device, result)
+    assert_holds(result, 1)
+    identity(full(device, (4,), 0), out=result)
     with pytest.raises(KeyboardInterrupt):
         _thread.start_new_thread(interrupt_soon, ())
         program.profile()
