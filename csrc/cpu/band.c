@@ -19,9 +19,7 @@ static const float *read_entries(const mpsx_blocked_view *extra, const int64_t *
     if (!extra->view.memory) {
         return NULL;
     }
-    int32_t last = extra->view.rank - 1;
-    mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, last);
-    line.stride = mpsx_cpu_changes_along(extra, last) ? line.stride : 0;
+    mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, extra->view.rank - 1);
     line = mpsx_cpu_line_from(line, done);
     return mpsx_cpu_read_floats(&line, count, buffer);
 }

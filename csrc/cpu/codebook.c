@@ -15,8 +15,9 @@ mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t 
     for (int32_t each = 0; each < extra->view.rank; each++) {
         offset += block_of(position[each], extra->block[each]) * extra->view.strides[each];
     }
-    return (mpsx_cpu_line){mpsx_view_address(&extra->view), offset, extra->view.strides[axis],
-                           extra->view.dtype, false};
+    int64_t stride = mpsx_cpu_changes_along(extra, axis) ? extra->view.strides[axis] : 0;
+    return (mpsx_cpu_line){mpsx_view_address(&extra->view), offset, stride, extra->view.dtype,
+                           false};
 }
 
 int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis) {
@@ -64,7 +65,6 @@ static void load_entries(float *entries, const mpsx_blocked_view *extra, float i
         return;
     }
     mpsx_cpu_line line = mpsx_cpu_entry_line(extra, at->position, at->axis);
-    line.stride = mpsx_cpu_changes_along(extra, at->axis) ? line.stride : 0;
     mpsx_cpu_load_floats(entries, &line, count);
 }
 

@@ -13,7 +13,8 @@ void mpsx_cpu_decode_line(const mpsx_cpu_line *out, const mpsx_view *codes,
                           const mpsx_codebook *codebook, int64_t *position, int32_t axis,
                           int64_t count);
 
-/* An extra's entries along `axis`, from the one for the code at `position`. */
+/* An extra's entries along `axis`, from the one for the code at `position`. Where they do not
+ * change, the stride is 0. */
 mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t *position,
                                   int32_t axis);
 

@@ -10,8 +10,7 @@
 
 /* Rows that lie whole pages apart would drive each other out of the first-level cache. */
 static bool can_stay_in_place(const mpsx_cpu_matrix *a) {
-    return !a->codebook && a->dtype == MPSX_FLOAT32 && a->column_stride == 1 &&
-           a->row_stride % FLOATS_PER_PAGE != 0;
+    return mpsx_cpu_has_float_rows(a) && a->row_stride % FLOATS_PER_PAGE != 0;
 }
 
 /* Any other left operand is kept as rows of DEPTH floats: every row of the slab, for each block. */

@@ -19,17 +19,13 @@
 
 #define WEIGHT_COST (3 * MPSX_CPU_BYTE_COST)
 
-static bool has_float_rows(const mpsx_cpu_matrix *matrix) {
-    return !matrix->codebook && matrix->dtype == MPSX_FLOAT32 && matrix->column_stride == 1;
-}
-
 static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
-    return has_float_rows(&product->a) ? 0 : rows * depth * (int64_t)sizeof(float);
+    return mpsx_cpu_has_float_rows(&product->a) ? 0 : rows * depth * (int64_t)sizeof(float);
 }
 
 static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {
     (void)scratch;
-    if (has_float_rows(&slab->product->a)) {
+    if (mpsx_cpu_has_float_rows(&slab->product->a)) {
         return;
     }
     float *values = (float *)slab->prepared + (rows.start - slab->rows.start) * slab->depth.count;
@@ -41,7 +37,7 @@ static mpsx_cpu_block block_of(const mpsx_cpu_slab *slab, mpsx_cpu_range rows,
                                mpsx_cpu_range columns, mpsx_cpu_range depth) {
     const mpsx_cpu_matrix *a = &slab->product->a;
     mpsx_cpu_block block = mpsx_cpu_block_at(slab, rows, columns, depth);
-    if (has_float_rows(a)) {
+    if (mpsx_cpu_has_float_rows(a)) {
         block.a = mpsx_cpu_matrix_address(a, rows.start, depth.start);
         block.a_stride = a->row_stride;
     } else {

@@ -114,8 +114,7 @@ typedef struct {
 
     /* Whether exact digits would hold a row as well as floats do. */
     bool (*suits_digits)(const float *values, int64_t count);
-    /* Writes one of `rows` rows. `values` is followed by zeros, up to a multiple of 32 * `lanes`.
-     */
+    /* Writes one of `rows` rows. Zeros follow `values`, up to a multiple of 32 * `lanes`. */
     void (*arrange)(void *out, const float *values, int64_t count,
                     const mpsx_cpu_arrangement *arrangement, int64_t row, int64_t rows);
     /* `a` is up to MPSX_CPU_QUANTIZED_ROWS arranged rows. The scales have a row for each column. */

@@ -104,6 +104,10 @@ static inline char *mpsx_cpu_matrix_address(const mpsx_cpu_matrix *matrix, int64
     return mpsx_cpu_line_address(&line);
 }
 
+static inline bool mpsx_cpu_has_float_rows(const mpsx_cpu_matrix *matrix) {
+    return !matrix->codebook && matrix->dtype == MPSX_FLOAT32 && matrix->column_stride == 1;
+}
+
 /* Of a matrix without a codebook. */
 static inline mpsx_cpu_matrix mpsx_cpu_transposed(mpsx_cpu_matrix matrix) {
     int64_t row_stride = matrix.row_stride;

@@ -98,8 +98,8 @@ static void spread_extra(float *values, const mpsx_blocked_view *extra, const sp
 
 /* Whether it has an entry for each span and column, or the same for all along either. */
 static bool lines_up(const mpsx_blocked_view *extra, int32_t axis, int32_t span_shift) {
-    return (!mpsx_cpu_changes_along(extra, axis) || extra->block[axis] == INT64_C(1)
-                                                                              << span_shift) &&
+    int64_t span_length = INT64_C(1) << span_shift;
+    return (!mpsx_cpu_changes_along(extra, axis) || extra->block[axis] == span_length) &&
            (!mpsx_cpu_changes_along(extra, axis + 1) || extra->block[axis + 1] == 1);
 }
 
@@ -113,7 +113,7 @@ static mpsx_cpu_matrix entries_at(const mpsx_blocked_view *extra, const mpsx_cpu
     return (mpsx_cpu_matrix){
         .address = line.address,
         .first = line.first,
-        .row_stride = mpsx_cpu_changes_along(extra, axis) ? line.stride : 0,
+        .row_stride = line.stride,
         .column_stride =
             mpsx_cpu_changes_along(extra, axis + 1) ? extra->view.strides[axis + 1] : 0,
         .dtype = line.dtype,

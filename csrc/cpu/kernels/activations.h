@@ -2,8 +2,7 @@
  * saves reordering the far larger weights. See mpsx_cpu_arrangement. */
 
 /* What one step of a kernel needs of a row. Each lane's values are scale * (first digit + second
- * digit / DIGIT_BASE + ...), and the sum is of those, so that zero points see just what codes do.
- */
+ * digit / DIGIT_BASE + ...), and the sum is of those, so zero points see just what codes do. */
 typedef struct {
     floats scales, sums;
     words bytes[]; /* four neighbouring values' first digits, then their second, and so on */

@@ -110,7 +110,8 @@ INLINE void gemm_tile(int rows, const mpsx_cpu_block *block, int64_t top, int64_
 }
 
 /* On its own, since inside the loops around it GCC runs out of registers. */
-static NOINLINE void gemm_whole_tile(const mpsx_cpu_block *block, int64_t top, int64_t left) {
+static __attribute__((noinline)) void gemm_whole_tile(const mpsx_cpu_block *block, int64_t top,
+                                                      int64_t left) {
     gemm_tile(GEMM_ROWS, block, top, left);
 }
 

@@ -33,8 +33,6 @@
 #define UNROLL PRAGMA(GCC unroll 16)
 #endif
 
-#define NOINLINE __attribute__((noinline))
-
 /* Stops the compiler regrouping work into trees that outgrow the registers, or loading twice. */
 #if defined(__x86_64__)
 #define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
