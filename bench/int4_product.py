@@ -84,7 +84,7 @@ class Int4Product:
         return 1e-5 if self.setup.on_cpu and precision == "exact" else 1e-2
 
     def weights(self, table: Any = None) -> list[mpsx.QuantizedArray]:
-        device, block = self.setup.device, (1, self.group)
+        block = (1, self.group)
         scales = self.all_rows(self.scales.astype(np.float16))
         descriptor: mpsx.QuantizationDescriptor
         if table is None:
@@ -97,9 +97,14 @@ class Int4Product:
             descriptor = mpsx.LUTQuantizationDescriptor(
                 mpsx.uint4, has_scale=True, block_shape=block
             )
-        arrays = [np.ascontiguousarray(self.packed()[:, : self.k // 2]), *extras]
+        copies = self.on_device(self.packed()[:, : self.k // 2], *extras)
+        return [mpsx.QuantizedArray(descriptor, *sources) for sources in copies]
+
+    def on_device(self, packed: Any, *extras: Any) -> list[list[mpsx.NDArray]]:
+        """The codes and extras of each copy of the weight, in C order."""
+        arrays, device = [np.ascontiguousarray(a) for a in (packed, *extras)], self.setup.device
         copies = ([mpsx.asarray(a, device=device, copy=True) for a in arrays] for _ in self.copies)
-        return [mpsx.QuantizedArray(descriptor, q.view(mpsx.uint4), *rest) for q, *rest in copies]
+        return [[q.view(mpsx.uint4), *rest] for q, *rest in copies]
 
     def activations(self) -> tuple[mpsx.NDArray, mpsx.NDArray]:
         device = self.setup.device
@@ -125,12 +130,10 @@ class Int4Product:
 
     def stored_transposed(self) -> Contender:
         """(K, N) arrays, whose codes are contiguous along N."""
-        device, codes = self.setup.device, self.all_rows(self.codes).T
+        codes = self.all_rows(self.codes).T
         scales = self.all_rows(self.scales.astype(np.float16)).T
-        arrays = [codes[:, ::2] | codes[:, 1::2] << 4, scales, -8 * scales]
-        arrays = [np.ascontiguousarray(each) for each in arrays]
-        copies = ([mpsx.asarray(a, device=device, copy=True) for a in arrays] for _ in self.copies)
-        return self.quantized_matmul([[q.view(mpsx.uint4), *rest] for q, *rest in copies])
+        packed = codes[:, ::2] | codes[:, 1::2] << 4
+        return self.quantized_matmul(self.on_device(packed, scales, -8 * scales))
 
     def quantized_matmul(self, weights: list[list[mpsx.NDArray]]) -> Contender:
         descriptor = mpsx.AffineQuantizationDescriptor(

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from bench.report import Record
+Record = dict[str, Any]
 
 
 def draw_speedups(rows: list[Record]) -> Figure | None:
