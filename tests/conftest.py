@@ -39,14 +39,31 @@ def pytest_runtest_makereport():
     return report
 
 
+def open_or_skip(kind, config):
+    chosen = config.getoption("--device")
+    if chosen not in (None, kind):
+        pytest.skip(f"only {chosen} is being tested")
+    try:
+        return mpsx.device(kind)
+    except mpsx.UnavailableError as error:
+        if chosen:
+            raise
+        raise pytest.skip.Exception(f"no {kind} device: {error}") from None
+
+
 @pytest.fixture
 def device(request):
-    try:
-        return mpsx.device(request.param)
-    except mpsx.UnavailableError as error:
-        if request.config.getoption("--device"):
-            raise
-        pytest.skip(f"no {request.param} device: {error}")
+    return open_or_skip(request.param, request.config)
+
+
+@pytest.fixture
+def cuda(request):
+    return open_or_skip("cuda", request.config)
+
+
+@pytest.fixture
+def metal(request):
+    return open_or_skip("metal", request.config)
 
 
 @pytest.fixture(scope="session")

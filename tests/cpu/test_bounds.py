@@ -1,21 +1,16 @@
 """Kernels read whole vectors, but never past the end of memory that they were lent."""
 
-import ctypes
-import mmap
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import mpsx
+from tests.rules.support import between_fences
 
 
 def before_a_closed_page(values):
     """A copy whose last byte is the last that the process may read there."""
-    size = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), 1, 0) == 0
-    copy = memory[size - values.nbytes : size].view(values.dtype).reshape(values.shape)
+    copy = between_fences(values.nbytes)[-values.nbytes :].view(values.dtype).reshape(values.shape)
     copy[...] = values
     return mpsx.asarray(copy, device="cpu", copy=False)
 

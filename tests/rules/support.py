@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import subprocess
 import sys
 import time
@@ -72,6 +73,16 @@ def encode_busy_work(cb, seconds):
             break
     for _ in range(int(seconds / min(timings)) + 1):
         matmul.encode(cb, ones, ones, out=out)
+
+
+def between_fences(size):
+    """At least that many bytes, with a page that cannot be touched on either side."""
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, (size // page + 3) * page), np.uint8)
+    for fence in (memory[:page], memory[-page:]):
+        address = ctypes.c_void_p(fence.ctypes.data)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    return memory[page:-page]
 
 
 def run_python(code, **options):

@@ -1,8 +1,6 @@
 """Every kernel agrees with NumPy on any shapes, dtypes and views, and strays outside none."""
 
-import ctypes
 import math
-import mmap
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +13,7 @@ from mpsx._conformance.operand import Placed
 from mpsx._conformance.problem import verify
 
 from .strategies import PROBLEMS
-
-libc = ctypes.CDLL(None, use_errno=True)
+from .support import between_fences
 
 
 class BeforeAFence(Placed):
@@ -27,11 +24,7 @@ class BeforeAFence(Placed):
         return memory[len(memory) - size :]
 
     def _store(self, contents, device):
-        page = mmap.PAGESIZE
-        memory = np.frombuffer(mmap.mmap(-1, (contents.nbytes // page + 3) * page), np.uint8)
-        for fence in (memory[:page], memory[-page:]):
-            assert libc.mprotect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(page), 0) == 0
-        stored = self.cut(memory[page:-page], contents.nbytes).view(contents.dtype)
+        stored = self.cut(between_fences(contents.nbytes), contents.nbytes).view(contents.dtype)
         stored[...] = contents
         return mpsx.asarray(stored, device=device)
 
