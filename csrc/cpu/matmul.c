@@ -1,6 +1,6 @@
 /* Picks a method for a product, cuts it into slabs and tasks, and applies alpha and the addend. */
 #include "cpu/line.h"
-#include "cpu/product.h"
+#include "cpu/quantized.h"
 
 /* Limits on a slab, in elements, which bound the shared scratch. */
 #define MOST_ROWS 2112
@@ -62,6 +62,9 @@ static void finish(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_rang
             mpsx_cpu_range part = mpsx_cpu_part_of(columns, done, MPSX_CPU_CHUNK);
             mpsx_cpu_line out = mpsx_cpu_matrix_row(&product->out, row, part.start);
             float *sums = mpsx_cpu_sums_at(slab, row, part.start), *results = sums;
+            if (product->b.codebook) {
+                mpsx_cpu_redo_non_finite(sums, product, row, part);
+            }
             if (product->c.address || product->alpha != 1) {
                 float buffer[MPSX_CPU_CHUNK];
                 mpsx_cpu_line c = mpsx_cpu_matrix_row(&product->c, row, part.start);

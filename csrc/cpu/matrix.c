@@ -45,8 +45,8 @@ void mpsx_cpu_matrix_position(const mpsx_cpu_matrix *matrix, int64_t row, int64_
     position[batch_rank + 1] = column;
 }
 
-static void load_line(float *values, const mpsx_cpu_matrix *matrix, int64_t row, int64_t column,
-                      bool along_row, int64_t count) {
+void mpsx_cpu_load_matrix_line(float *values, const mpsx_cpu_matrix *matrix, int64_t row,
+                               int64_t column, bool along_row, int64_t count) {
     if (matrix->codebook) {
         int64_t position[MPSX_CPU_MAX_RANK];
         mpsx_cpu_matrix_position(matrix, row, column, position);
@@ -67,8 +67,8 @@ static void load_by_columns(float *values, int64_t stride, const mpsx_cpu_matrix
         for (int64_t top = 0; top < rows.count; top += TILE_ROWS) {
             int64_t height = mpsx_min(TILE_ROWS, rows.count - top);
             for (int64_t column = 0; column < width; column++) {
-                load_line(tile[column], matrix, rows.start + top, columns.start + left + column,
-                          false, height);
+                mpsx_cpu_load_matrix_line(tile[column], matrix, rows.start + top,
+                                          columns.start + left + column, false, height);
             }
             mpsx_cpu_isa.load_columns(values + top * stride + left, stride, tile, TILE_ROWS,
                                       MPSX_FLOAT32, height, width);
@@ -91,7 +91,8 @@ static void load_rows_of_codes(float *values, int64_t stride, const mpsx_cpu_mat
     for (int64_t done = 0, count = 1; done < rows.count; done += count) {
         int64_t row = rows.start + done, position[MPSX_CPU_MAX_RANK];
         if (height == 0) {
-            load_line(values + done * stride, matrix, row, columns.start, true, columns.count);
+            mpsx_cpu_load_matrix_line(values + done * stride, matrix, row, columns.start, true,
+                                      columns.count);
             continue;
         }
         count = mpsx_min(height - row % height, rows.count - done);
@@ -113,8 +114,8 @@ void mpsx_cpu_load_block(float *values, int64_t stride, const mpsx_cpu_matrix *m
         load_rows_of_codes(values, stride, matrix, rows, columns);
     } else if (rows.count == 1 || mpsx_cpu_is_row_major(matrix)) {
         for (int64_t row = 0; row < rows.count; row++) {
-            load_line(values + row * stride, matrix, rows.start + row, columns.start, true,
-                      columns.count);
+            mpsx_cpu_load_matrix_line(values + row * stride, matrix, rows.start + row,
+                                      columns.start, true, columns.count);
         }
     } else if (is_floats && matrix->row_stride == 1) {
         mpsx_cpu_isa.load_columns(values, stride,

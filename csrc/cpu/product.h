@@ -134,6 +134,10 @@ static inline int64_t mpsx_cpu_prefetch_distance(const mpsx_cpu_block *block, in
                                 : mpsx_round_up(4096 / (length * size), 4) * block->b_stride * size;
 }
 
+/* Writes `count` elements of a row or a column as float32, from that position on. */
+void mpsx_cpu_load_matrix_line(float *values, const mpsx_cpu_matrix *matrix, int64_t row,
+                               int64_t column, bool along_row, int64_t count);
+
 /* Writes part of a matrix as float32 rows, whatever its strides, dtype and codebook. */
 void mpsx_cpu_load_block(float *values, int64_t stride, const mpsx_cpu_matrix *matrix,
                          mpsx_cpu_range rows, mpsx_cpu_range columns);

@@ -1,5 +1,7 @@
 #include "cpu/quantized.h"
 
+#include <math.h>
+
 #include "cpu/codebook.h"
 
 #define LONGEST_SPAN_SHIFT 16
@@ -214,4 +216,36 @@ void mpsx_cpu_load_activations(float *values, const mpsx_cpu_product *product, i
     mpsx_cpu_load_block(values, 0, &product->a, (mpsx_cpu_range){row, 1}, depth);
     memset(values + depth.count, 0,
            (size_t)(mpsx_cpu_padded_depth(depth.count) - depth.count) * sizeof(float));
+}
+
+static float dequantized_sum(const mpsx_cpu_product *product, int64_t row, int64_t column) {
+    float activations[MPSX_CPU_CHUNK], weights[MPSX_CPU_CHUNK], sum = 0;
+    for (int64_t done = 0; done < product->k && !isnan(sum); done += MPSX_CPU_CHUNK) {
+        int64_t count = mpsx_min(MPSX_CPU_CHUNK, product->k - done);
+        mpsx_cpu_load_matrix_line(activations, &product->a, row, done, true, count);
+        mpsx_cpu_load_matrix_line(weights, &product->b, done, column, false, count);
+        mpsx_cpu_isa.dot_columns(&(mpsx_cpu_block){
+            .a = activations,
+            .b = weights,
+            .b_dtype = MPSX_FLOAT32,
+            .sums = &sum,
+            .rows = 1,
+            .columns = 1,
+            .depth = count,
+            .accumulates = true,
+        });
+    }
+    return sum;
+}
+
+void mpsx_cpu_redo_non_finite(float *sums, const mpsx_cpu_product *product, int64_t row,
+                              mpsx_cpu_range columns) {
+    if (isfinite(mpsx_cpu_isa.sum(sums, columns.count))) {
+        return;
+    }
+    for (int64_t index = 0; index < columns.count; index++) {
+        if (!isfinite(sums[index])) {
+            sums[index] = dequantized_sum(product, row, columns.start + index);
+        }
+    }
 }

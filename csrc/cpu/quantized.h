@@ -47,4 +47,10 @@ static inline int64_t mpsx_cpu_padded_depth(int64_t depth) {
 void mpsx_cpu_load_activations(float *values, const mpsx_cpu_product *product, int64_t row,
                                mpsx_cpu_range depth);
 
+/* The kernels apply scales and offsets in another order than dequantizing does, and multiply
+ * padding by zeros. That gives the same sums only while every term is finite. So this replaces each
+ * of a row's whole sums that is not finite with the sum over the dequantized weights. */
+void mpsx_cpu_redo_non_finite(float *sums, const mpsx_cpu_product *product, int64_t row,
+                              mpsx_cpu_range columns);
+
 #endif

@@ -133,6 +133,7 @@ static mpsx_cuda_quantized_arguments describe_arguments(const mpsx_matmul_comman
         .scale = describe_extra(&book->scale, choice),
         .minimum = describe_extra(&book->min_value, choice),
         .zero_point = describe_extra(&book->zero_point, choice),
+        .source = describe_matrix(&command->a),
         .addend = describe_matrix(&command->c),
         .out = describe_matrix(&command->out),
         .rows = (int)command->n,

@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import mpsx
+from mpsx._conformance import extremes
+from mpsx._conformance.codes import INT4, INT8, NF4
+from mpsx._conformance.problem import verify
 
 from .support import relative_error, run_once
 
@@ -107,6 +110,22 @@ def test_fused_float32_keeps_its_range(tensor_cores, magnitude):
     weight, values = quantized(tensor_cores, (16, 256))
     x = (gaussian(tensor_cores, (2, 256))[1] * magnitude).astype(np.float32)
     assert relative_error(mpsx.Linear(weight)(x), x.astype(np.float64) @ values.T) < 1e-5
+
+
+@pytest.mark.parametrize(("tokens", "rows"), [(7, 14337), (64, 8190), (300, 8190)])
+@pytest.mark.parametrize(
+    ("change", "coding", "dtype"),
+    [
+        (extremes.infinite_activations, INT4, "bfloat16"),
+        (extremes.huge_activations, INT8, "float32"),
+        (extremes.unused_entries, NF4, "float16"),
+    ],
+)
+def test_large_tilings_redo_what_is_not_finite(tensor_cores, change, coding, dtype, tokens, rows):
+    problem = extremes.extreme_linear(
+        np.random.default_rng(0), change, coding, tokens, n=rows, dtype=dtype, in_place=True
+    )
+    assert any("mma" in name for name in verify(problem, tensor_cores))
 
 
 @pytest.mark.parametrize("magnitude", [1e-9, 1e9])

@@ -48,6 +48,7 @@ typedef struct {
     int zero_point_sign; /* likewise, of one zero point */
     int code_shift;      /* what a code lacks once it has been centered */
     float alpha, beta;
+    mpsx_cuda_matrix source; /* the activations as they were given */
 } mpsx_cuda_quantized_arguments;
 
 #endif

@@ -26,15 +26,19 @@ INLINE void store_float(char *data, long long index, int dtype, float value) {
     }
 }
 
+INLINE bool is_finite(float value) {
+    return value - value == 0;
+}
+
 // Rounds `value` to a half type, and leaves in it what the rounding lost.
 INLINE unsigned take_term(float &value, int dtype) {
     unsigned term = round_to_half(value, dtype);
-    bool is_finite = value - value == 0;
+    bool was_finite = is_finite(value);
     float rounded = float_from(term, dtype);
-    if (is_finite && rounded - rounded != 0) {
+    if (was_finite && !is_finite(rounded)) {
         rounded = float_from(--term, dtype); // it rounded up to infinity
     }
-    value = is_finite ? value - rounded : 0;
+    value = was_finite ? value - rounded : 0;
     return term;
 }
 

@@ -125,6 +125,17 @@ template <int THREADS> INLINE void synchronize_first() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
+// The same, and says whether the condition holds in all of them.
+template <int THREADS> INLINE bool all_of_first(bool condition) {
+    unsigned holds;
+    asm volatile("{ .reg .pred own, each; setp.ne.u32 own, %1, 0; "
+                 "bar.red.and.pred each, 1, %2, own; selp.u32 %0, 1, 0, each; }"
+                 : "=r"(holds)
+                 : "r"((unsigned)condition), "n"(THREADS)
+                 : "memory");
+    return holds;
+}
+
 INLINE uint2 load_shared(unsigned address) {
     uint2 words;
     asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(words.x), "=r"(words.y) : "r"(address));

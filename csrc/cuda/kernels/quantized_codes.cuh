@@ -5,6 +5,13 @@ constexpr unsigned SIGNS = 0x80008000;
 // added to it.
 constexpr unsigned BASE = HALF == FLOAT16 ? 0x64006400 : 0x43004300;
 
+INLINE float dequantize(const Arguments &arguments, const Extras &extras, unsigned codes,
+                        int index) {
+    constexpr int CENTER = 1 << (CODE_BITS - 1);
+    int biased = (codes ^ arguments.code_signs) >> CODE_BITS * index & (2 * CENTER - 1);
+    return fmaf(extras.step(), biased - CENTER + extras.shift(arguments), extras.least());
+}
+
 struct Decoder {
     static constexpr float unit = 1;
     unsigned code_signs;

@@ -5,6 +5,9 @@
 //     scale * sum(code * activation) + offset * sum(activation)
 // to a float32 total. No weight is ever rounded. With a table, entries take the place of codes.
 //
+// That equals the sum over the dequantized weights only while every term is finite, those of the
+// padding too. So a result that comes out infinite or NaN is made again, a weight at a time.
+//
 // A block owns ROWS rows and TOKENS tokens, and streams the depth through shared memory in stages.
 // Its first warps divide all three and multiply, and the others load. quantized_variant.c defines
 // the capitalized choices, and the layout of shared memory.
@@ -186,7 +189,9 @@ struct Warp {
         }
     }
 
-    INLINE void share_totals(float *shared) const {
+    // Returns the sum of their magnitudes.
+    INLINE float share_totals(float *shared) const {
+        float magnitudes[2 * ROW_TILES] = {}; // for each of the lane's rows
 #pragma unroll
         for (int j = 0; j < 4 * ROW_TILES * TOKEN_TILES; j++) {
             int i = j % 4, tile = j / 4 % ROW_TILES, column = j / 4 / ROW_TILES;
@@ -195,17 +200,69 @@ struct Warp {
             if (token < block.tokens) {
                 shared[(token * DEPTH_WARPS + depth_part) * TOTAL_PITCH + row] =
                     totals[tile][column][i];
+                magnitudes[2 * tile + i / 2] += fabsf(totals[tile][column][i]);
             }
         }
+        float sum = 0;
+#pragma unroll
+        for (int i = 0; i < 2 * ROW_TILES; i++) {
+            sum += first_row + 8 * i + lane / 4 < block.rows ? magnitudes[i] : 0;
+        }
+        return sum;
     }
 };
 
-// Adds up the parts of the depth, in a fixed order. The addend may be the destination, so the
-// compiler cannot move a load of it ahead of a store: load several first.
+// Adds up the parts of the depth, in a fixed order.
+INLINE float total_of(const float *totals, int token, int row) {
+    float sum = 0;
+#pragma unroll
+    for (int part = 0; part < DEPTH_WARPS; part++) {
+        sum += totals[(token * DEPTH_WARPS + part) * TOTAL_PITCH + row];
+    }
+    return sum;
+}
+
+INLINE float dequantized_sum(const Arguments &arguments, int token, int row) {
+    constexpr int PER_WORD = 32 / CODE_BITS;
+    const mpsx_cuda_matrix &source = arguments.source;
+    const char *row_codes = arguments.codes + (long long)row * arguments.code_row_bytes;
+    float sum = 0;
+#pragma unroll 1
+    for (int first = 0; first < arguments.depth && sum == sum; first += PER_WORD) {
+        unsigned codes = ((const unsigned *)row_codes)[first / PER_WORD];
+        Extras extras;
+        extras.load(arguments, row, first / SPAN);
+        float part = 0;
+#pragma unroll 2
+        for (int i = 0; i < PER_WORD; i++) {
+            unsigned bits =
+                load_bits(source.data, index_in(source, token, first + i), source.dtype);
+            part += float_from(bits, source.dtype) * dequantize(arguments, extras, codes, i);
+        }
+        sum += part;
+    }
+    return sum;
+}
+
+INLINE unsigned load_addend(const Arguments &arguments, int token, int row) {
+    const mpsx_cuda_matrix &addend = arguments.addend;
+    return addend.data ? load_bits(addend.data, index_in(addend, token, row), addend.dtype) : 0;
+}
+
+INLINE void store_result(const Arguments &arguments, int token, int row, float product,
+                         unsigned addend) {
+    if (arguments.addend.data) {
+        product += arguments.beta * float_from(addend, arguments.addend.dtype);
+    }
+    store_float(arguments.out.data, index_in(arguments.out, token, row), arguments.out.dtype,
+                product);
+}
+
+// The addend may be the destination, so the compiler cannot move a load of it ahead of a store:
+// load several first.
 INLINE void write_results(const Block &block, const float *totals, float alpha) {
     constexpr int BATCH = TOKENS * ROWS >= 8 * THREADS ? 8 : 1;
     const Arguments &arguments = block.arguments;
-    const mpsx_cuda_matrix &addend = arguments.addend, &out = arguments.out;
     static_assert(THREADS % ROWS == 0);
     constexpr int TOKEN_STEP = THREADS / ROWS;
     int row = threadIdx.x % ROWS;
@@ -216,29 +273,32 @@ INLINE void write_results(const Block &block, const float *totals, float alpha) 
     for (int first = threadIdx.x / ROWS; first < block.tokens; first += BATCH * TOKEN_STEP) {
         unsigned addends[BATCH] = {};
 #pragma unroll
-        for (int i = 0; i < BATCH && addend.data; i++) {
+        for (int i = 0; i < BATCH && arguments.addend.data; i++) {
             int token = block.first_token + min(first + i * TOKEN_STEP, block.tokens - 1);
-            addends[i] = load_bits(addend.data, index_in(addend, token, block.first_row + row),
-                                   addend.dtype);
+            addends[i] = load_addend(arguments, token, block.first_row + row);
         }
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
             int token = first + i * TOKEN_STEP;
             if (token < block.tokens) {
-                float sum = 0;
-#pragma unroll
-                for (int part = 0; part < DEPTH_WARPS; part++) {
-                    sum += totals[(token * DEPTH_WARPS + part) * TOTAL_PITCH + row];
-                }
-                float result = alpha * sum;
-                if (addend.data) {
-                    result += arguments.beta * float_from(addends[i], addend.dtype);
-                }
-                store_float(out.data,
-                            index_in(out, block.first_token + token, block.first_row + row),
-                            out.dtype, result);
+                store_result(arguments, block.first_token + token, block.first_row + row,
+                             alpha * total_of(totals, token, row), addends[i]);
             }
         }
+    }
+}
+
+// The same, for a block in which some results may not be finite.
+INLINE void check_and_write_results(const Block &block, const float *totals, float alpha) {
+    const Arguments &arguments = block.arguments;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < block.tokens * block.rows; i += THREADS) {
+        float product = alpha * total_of(totals, i / block.rows, i % block.rows);
+        int token = block.first_token + i / block.rows, row = block.first_row + i % block.rows;
+        if (!is_finite(product)) {
+            product = arguments.alpha * dequantized_sum(arguments, token, row);
+        }
+        store_result(arguments, token, row, product, load_addend(arguments, token, row));
     }
 }
 
@@ -259,9 +319,14 @@ INLINE void multiply_stages(const Block &block) {
 
     float *totals = (float *)block.codes(0);
     synchronize_first<THREADS>();
-    warp.share_totals(totals);
-    synchronize_first<THREADS>();
-    write_results(block, totals, block.arguments.alpha * decoder.unit);
+    float alpha = block.arguments.alpha * decoder.unit;
+    // No result is greater than the greatest of the threads' bounds.
+    float bound = warp.share_totals(totals) * (2 * DEPTH_WARPS) * alpha;
+    if (__builtin_expect(all_of_first<THREADS>(is_finite(bound)), true)) {
+        write_results(block, totals, alpha);
+    } else {
+        check_and_write_results(block, totals, alpha);
+    }
 }
 
 // With three warp groups, a thread starts with 168 registers. Those that multiply need more.

@@ -127,11 +127,20 @@ struct Extras {
         }
     }
 
-    INLINE float2 factors(const Arguments &arguments) const {
-        float step = SCALE_DTYPE ? float_from(scale, SCALE_DTYPE) : 1;
+    // A weight is step * (centered code + shift) + least.
+    INLINE float step() const {
+        return SCALE_DTYPE ? float_from(scale, SCALE_DTYPE) : 1;
+    }
+    INLINE int shift(const Arguments &arguments) const {
         int sign = arguments.zero_point_sign;
-        int shift = arguments.code_shift - (ZERO_POINT_BITS ? (int)(zero_point ^ sign) - sign : 0);
-        return {step, step * shift + (MINIMUM_DTYPE ? float_from(minimum, MINIMUM_DTYPE) : 0)};
+        return arguments.code_shift - (ZERO_POINT_BITS ? (int)(zero_point ^ sign) - sign : 0);
+    }
+    INLINE float least() const {
+        return MINIMUM_DTYPE ? float_from(minimum, MINIMUM_DTYPE) : 0;
+    }
+
+    INLINE float2 factors(const Arguments &arguments) const {
+        return {step(), step() * shift(arguments) + least()};
     }
 };
 

@@ -1,23 +1,35 @@
 // How the quantized product's 4-bit codes become their table's entries. An entry is the sum of two
 // halves, its high and its low term.
 
+INLINE float load_entry(const Arguments &arguments, unsigned code) {
+    long long index = (long long)code * arguments.table_stride;
+    return float_from(load_bits(arguments.table, index, arguments.table_dtype),
+                      arguments.table_dtype);
+}
+
+INLINE float dequantize(const Arguments &arguments, const Extras &extras, unsigned codes,
+                        int index) {
+    return load_entry(arguments, codes >> 4 * index & 15) * extras.step();
+}
+
 // The lanes hold the table between them, twice.
 struct Entries {
     unsigned terms;
     float unit = 1; // what the entries have been divided by
 
     INLINE explicit Entries(const Arguments &arguments) {
-        long long index = (long long)(threadIdx.x % 16) * arguments.table_stride;
-        int dtype = arguments.table_dtype;
-        float value = float_from(load_bits(arguments.table, index, dtype), dtype);
+        float value = load_entry(arguments, threadIdx.x % 16);
         if constexpr (HALF == FLOAT16) {
             // Bring the greatest finite entry near the top of float16's narrow range.
-            int exponent = (__float_as_uint(value) >> 23 & 255) % 255;
+            int exponent = (__float_as_uint(value) >> 23 & 255) % 255, greatest = exponent;
             for (int distance = 1; distance < 16; distance *= 2) {
-                exponent = max(exponent, __shfl_xor_sync(ALL_LANES, exponent, distance));
+                greatest = max(greatest, __shfl_xor_sync(ALL_LANES, greatest, distance));
             }
-            unit = __uint_as_float(max(exponent - 14, 1) << 23);
-            value /= unit;
+            unit = __uint_as_float(max(greatest - 14, 1) << 23);
+            // An entry far below that would lose bits. A NaN has the results that use it made
+            // again.
+            bool is_too_small = value != 0 && exponent < greatest - 23;
+            value = is_too_small ? __uint_as_float(0x7fffffff) : value / unit;
         }
         terms = take_term(value, HALF);
         terms |= take_term(value, HALF) << 16;

@@ -11,7 +11,7 @@ template <int N>
 FUNCTION Run<N> unpack_run(constant Packed &packed, CodeBuffers buffers, PackedRow row, uint column,
                            RawCodes<N> raw, const threadgroup float *table) {
     if (!BLOCK_TABLES) {
-        return decode_weights<N>(packed, raw, table, N);
+        return decode_weights<N>(packed, raw, table);
     }
     Source tables = open_source(buffers.table, packed.table.operand);
     int start = extra_at(packed.table, row, (int)divide_small(column, packed.column_block));

@@ -95,7 +95,7 @@ FUNCTION void add_with_run_blocks(const thread Weights &weights, Strip strip, lo
     }
     UNROLL
     for (int i = 0; i < N; i++) {
-        add_weights(decode_weights<RUN>(packed, raw[i], weights.table, RUN), staged, i, sums);
+        add_weights(decode_weights<RUN>(packed, raw[i], weights.table), staged, i, sums);
     }
 }
 

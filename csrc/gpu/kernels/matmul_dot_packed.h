@@ -20,8 +20,8 @@ FUNCTION void add_for_one_row(constant PackedProduct &args, Source a, long at, i
     UNROLL
     for (int column = 0; column < DOT_COLUMNS; column++) {
         Block block = decode_block<PACKED_CHUNK>(args.packed, raw[column]);
-        Run<PACKED_CHUNK> steps =
-            decode_steps<PACKED_CHUNK>(args.packed, raw[column].words, block, table, count);
+        Run<PACKED_CHUNK> steps = clear_padding<PACKED_CHUNK>(
+            decode_steps<PACKED_CHUNK>(args.packed, raw[column].words, block, table), count);
         float sum = 0.0f;
         UNROLL
         for (int i = 0; i < PACKED_CHUNK; i++) {
@@ -54,10 +54,11 @@ FUNCTION void add_for_rows(constant PackedProduct &args, Source a, long at, int 
                 words[column][i] =
                     first == 0 ? raw[column].words[i] : raw[column].words[BITS / 4 + i];
             }
-            weights[column] = scale_steps<HALF_CHUNK>(
-                decode_steps<HALF_CHUNK>(args.packed, words[column], blocks[column], table,
-                                         LUT ? left : HALF_CHUNK),
-                blocks[column]);
+            Run<HALF_CHUNK> steps =
+                decode_steps<HALF_CHUNK>(args.packed, words[column], blocks[column], table);
+            weights[column] =
+                clear_padding<HALF_CHUNK>(scale_steps<HALF_CHUNK>(steps, blocks[column]),
+                                          count == PACKED_CHUNK ? HALF_CHUNK : left);
         }
         add_dots<HALF_CHUNK>(x, a.dtype, team, weights, dots);
     }
@@ -76,6 +77,53 @@ FUNCTION void add_chunk(constant PackedProduct &args, CodeBuffers b, const threa
         add_for_one_row(args, a, at, count, raw, table, dots);
     } else {
         add_for_rows(args, a, at, count, team, raw, table, dots);
+    }
+}
+
+/* The thread's share of one column's sum, four weights at a time to spare registers. */
+FUNCTION float dequantized_sum(constant PackedProduct &args, CodeBuffers b, Source a, DotTeam team,
+                               int column, const threadgroup float *table) {
+    PackedRow row = open_row(args.packed, b, weight_row(args.product, team, column));
+    float sum = 0.0f;
+    uint k = (uint)team.tile.k_begin + team.rank * PACKED_CHUNK, k_end = (uint)team.tile.k_end;
+    NO_UNROLL
+    for (; k < k_end; k += team.threads * PACKED_CHUNK) {
+        NO_UNROLL
+        for (uint first = k; first < smaller(k + PACKED_CHUNK, k_end); first += 4) {
+            int count = count_before(first, k_end, 4);
+            RawCodes<4> raw = fetch_codes<4>(args.packed, b, row, first, count);
+            Run<4> weights = decode_weights<4>(args.packed, raw, table);
+            UNROLL
+            for (int i = 0; i < 4; i++) {
+                if (i < count) {
+                    long at = offset_in(args.product.a, team.tile, team.tile.row, first + i);
+                    sum = multiply_add(load_float(a, at), weights.at[i], sum);
+                }
+            }
+        }
+    }
+    return sum;
+}
+
+/* Scaling a chunk's sum gives what scaling its weights does only while every term is finite. */
+FUNCTION void redo_non_finite(constant PackedProduct &args, CodeBuffers b, Source a, DotTeam team,
+                              const threadgroup float *table, thread Dots &dots) {
+    float total = 0.0f;
+    UNROLL
+    for (int column = 0; column < DOT_COLUMNS; column++) {
+        total += dots.sums[0][column];
+    }
+    if (LIKELY(total - total == 0.0f)) {
+        return;
+    }
+    NO_UNROLL
+    for (int column = 0; column < DOT_COLUMNS; column++) {
+        float sum = dequantized_sum(args, b, a, team, column, table);
+        /* Constant indices keep the sums in registers. */
+        UNROLL
+        for (int i = 0; i < DOT_COLUMNS; i++) {
+            dots.sums[0][i] = i == column ? sum : dots.sums[0][i];
+        }
     }
 }
 
@@ -104,6 +152,9 @@ KERNEL(portable_matmul_dot_packed, DOT_THREADS, PackedProduct, PRODUCT_BUFFERS, 
     }
     if (k < k_end) {
         add_chunk(args, b, rows, a, team, k, (int)((k_end - k) % PACKED_CHUNK), table, dots);
+    }
+    if (ROWS == 1) {
+        redo_non_finite(args, b, a, team, table, dots);
     }
     store_dots(args.product, out_bytes, c_bytes, team, member, dots, totals);
 }

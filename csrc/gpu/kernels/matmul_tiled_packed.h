@@ -33,10 +33,10 @@ KERNEL(portable_matmul_tiled_packed, TILED_THREADS, PackedProduct, PRODUCT_BUFFE
         fetch_weights(args.packed, b, row, tile.k_begin + slot.k, tile.k_end);
     Sums sums = {};
     for (long k = tile.k_begin; k < tile.k_end; k += TILED_DEPTH) {
-        /* Past the end `a` is 0, which hides any step but a table's NaN. */
-        int count = LUT ? count_before(k + slot.k, tile.k_end, STAGED_RUN) : STAGED_RUN;
+        int count = count_before(k + slot.k, tile.k_end, STAGED_RUN);
         stage_step(a_stage, a, a_raw);
-        stage_run(b_stage, slot, decode_weights<STAGED_RUN>(args.packed, b_raw, table, count));
+        Run<STAGED_RUN> weights = decode_weights<STAGED_RUN>(args.packed, b_raw, table);
+        stage_run(b_stage, slot, clear_padding<STAGED_RUN>(weights, count));
         a_raw = fetch_step(a, k + TILED_DEPTH, tile.k_end);
         b_raw = fetch_weights(args.packed, b, row, k + TILED_DEPTH + slot.k, tile.k_end);
         multiply_stages(a_stage, b_stage, rows, member, sums);

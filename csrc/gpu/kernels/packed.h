@@ -160,17 +160,27 @@ FUNCTION float decode_step(constant Packed &packed, const thread uint *words, in
     return float_from_bits((codes & mask) | power) - (float_from_bits(power) + zero);
 }
 
-/* The steps of N codes, of which the first `count` are real and the rest give 0. */
 template <int N>
 FUNCTION Run<N> decode_steps(constant Packed &packed, const thread uint *words, Block block,
-                             const threadgroup float *table, int count) {
+                             const threadgroup float *table) {
     Run<N> steps;
     UNROLL
     for (int i = 0; i < N; i++) {
-        float step = decode_step(packed, words, i, block.zero, table);
-        steps.at[i] = i < count ? step : 0.0f;
+        steps.at[i] = decode_step(packed, words, i, block.zero, table);
     }
     return steps;
+}
+
+/* Zeros all but the first `count`. Padding meets activations of 0, which hide only finite values.
+ */
+template <int N> FUNCTION Run<N> clear_padding(Run<N> run, int count) {
+    if (count < N) {
+        UNROLL
+        for (int i = 0; i < N; i++) {
+            run.at[i] = i < count ? run.at[i] : 0.0f;
+        }
+    }
+    return run;
 }
 
 template <int N> FUNCTION Run<N> scale_steps(Run<N> steps, Block block) {
@@ -183,7 +193,7 @@ template <int N> FUNCTION Run<N> scale_steps(Run<N> steps, Block block) {
 
 template <int N>
 FUNCTION Run<N> decode_weights(constant Packed &packed, RawCodes<N> raw,
-                               const threadgroup float *table, int count) {
+                               const threadgroup float *table) {
     Block block = decode_block<N>(packed, raw);
-    return scale_steps<N>(decode_steps<N>(packed, raw.words, block, table, count), block);
+    return scale_steps<N>(decode_steps<N>(packed, raw.words, block, table), block);
 }
