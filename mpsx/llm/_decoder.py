@@ -73,7 +73,14 @@ class Decoder:
         self.swiglu = nn.SwiGLU()
 
         words, hidden = config.vocabulary_size, config.hidden_size
-        table: Any = weights.matrix("model.embed_tokens.weight", words, hidden)
+        name = "model.embed_tokens.weight"
+        if (
+            config.ties_embeddings
+            and name not in weights.unused
+            and "lm_head.weight" in weights.unused
+        ):
+            name = "lm_head.weight"  # a file may keep a tied matrix under either name
+        table: Any = weights.matrix(name, words, hidden)
         self.embedding = nn.Embedding(table)
         self.layers = [
             Layer(config, weights, f"model.layers.{index}.", context)

@@ -1,8 +1,11 @@
 """Runs the decoder: prompts in batches, then one replayed Program for each token."""
 
 import math
+import os
 import threading
+import weakref
 from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -12,10 +15,32 @@ import mpsx
 from mpsx import nn
 from mpsx.llm._config import Config
 from mpsx.llm._decoder import Decoder
+from mpsx.llm._sampling import Sampler
 from mpsx.llm._weights import Weight, Weights
 
 BATCH_SIZE = 256
 DEFAULT_CONTEXT = 4096
+
+
+class Step:
+    """The arrays that decoding one token writes."""
+
+    def __init__(self, config: Config, device: mpsx.Device) -> None:
+        self.logits = mpsx.empty((1, config.vocabulary_size), device=device)
+        self.position = mpsx.asarray(np.zeros(1, np.int32), device=device)
+        # These two lie side by side, so that one read fetches both.
+        self.choice = mpsx.asarray(np.zeros(2, np.int32), device=device)
+        self.token, self.largest_logit = self.choice[:1], self.choice[1:].view(mpsx.float32)
+
+    def likeliest_token(self) -> int:
+        """ArgMax takes NaN for the greatest, so the largest logit shows whether any is NaN."""
+        choice = self.choice.numpy()
+        if not math.isfinite(choice.view(np.float32)[1]):
+            raise mpsx.InvalidValueError(
+                "the model's logits are not finite: a weight is NaN or infinite, or the "
+                "activations overflow their dtype"
+            )
+        return int(choice[0])
 
 
 class Llama:
@@ -46,7 +71,9 @@ class Llama:
             raise mpsx.InvalidValueError(
                 f"context must be from 1 to the model's {config.context} tokens, not {context!r}"
             )
-        weights = Weights(tensors, self.device, dtype, quantize, group_size, precision)
+        weights = Weights(
+            tensors, self.device, dtype, quantize, group_size, precision, config.biased_layers
+        )
         self._decoder = Decoder(config, weights, self.context)
         weights.check_all_used()
         self.weight_bytes = weights.nbytes
@@ -54,14 +81,24 @@ class Llama:
 
         self._lock = threading.Lock()
         self._cache_owner = object()
-        self._token, self._position = self._integers([0]), self._integers([0])
-        self._logits = mpsx.empty((1, config.vocabulary_size), device=self.device)
+        self._step = Step(config, self.device)
+        self._decode = self._compile(self._step)
+        MODELS.add(self)
+
+    @cached_property
+    def program(self) -> mpsx.Program:
+        """Decodes the next token, and leaves the sequence where it is."""
+        return self._compile(Step(self.config, self.device))
+
+    def _compile(self, result: Step) -> mpsx.Program:
+        """When `result` is the model's own step, each run leaves the next one its inputs."""
+        token, position = self._step.token, self._step.position
         buffer = self.device.command_buffer()
-        self._decoder.encode(buffer, self._token, self._position, self._logits)
-        # Each run leaves the next one its token and its position.
-        nn.ArgMax().encode(buffer, self._logits, out=self._token)
-        nn.Add().encode(buffer, self._position, self._integers([1]), out=self._position)
-        self.program = buffer.compile()
+        self._decoder.encode(buffer, token, position, result.logits)
+        nn.ArgMax().encode(buffer, result.logits, out=result.token)
+        mpsx.Gather().encode(buffer, result.logits[0], result.token, out=result.largest_logit)
+        nn.Add().encode(buffer, position, self._integers([1]), out=result.position)
+        return buffer.compile()
 
     def logits(self, ids: ArrayLike) -> NDArray[np.float32]:
         """One row of logits for each token of a sequence."""
@@ -79,10 +116,12 @@ class Llama:
         *,
         seed: int | None = None,
         stop_tokens: Collection[int] | None = None,
+        settings: Mapping[str, Any] | None = None,
     ) -> Iterator[int]:
         """Yields up to `max_tokens` tokens that follow `ids`: the likeliest, at temperature 0.
 
-        It ends after yielding one of `stop_tokens`, which default to the model's own.
+        It ends after yielding one of `stop_tokens`, which default to the model's own. So do
+        `settings`, such as `repetition_penalty` and `top_p`, which are `config.generation`.
         """
         if not isinstance(max_tokens, int | np.integer) or max_tokens < 0:
             raise mpsx.InvalidValueError(f"max_tokens must be 0 or more, not {max_tokens!r}")
@@ -94,20 +133,22 @@ class Llama:
             raise mpsx.InvalidTypeError(f"stop_tokens must be a list or None, not {stop_tokens!r}")
         prompt = self._checked(ids, max_tokens)
         stops = self.config.stop_tokens if stop_tokens is None else stop_tokens
-        return self._generate(prompt, max_tokens, temperature, np.random.default_rng(seed), stops)
+        if settings is None:
+            settings = self.config.generation or {}
+        sampler = Sampler(settings, temperature, seed, prompt.tolist(), stops)
+        return self._generate(prompt, max_tokens, sampler, stops)
 
     def _generate(
         self,
         prompt: NDArray[np.int32],
         max_tokens: int,
-        temperature: float,
-        random: np.random.Generator,
+        sampler: Sampler,
         stop_tokens: Collection[int],
     ) -> Iterator[int]:
         with self._lock:
+            self._step.token.write(prompt[-1:])
+            self._step.position.write(np.array([len(prompt) - 1], np.int32))
             owner = self._prefill(prompt[:-1], None)
-            self._token.write(prompt[-1:])
-            self._position.write(np.array([len(prompt) - 1], np.int32))
         for _ in range(max_tokens):
             with self._lock:
                 if self._cache_owner is not owner:
@@ -115,10 +156,11 @@ class Llama:
                         "a later call to generate or logits took over this model's cache; "
                         "load a model for each sequence that runs at the same time"
                     )
-                self.program.run()
-                if temperature:
-                    self._token.write(sample(self._logits.numpy(), temperature, random))
-                token = int(self._token.numpy()[0])
+                self._decode.run()
+                token = self._step.likeliest_token()
+                if not sampler.is_plain_greedy:
+                    token = sampler.choose(self._step.logits.numpy()[0])
+                    self._step.token.write(np.array([token], np.int32))
             yield token
             if token in stop_tokens:
                 return
@@ -165,7 +207,14 @@ class Llama:
         )
 
 
-def sample(logits: NDArray[np.float32], temperature: float, random: np.random.Generator) -> Any:
-    """A token for each row. The largest logit after Gumbel noise is a draw from the softmax."""
-    noisy = logits + temperature * random.gumbel(size=logits.shape)
-    return noisy.argmax(axis=-1).astype(np.int32)
+MODELS: weakref.WeakSet[Llama] = weakref.WeakSet()
+
+
+def release_after_fork() -> None:
+    """The thread that held a model's lock is not in the child, and left its sequence half done."""
+    for model in MODELS:
+        if model._lock.locked():
+            model._lock, model._cache_owner = threading.Lock(), object()
+
+
+os.register_at_fork(after_in_child=release_after_fork)

@@ -1,6 +1,6 @@
 """Brings a model's tensors to the device as the kernels that hold them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -101,7 +101,9 @@ class Weights:
         quantize: Any,
         group_size: int,
         precision: Literal["exact", "fast"],
+        biased_layers: Collection[str] | None,
     ) -> None:
+        self.biased_layers = biased_layers
         self.tensors, self.device, self.dtype = tensors, device, dtype
         self.quantize, self.group_size, self.precision = quantize, group_size, precision
         self.unused = set(tensors)
@@ -127,7 +129,14 @@ class Weights:
     def _bias(self, layer: str, length: int) -> Any:
         if f"{layer}.bias" not in self.unused:
             return np.zeros(length, np.float32)
-        return self._values(f"{layer}.bias", length).astype(np.float32)
+        bias = self._values(f"{layer}.bias", length).astype(np.float32)
+        is_expected = self.biased_layers is None or layer.split(".")[-1] in self.biased_layers
+        if bias.any() and not is_expected:  # GPTQ's tools write zeros for every layer
+            raise mpsx.InvalidValueError(
+                f"the model has the tensor '{layer}.bias', but its config gives that layer no "
+                "bias; check its model_type, attention_bias and mlp_bias"
+            )
+        return bias
 
     def vector(self, name: str, length: int) -> mpsx.NDArray:
         vector = mpsx.asarray(self._values(name, length), self.dtype, device=self.device)

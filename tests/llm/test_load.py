@@ -1,5 +1,7 @@
 """Loading from each format, and what is refused."""
 
+import json
+
 import gguf
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from bench import gguf_export
 from mpsx import formats, llm
 from tests.formats import packing
 from tests.formats.packing import named, write_folder
-from tests.llm import small
+from tests.llm import small, tiny_tokenizers
 from tests.llm.small import CONFIG_JSON, IDS, error
 
 
@@ -100,11 +102,72 @@ def test_no_config(tmp_path):
         llm.load(write_folder(tmp_path, small.tensors()))
 
 
-def test_a_sliding_window_bounds_the_context(tmp_path):
-    config = CONFIG_JSON | {"model_type": "mistral", "sliding_window": 16}
-    model = llm.load(write_folder(tmp_path, small.tensors(), config))
-    with pytest.raises(mpsx.InvalidValueError, match="past the context of 16"):
-        model.logits(IDS[:17])
+@pytest.mark.parametrize(
+    ("settings", "files", "expected"),
+    [
+        ({"eos_token": "</s>"}, {}, {0, 2}),
+        ({"tokenizer_class": "LlamaTokenizer"}, {}, {0, 2}),
+        ({"eos_token": "<0x00>"}, {}, {0, 3}),
+        ({"eos_token": "end", "added_tokens_decoder": {"9": {"content": "end"}}}, {}, {0, 9}),
+        ({}, {"special_tokens_map.json": {"eos_token": {"content": "</s>"}}}, {0, 2}),
+        ({"eos_token": "</s>"}, {"generation_config.json": {"eos_token_id": [5, 6]}}, {2, 5, 6}),
+        ({"eos_token": None}, {"generation_config.json": {"eos_token_id": None}}, {0}),
+    ],
+)
+def test_the_tokenizers_end_token_stops_too(tmp_path, settings, files, expected):
+    tiny_tokenizers.write(tmp_path, tiny_tokenizers.sentence_piece, settings, files)
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG_JSON | {"eos_token_id": 0}))
+    config = llm.Config.from_checkpoint(formats.Checkpoint(tmp_path, "cpu"))
+    assert set(config.stop_tokens) == expected
+
+
+def gguf_config(path, change):
+    writer = gguf.GGUFWriter(path, "llama")
+    sizes = {"context_length": 64, "embedding_length": 32, "feed_forward_length": 8}
+    sizes |= {"block_count": 1, "vocab_size": 10, "attention.head_count": 4}
+    keys = {f"llama.{key}": size for key, size in sizes.items()}
+    for key, value in (keys | {"llama.attention.layer_norm_rms_epsilon": 0.1} | change).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return llm.Config.from_checkpoint(formats.Checkpoint(path, "cpu"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("llama.attention.causal", False),
+        ("llama.attention.scale", 0.5),
+        ("llama.attention.value_length", 4),
+        ("llama.expert_count", 8),
+        ("llama.final_logit_softcapping", 30.0),
+        ("llama.rope.dimension_count", 4),
+        ("llama.rope.scaling.attn_factor", 2.0),
+        ("llama.rope.scaling.type", "yarn"),
+        ("llama.unheard_of", 1),
+        ("prism.hadamard.version", 1),
+    ],
+)
+def test_gguf_keys_that_are_not_applied_are_refused_by_name(tmp_path, key, value):
+    with pytest.raises(mpsx.InvalidValueError, match=f"{key.removeprefix('llama.')} is {value!r}"):
+        gguf_config(tmp_path / "a.gguf", {key: value})
+
+
+def test_gguf_keys_that_are_applied_or_change_nothing(tmp_path):
+    keys = {
+        "llama.attention.causal": True,
+        "llama.attention.sliding_window": 16,
+        "llama.expert_count": 0,
+        "llama.rope.scaling.original_context_length": 32,
+        "tokenizer.ggml.eom_token_id": 4,
+        "tokenizer.ggml.suppress_tokens": [3],
+        "general.sampling.top_k": 20,
+        "general.sampling.temp": 0.5,
+    }
+    config = gguf_config(tmp_path / "a.gguf", keys)
+    assert (config.context, config.stop_tokens) == (16, (4,))
+    assert config.generation == {"top_k": 20, "suppress_tokens": [3]}
 
 
 LLAMA3_ROPE = {

@@ -1,5 +1,8 @@
 """The decoder on every device, against the CPU and against itself."""
 
+import os
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -48,6 +51,82 @@ def test_decoding_agrees_with_batches_up_to_the_end_of_the_context(model, length
 def test_a_token_is_one_program_of_fused_products(model):
     labels = [entry.label for entry in model.program.profile() if entry.label]
     assert labels == ["qkv", "output", "gate_up", "down"] * 2 + ["head"]
+
+
+def test_running_the_program_between_tokens_changes_nothing(device):
+    model = small.model(device, context=8)
+    for options in ({}, {"temperature": 1.0, "seed": 0}):
+        expected, tokens = list(model.generate(IDS[:4], 4, **options)), []
+        for token in model.generate(IDS[:4], 4, **options):
+            tokens.append(token)
+            model.program.profile()
+            model.program.run()
+        assert tokens == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("lm_head.weight", np.nan),
+        ("model.norm.weight", np.inf),
+        ("model.layers.0.self_attn.q_proj.weight", np.nan),
+        ("model.layers.1.self_attn.k_proj.weight", np.nan),
+        ("model.layers.0.mlp.gate_proj.weight", np.nan),
+    ],
+)
+def test_logits_that_are_not_finite_are_an_error(device, name, value):
+    weights = small.tensors()
+    weights[name].flat[-3] = value
+    model = small.model(device, weights)
+    for temperature in (0.0, 1.0):
+        with pytest.raises(mpsx.InvalidValueError, match="logits are not finite"):
+            next(model.generate(IDS[:3], 1, temperature))
+
+
+@pytest.mark.parametrize("options", [{}, {"quantize": "int4", "precision": "fast"}], ids=str)
+def test_rounding_activations_hides_no_nan(device, options):
+    weights = small.tensors()
+    weights["model.layers.0.post_attention_layernorm.weight"][5] = np.nan
+    with pytest.raises(mpsx.InvalidValueError, match="logits are not finite"):
+        next(small.model(device, weights, **options).generate(IDS[:3], 1))
+
+
+def test_a_nan_left_in_the_cache_does_not_reach_the_next_sequence(device):
+    weights = small.tensors()
+    weights["model.embed_tokens.weight"][199] = np.nan
+    model, reference = small.model(device, weights), small.model()
+    with pytest.raises(mpsx.InvalidValueError, match="logits are not finite"):
+        next(model.generate([199] * 12, 1))
+    assert error(model.logits(IDS[:3]), reference.logits(IDS[:3])) < 1e-4
+    assert list(model.generate(IDS[:3], 2)) == list(reference.generate(IDS[:3], 2))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_while_another_thread_generates_can_generate(model):
+    expected, done = list(model.generate(IDS[:4], 5)), threading.Event()
+
+    def keep_generating():
+        while not done.is_set():
+            list(model.generate(IDS[:30], 30))
+
+    def status_of_a_child():
+        if child := os.fork():
+            return os.waitpid(child, 0)[1]
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(30)  # ends a child that hangs
+            os._exit(list(model.generate(IDS[:4], 5)) != expected)
+        finally:
+            os._exit(2)
+
+    with ThreadPoolExecutor(1) as pool:
+        worker = pool.submit(keep_generating)
+        try:
+            for _ in range(20):
+                assert status_of_a_child() == 0
+        finally:
+            done.set()
+        worker.result()
 
 
 def test_stop_tokens(model):
@@ -103,6 +182,9 @@ def test_threads_take_turns(model):
         (lambda model: model.generate([1], 1, float("nan")), "temperature"),
         (lambda model: model.generate([1], 1, 1.0, seed=-1), "seed"),
         (lambda model: model.generate([1], 1, stop_tokens=2), "stop_tokens"),
+        (lambda model: model.generate([1], 1, settings={"topk": 2}), "'topk' is not a generation"),
+        (lambda model: model.generate([1], 1, 1.0, settings={"top_p": 2}), "top_p cannot be 2"),
+        (lambda model: model.generate([1], 1, settings=[]), "settings must be a dict"),
         (lambda model: small.model(context=321), "from 1 to the model's 320"),
         (lambda model: small.model(quantize="int3"), "int3"),
         (lambda model: small.model(dtype="int32"), "int32"),

@@ -1,12 +1,11 @@
 import json
 import shutil
 
-import gguf
 import pytest
 
 import mpsx
-from bench import gguf_export
-from mpsx import formats, llm
+from mpsx import llm
+from tests.llm import tiny_tokenizers
 
 TEXT = "  Hello, naïve 世界! It's 12345 🙂\n\n\ttabs   and {{ braces }} "
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": TEXT}]
@@ -43,9 +42,9 @@ def test_control_tokens_in_a_role_stay_text(tokenizer):
     assert ids.count(*tokenizer.encode("<|im_end|>")) == 2
 
 
-@pytest.mark.parametrize("messages", ["Hi", None, [{"role": "user"}], [{"content": None}]], ids=str)
+@pytest.mark.parametrize("messages", ["Hi", None, [], ["Hi"], [{"content": b"Hi"}]], ids=str)
 def test_bad_messages(tokenizer, messages):
-    with pytest.raises(mpsx.InvalidTypeError, match="messages must be"):
+    with pytest.raises(mpsx.InvalidTypeError, match=r"messages (must be|cannot hold a bytes)"):
         tokenizer.encode_chat(messages)
 
 
@@ -58,7 +57,7 @@ def test_bad_token_ids(tokenizer, token):
 
 def with_template(folder, smollm, template):
     shutil.copy(smollm / "tokenizer.json", folder)
-    settings = {"chat_template": template, "eos_token": {"content": "END"}}
+    settings = {"chat_template": template, "eos_token": {"content": "<|im_end|>"}}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return llm.Tokenizer(folder)
 
@@ -66,7 +65,7 @@ def with_template(folder, smollm, template):
 def test_templates_in_a_list_and_in_a_file(tmp_path, smollm):
     listed = [{"name": "default", "template": "{{ messages[0].content + eos_token }}"}]
     tokenizer = with_template(tmp_path, smollm, listed)
-    assert tokenizer.decode(tokenizer.encode_chat(MESSAGES)) == "Be brief.END"
+    assert tokenizer.encode_chat(MESSAGES) == tokenizer.encode("Be brief.<|im_end|>")
     (tmp_path / "chat_template.jinja").write_text("{{ '<é>' | tojson }}", "utf-8")
     assert tokenizer.decode(llm.Tokenizer(tmp_path).encode_chat(MESSAGES)) == '"<é>"'
 
@@ -77,6 +76,8 @@ def test_templates_in_a_list_and_in_a_file(tmp_path, smollm):
         ("{{ messages.__class__.__base__ }}", "unsafe"),
         ("{{ raise_exception('no system role') }}", "refused the messages: no system role"),
         ("{% if %}", "template failed"),
+        ("", r"tokenizer_config\.json is empty"),
+        ([{"name": "rag", "template": "a"}], 'one named "default"'),
         (None, "no chat template"),
     ],
 )
@@ -88,67 +89,35 @@ def test_templates_that_fail(tmp_path, smollm, template, message):
 def test_a_missing_or_damaged_tokenizer(tmp_path):
     with pytest.raises(mpsx.InvalidValueError, match=r"there is no .*tokenizer\.json"):
         llm.Tokenizer(tmp_path)
-    (tmp_path / "tokenizer.json").write_text("{")
-    with pytest.raises(mpsx.InvalidValueError, match=r"is damaged: .* line 1"):
+    (tmp_path / "tokenizer.json").write_text("{}")
+    with pytest.raises(mpsx.InvalidValueError, match=r"tokenizer\.json is damaged: Model missing"):
         llm.Tokenizer(tmp_path)
 
 
-def from_gguf(path, fill):
-    writer = gguf.GGUFWriter(path, "llama")
-    fill(writer)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-    return llm.Tokenizer(path)
-
-
-def test_gguf_byte_level(tmp_path, smollm, tokenizer):
-    checkpoint = formats.Checkpoint(smollm, "cpu")
-    rebuilt = from_gguf(
-        tmp_path / "a.gguf", lambda writer: gguf_export.add_tokenizer(writer, checkpoint)
-    )
-    assert rebuilt.encode_chat(MESSAGES) == tokenizer.encode_chat(MESSAGES)
-    assert rebuilt.decode(rebuilt.encode(TEXT)) == TEXT
-
-
-def test_gguf_sentence_piece(tmp_path):
-    tokens = ["<unk>", "<s>", "<0xC3>", "<0xA9>", "▁", "a", "b", "c", "ab", "bc", "▁a"]
-
-    def fill(writer):
-        writer.add_tokenizer_model("llama")
-        writer.add_token_list(tokens)
-        writer.add_token_scores([0.0] * 8 + [-2.0, -1.0, -3.0])
-        writer.add_token_types([2, 3, 6, 6] + [1] * 7)
-        writer.add_bos_token_id(1)
-
-    tokenizer = from_gguf(tmp_path / "a.gguf", fill)
-    ids = tokenizer.encode("abc abé")
-    assert [tokens[i] for i in ids] == ["<s>", "▁a", "bc", "▁", "ab", "<0xC3>", "<0xA9>"]
-    assert tokenizer.decode(ids) == "abc abé"
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json"])
+def test_json_in_utf16_is_read_and_a_cut_file_is_named(tmp_path, name):
+    path = tiny_tokenizers.write(tmp_path, tiny_tokenizers.byte_level) / name
+    expected = llm.Tokenizer(tmp_path).encode_chat(MESSAGES)
+    text = path.read_text("utf-8")
+    path.write_text(text, "utf-16")
+    assert llm.Tokenizer(tmp_path).encode_chat(MESSAGES) == expected
+    path.write_text(text[: len(text) // 2], "utf-8")
+    with pytest.raises(mpsx.InvalidValueError, match=f"{name} is cut off"):
+        llm.Tokenizer(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("rule", "expected"),
-    [("gpt-2", ["1111"]), ("llama-bpe", ["<s>", "111", "1"]), ("qwen2", ["1"] * 4)],
+    ("contents", "message"),
+    [
+        (b"", r"chat_template\.jinja is empty"),
+        (b" \n", r"chat_template\.jinja is empty"),
+        (b"{# nothing #}", r"chat_template\.jinja printed nothing"),
+        (b"{% for m in", r"chat_template\.jinja: the chat template failed"),
+        ("{{ messages }}".encode("utf-16"), r"chat_template\.jinja is not UTF-8"),
+    ],
 )
-def test_gguf_word_rules(tmp_path, rule, expected):
-    tokens = ["<s>", "1", "11", "111", "1111"]
-
-    def fill(writer):
-        writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre(rule)
-        writer.add_token_list(tokens)
-        writer.add_token_merges(["1 1", "11 11"])
-        writer.add_bos_token_id(0)
-
-    assert [tokens[i] for i in from_gguf(tmp_path / "a.gguf", fill).encode("1111")] == expected
-
-
-def test_gguf_with_an_unknown_word_rule(tmp_path):
-    def fill(writer):
-        writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre("unheard-of")
-        writer.add_token_list(["a"])
-
-    with pytest.raises(mpsx.InvalidValueError, match="'unheard-of', which is not supported"):
-        from_gguf(tmp_path / "a.gguf", fill)
+def test_a_bad_template_file_is_named(tmp_path, contents, message):
+    tiny_tokenizers.write(tmp_path, tiny_tokenizers.byte_level)
+    (tmp_path / "chat_template.jinja").write_bytes(contents)
+    with pytest.raises(mpsx.InvalidValueError, match=message):
+        llm.Tokenizer(tmp_path).encode_chat(MESSAGES)
