@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -38,16 +39,35 @@ def dispatch(words: Sequence[str]) -> int:
             command.set_defaults(run=module.run)
     arguments = parser.parse_args(words)
     status: int = arguments.run(arguments)
-    sys.stdout.flush()
     return status
+
+
+def prepare_streams() -> None:
+    if sys.stderr is None:  # print would send what is meant for it to standard output
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    if sys.stdout is None:
+        raise mpsx.InvalidValueError("standard output is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # The interpreter flushes once more as it exits, and would report this again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def main(words: Sequence[str] | None = None) -> int:
     try:
-        return dispatch(list(sys.argv[1:] if words is None else words))
+        prepare_streams()
+        try:
+            return dispatch(list(sys.argv[1:] if words is None else words))
+        finally:
+            flush_output()
     except BrokenPipeError:
-        # The interpreter flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except (mpsx.Error, OSError) as error:
         return fail(error)

@@ -12,6 +12,9 @@ import mpsx
 from mpsx import llm
 from mpsx.formats import Checkpoint
 
+# Far above what text takes. It lets an endless pipe be refused.
+CHARACTERS_PER_TOKEN = 32
+
 
 def count(text: str) -> int:
     if int(text) < 1:
@@ -34,7 +37,7 @@ def temperature(text: str) -> float:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a Hugging Face name, a folder or a GGUF file")
-    add("prompt")
+    add("prompt", help="the text, or - to read it from standard input")
     add("--device", help="metal, cuda or cpu (default: the first present)")
     add("--quantize", choices=["int4", "int4-symmetric", "int8", "nf4"], help="as it loads")
     add(
@@ -50,11 +53,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def encode_prompt(tokenizer: llm.Tokenizer, arguments: argparse.Namespace) -> list[int]:
-    if arguments.raw or (tokenizer.chat_template is None and arguments.system is None):
-        return tokenizer.encode(arguments.prompt)
-    system = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
-    return tokenizer.encode_chat([*system, {"role": "user", "content": arguments.prompt}])
+def read_prompt(context: int) -> str:
+    """Standard input, without a byte order mark or the line break that ends it."""
+    if sys.stdin is None:
+        raise mpsx.InvalidValueError("standard input is closed")
+    longest = context * CHARACTERS_PER_TOKEN
+    try:
+        text = sys.stdin.read(longest + 1)
+        text.encode()  # Python may have let bad bytes through as surrogates
+    except UnicodeError:
+        raise mpsx.InvalidValueError(f"standard input is not {sys.stdin.encoding} text") from None
+    if len(text) > longest:
+        raise mpsx.InvalidValueError(
+            f"standard input is over {longest} characters, too long for a context of {context}"
+        )
+    text = text.removeprefix("\N{BYTE ORDER MARK}").removesuffix("\n").removesuffix("\r")
+    if not text:
+        raise mpsx.InvalidValueError("standard input is empty")
+    return text
+
+
+def chat(text: str, system: str | None) -> list[dict[str, str]]:
+    first = [] if system is None else [{"role": "system", "content": system}]
+    return [*first, {"role": "user", "content": text}]
 
 
 def clocked(tokens: Iterable[int], times: list[float]) -> Iterator[int]:
@@ -68,7 +89,11 @@ def run(arguments: argparse.Namespace) -> int:
     checkpoint = Checkpoint(arguments.model, "cpu")
     limit = llm.Config.from_checkpoint(checkpoint).context
     tokenizer = llm.Tokenizer(checkpoint)
-    prompt = encode_prompt(tokenizer, arguments)
+    text = read_prompt(limit) if arguments.prompt == "-" else arguments.prompt
+    is_raw = arguments.raw or (tokenizer.chat_template is None and arguments.system is None)
+    prompt = (
+        tokenizer.encode(text) if is_raw else tokenizer.encode_chat(chat(text, arguments.system))
+    )
     if not prompt:
         raise mpsx.InvalidValueError("the prompt is empty")
     if len(prompt) >= limit:
@@ -90,8 +115,8 @@ def run(arguments: argparse.Namespace) -> int:
     start, times = time.perf_counter(), list[float]()
     room = context - len(prompt)
     tokens = model.generate(prompt, room, arguments.temperature, seed=arguments.seed)
-    for text in tokenizer.stream(clocked(tokens, times)):
-        print(text, end="", flush=True)
+    for piece in tokenizer.stream(clocked(tokens, times), after=prompt if is_raw else ()):
+        print(piece, end="", flush=True)
     print(flush=True)
 
     # The first token waits for the prompt, so the rate is that of the ones after it.
