@@ -9,13 +9,9 @@
 
 static mpsx_status count_devices(int32_t *count) {
     MPSX_TRY(mpsx_cuda_open_driver());
-    int found = 0;
-    if (mpsx_nvidia.cuDeviceGetCount(&found) != CUDA_SUCCESS || found == 0) {
-        return mpsx_fail(MPSX_ERROR_UNAVAILABLE, "the NVIDIA driver sees no GPU");
-    }
     /* Nothing can run without the compiler, so such a GPU must not become the default device. */
     MPSX_TRY(mpsx_cuda_open_nvrtc());
-    *count = found;
+    *count = mpsx_cuda_gpu_count();
     return MPSX_OK;
 }
 
@@ -25,9 +21,7 @@ static mpsx_status read_attribute(int handle, int attribute, int *value) {
 }
 
 static mpsx_status describe(mpsx_cuda_device *device, int handle, mpsx_device_info *info) {
-    int major, minor, driver, nvrtc_major = 0, nvrtc_minor = 0;
-    MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major));
-    MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor));
+    int driver, nvrtc_major = 0, nvrtc_minor = 0;
     MPSX_TRY(
         read_attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->multiprocessors));
     MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
@@ -38,12 +32,13 @@ static mpsx_status describe(mpsx_cuda_device *device, int handle, mpsx_device_in
     MPSX_CUDA_TRY(cuDeviceGetName(info->name, sizeof info->name, handle), "describe the GPU");
     MPSX_CUDA_TRY(cuDriverGetVersion(&driver), "describe the GPU");
     mpsx_nvidia.nvrtcVersion(&nvrtc_major, &nvrtc_minor);
-    device->architecture = major * 10 + minor;
+    device->architecture = mpsx_cuda_architecture(device->ordinal);
     snprintf(info->details, sizeof info->details,
              "compute capability: %d.%d\nmultiprocessors: %d\nmemory: %zu MiB\n"
              "driver: CUDA %d.%d\nnvrtc: %d.%d",
-             major, minor, device->multiprocessors, device->memory_bytes >> 20, driver / 1000,
-             driver % 1000 / 10, nvrtc_major, nvrtc_minor);
+             device->architecture / 10, device->architecture % 10, device->multiprocessors,
+             device->memory_bytes >> 20, driver / 1000, driver % 1000 / 10, nvrtc_major,
+             nvrtc_minor);
     return MPSX_OK;
 }
 
@@ -53,6 +48,7 @@ static mpsx_status open_transfers(mpsx_cuda_device *device) {
 }
 
 static mpsx_status connect_device(mpsx_cuda_device *device, mpsx_device_info *info) {
+    MPSX_TRY(mpsx_cuda_check_gpu(device->ordinal));
     int handle;
     MPSX_CUDA_TRY(cuDeviceGet(&handle, device->ordinal), "open the GPU");
     MPSX_TRY(describe(device, handle, info));

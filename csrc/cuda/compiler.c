@@ -1,6 +1,5 @@
 #include "cuda/compiler.h"
 
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -16,6 +15,11 @@
 #define LANGUAGE "--std=c++17"
 #define HASH_START UINT64_C(0xcbf29ce484222325)
 #define MAX_CACHED_BYTES (64 << 20)
+#define MAX_INCLUDE_OPTIONS 4
+
+typedef struct {
+    char text[PATH_MAX + 64];
+} include_option;
 
 static mpsx_status fail_with_log(nvrtcProgram program, const char *name) {
     size_t size = 0;
@@ -35,15 +39,18 @@ static mpsx_status create_program(const char *source, nvrtcProgram *program) {
     return result == NVRTC_SUCCESS ? MPSX_OK : mpsx_fail_host_memory();
 }
 
-/* `include_option` may be NULL. */
 static mpsx_status build(nvrtcProgram program, const char *name, int architecture,
-                         const char *include_option, mpsx_cuda_cubin *cubin) {
+                         const include_option *includes, int include_count,
+                         mpsx_cuda_cubin *cubin) {
     char target[48];
     /* The suffix unlocks the instructions that only Hopper has. */
     snprintf(target, sizeof target, "--gpu-architecture=sm_%d%s", architecture,
              architecture == 90 ? "a" : "");
-    const char *options[] = {target, LANGUAGE, include_option};
-    int result = mpsx_nvidia.nvrtcCompileProgram(program, include_option ? 3 : 2, options);
+    const char *options[2 + MAX_INCLUDE_OPTIONS] = {target, LANGUAGE};
+    for (int index = 0; index < include_count; index++) {
+        options[2 + index] = includes[index].text;
+    }
+    int result = mpsx_nvidia.nvrtcCompileProgram(program, 2 + include_count, options);
     if (result == NVRTC_ERROR_OUT_OF_MEMORY) {
         return mpsx_fail_host_memory();
     }
@@ -136,7 +143,7 @@ mpsx_status mpsx_cuda_compile_cached(const char *name, const char *source, int a
 
     nvrtcProgram program;
     MPSX_TRY(create_program(source, &program));
-    mpsx_status status = build(program, name, architecture, NULL, cubin);
+    mpsx_status status = build(program, name, architecture, NULL, 0, cubin);
     mpsx_nvidia.nvrtcDestroyProgram(&program);
     if (status == MPSX_OK && has_path) {
         write_cached(path, key, cubin);
@@ -144,23 +151,26 @@ mpsx_status mpsx_cuda_compile_cached(const char *name, const char *source, int a
     return status;
 }
 
-/* Both a toolkit and NVIDIA's wheels keep the headers in a directory beside the libraries'. */
-static bool find_include_option(char *option, size_t size) {
-    Dl_info library;
-    if (!dladdr((void *)mpsx_nvidia.nvrtcVersion, &library)) {
-        return false;
-    }
-    const char *slash = strrchr(library.dli_fname, '/');
-    return slash && snprintf(option, size, "--include-path=%.*s/../include",
-                             (int)(slash - library.dli_fname), library.dli_fname) < (int)size;
-}
+/* From NVRTC's directory to the headers: of a toolkit or the CUDA 13 wheels, and of the CUDA 12
+ * wheels, which each have a directory of their own. */
+static const char *const header_directories[MAX_INCLUDE_OPTIONS] = {
+    "../include",
+    "../include/cccl",
+    "../../cuda_runtime/include",
+    "../../cuda_cccl/include",
+};
 
 static mpsx_status build_user(nvrtcProgram program, const char *entry_point, int architecture,
                               mpsx_cuda_cubin *cubin, char **symbol) {
-    char option[PATH_MAX];
-    bool has_option = find_include_option(option, sizeof option);
+    char directory[PATH_MAX];
+    include_option includes[MAX_INCLUDE_OPTIONS];
+    int include_count = mpsx_cuda_nvrtc_directory(directory) ? MAX_INCLUDE_OPTIONS : 0;
+    for (int index = 0; index < include_count; index++) {
+        snprintf(includes[index].text, sizeof includes[index].text, "--include-path=%s/%s",
+                 directory, header_directories[index]);
+    }
     mpsx_nvidia.nvrtcAddNameExpression(program, entry_point);
-    MPSX_TRY(build(program, entry_point, architecture, has_option ? option : NULL, cubin));
+    MPSX_TRY(build(program, entry_point, architecture, includes, include_count, cubin));
     const char *lowered;
     if (mpsx_nvidia.nvrtcGetLoweredName(program, entry_point, &lowered) != NVRTC_SUCCESS) {
         lowered = entry_point;

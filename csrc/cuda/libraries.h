@@ -3,6 +3,8 @@
 #ifndef MPSX_CUDA_LIBRARIES_H
 #define MPSX_CUDA_LIBRARIES_H
 
+#include <limits.h>
+
 #include "mpsx.h"
 
 typedef int CUresult;
@@ -19,6 +21,7 @@ enum {
     CUDA_ERROR_OUT_OF_MEMORY = 2,
     CUDA_ERROR_NOT_INITIALIZED = 3,
     CUDA_ERROR_NOT_READY = 600,
+    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
 
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
@@ -124,6 +127,8 @@ enum { NVRTC_SUCCESS = 0, NVRTC_ERROR_OUT_OF_MEMORY = 1 };
 
 #define MPSX_NVRTC_FUNCTIONS(X)                                                                    \
     X(nvrtcVersion, "", int *major, int *minor)                                                    \
+    X(nvrtcGetNumSupportedArchs, "", int *count)                                                   \
+    X(nvrtcGetSupportedArchs, "", int *architectures)                                              \
     X(nvrtcCreateProgram, "", nvrtcProgram *, const char *source, const char *name,                \
       int header_count, const char *const *headers, const char *const *header_names)               \
     X(nvrtcDestroyProgram, "", nvrtcProgram *)                                                     \
@@ -176,6 +181,17 @@ extern mpsx_nvidia_functions mpsx_nvidia;
 mpsx_status mpsx_cuda_open_driver(void);
 mpsx_status mpsx_cuda_open_nvrtc(void);
 mpsx_status mpsx_cuda_open_cublas(void);
+
+/* Once the driver is open. An architecture is 90 for compute capability 9.0. */
+int32_t mpsx_cuda_gpu_count(void);
+int mpsx_cuda_architecture(int ordinal);
+
+/* Once the driver and NVRTC are open: whether mpsx's kernels can be compiled for that GPU. A
+ * failure is MPSX_ERROR_UNAVAILABLE, and names the cure. */
+mpsx_status mpsx_cuda_check_gpu(int ordinal);
+
+/* Once NVRTC is open: the directory that holds it. False if that cannot be told. */
+bool mpsx_cuda_nvrtc_directory(char directory[PATH_MAX]);
 
 /* MPSX_OK, or a failure that says what mpsx was `doing`. */
 mpsx_status mpsx_cuda_check(CUresult result, const char *doing);
