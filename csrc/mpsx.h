@@ -209,7 +209,8 @@ MPSX_API mpsx_status mpsx_array_synchronize(mpsx_array *array);
 /* Fails with MPSX_ERROR_MISUSE if an uncommitted command buffer has yet to write the array. */
 MPSX_API mpsx_status mpsx_array_check_written(mpsx_array *array);
 /* Hands a CUDA array to another library: later work on `stream` runs after committed work on the
- * array, and the host does not wait. On other devices it is mpsx_array_synchronize. */
+ * array, and the host does not wait, unless the stream is being captured into a graph. A stream of
+ * (void *)-1 orders nothing, as in DLPack. On other devices it is mpsx_array_synchronize. */
 MPSX_API mpsx_status mpsx_array_export(mpsx_array *array, void *stream);
 
 /* Copy to and from `size` bytes of host memory in C order, with one byte for each 4-bit element.

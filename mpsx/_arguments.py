@@ -17,8 +17,6 @@ from mpsx._errors import InvalidTypeError, InvalidValueError
 
 MAX_RANK = 16
 
-_INTEGERS = (int, np.integer)
-_INTEGERS_AND_BOOLS = (*_INTEGERS, np.bool_)
 _INT64_RANGE = range(-(2**63), 2**63)
 
 T = TypeVar("T")
@@ -36,6 +34,16 @@ def show(value: object) -> str:
         return reprlib.repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits
         return f"<a very long {type(value).__name__}>"
+
+
+def has_rank_0(value: object) -> bool:
+    """Whether it is an array of any library with no axes, or a NumPy scalar."""
+    return getattr(value, "ndim", None) == 0 and hasattr(value, "item")
+
+
+def unboxed(value: Any) -> Any:
+    """The number in an array of rank 0. Anything else stays as it is."""
+    return value.item() if has_rank_0(value) else value
 
 
 def integer(value: Any, name: str) -> int:
@@ -64,7 +72,10 @@ address = integer_between(0, 2**64 - 1)
 
 
 def real(value: Any, name: str) -> float:
-    if isinstance(value, str | bytes | bytearray | np.complexfloating):
+    value = unboxed(value)
+    # float() parses the bytes of any other buffer as text.
+    is_number = hasattr(value, "__float__") or hasattr(value, "__index__")
+    if not is_number or isinstance(value, np.complexfloating):
         raise wrong_type(value, name, "a real number")
     try:
         return float(value)
@@ -76,14 +87,16 @@ def real(value: Any, name: str) -> float:
 
 def number(value: Any, name: str) -> int | float:
     """Integers stay integers, so that all 64 of their bits survive."""
-    if isinstance(value, _INTEGERS_AND_BOOLS):
+    value = unboxed(value)
+    if isinstance(value, int):
         return integer_between(-(2**63), 2**64 - 1)(int(value), name)
     return real(value, name)
 
 
 def flag(value: Any, name: str) -> bool:
-    if isinstance(value, _INTEGERS_AND_BOOLS) and value in (0, 1):
-        return bool(value)
+    truth = value if type(value) is bool else unboxed(value)
+    if isinstance(truth, int) and truth in (0, 1):
+        return bool(truth)
     raise wrong_type(value, name, "True or False")
 
 
@@ -154,6 +167,6 @@ def lengths(values: Any, name: str) -> tuple[int, ...]:
 
 def shape(value: Any, name: str = "shape") -> tuple[int, ...]:
     """A length for each axis, or one length alone."""
-    if isinstance(value, _INTEGERS):
+    if type(value) is not tuple and (isinstance(value, int) or has_rank_0(value)):
         return (int64(value, name),)
     return lengths(value, name)

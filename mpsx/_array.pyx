@@ -17,7 +17,13 @@ import numpy as np
 
 from mpsx import _arguments, _dlpack, _host, _indexing
 from mpsx._dtypes import BY_CODE, as_dtype, bfloat16, uint16
-from mpsx._errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, SharingError
+from mpsx._errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    OutOfMemoryError,
+    SharingError,
+    own_errors,
+)
 
 cdef abi.mpsx_kernel *identity
 check(abi.mpsx_kernel_identity(&identity))
@@ -77,7 +83,15 @@ def convert(NDArray source not None, dtype):
 def wait_for(arrays):
     """Waits for committed work on each array, on any queue."""
     for array in arrays:
-        synchronize(array_pointer(array, "a source"))
+        synchronize(array_pointer(array, "an array"))
+
+
+def wait_for_values(arrays):
+    """The same for arrays that are about to be read, so it raises if one is yet to be written."""
+    for array in arrays:
+        pointer = array_pointer(array, "a source")
+        check(abi.mpsx_array_check_written(pointer))
+        synchronize(pointer)
 
 
 cdef int require_host_memory(NDArray array) except -1:
@@ -94,6 +108,19 @@ def host_address(array):
     return <uintptr_t>abi.mpsx_array_data(pointer), abi.mpsx_array_is_read_only(pointer)
 
 
+cdef bint is_reversed(NDArray array) except -1:
+    """Whether any axis steps backwards. torch aborts the process on such a tensor."""
+    axes = zip(array.shape, array.strides)
+    return array.size > 0 and any([length > 1 and stride < 0 for length, stride in axes])
+
+
+cdef object comparing():
+    # Results are made by asarray, which is built on this module.
+    import mpsx._comparing
+
+    return mpsx._comparing
+
+
 cdef object unwrap_arguments(tuple arguments):
     """Lets `f(2, 3)` mean `f((2, 3))`."""
     return arguments[0] if len(arguments) == 1 else arguments
@@ -103,7 +130,8 @@ cdef object unwrap_arguments(tuple arguments):
 cdef class NDArray:
     """A strided array on one device, from `asarray`, `empty`, `zeros`, `pack` or a kernel.
 
-    Basic indexing, `reshape`, `transpose` and `view` give views of the same memory.
+    Basic indexing, `reshape`, `transpose` and `view` give views of the same memory. Comparisons
+    give bool arrays, so an array has no hash.
     """
 
     def __init__(self, *arguments, **keywords):
@@ -232,7 +260,68 @@ cdef class NDArray:
     def __bool__(self):
         if self.size != 1:
             raise InvalidValueError(f"an array of shape {self.shape} is neither true nor false")
-        return bool(self.numpy().item())
+        return bool(self.item())
+
+    def __int__(self):
+        number = self.item()
+        with own_errors("int"):
+            return int(number)
+
+    def __float__(self):
+        return float(self.item())
+
+    def __complex__(self):
+        return complex(self.item())
+
+    def __index__(self):
+        if self.ndim != 0 or "int" not in self.dtype.name:
+            raise InvalidTypeError(
+                f"an array is an integer only with rank 0 and an integer dtype, and this one is "
+                f"{self.dtype} of shape {self.shape}")
+        return self.item()
+
+    def __format__(self, specification, /):
+        if self.ndim == 0:
+            return format(self.item(), specification)
+        if specification:
+            raise InvalidTypeError(f"an array of shape {self.shape} takes no format specification")
+        return str(self)
+
+    def __bytes__(self):
+        # Without this, bytes() would take an integer of rank 0 for a count of zeros.
+        if self.dtype.bits == 4:
+            raise SharingError(f"{self.dtype} elements have no bytes; use view(mpsx.uint8)")
+        return self.numpy().tobytes()
+
+    def item(self):
+        """The only element, as a Python bool, int or float."""
+        if self.size != 1:
+            raise InvalidValueError(f"an array of shape {self.shape} is not one number")
+        return self.reshape(()).tolist()
+
+    def tolist(self):
+        """The values as Python numbers, in nested lists unless the rank is 0."""
+        values = self.numpy()
+        return (values.astype(np.float32) if self.dtype is bfloat16 else values).tolist()
+
+    def __richcmp__(self, other, int operation):
+        module = comparing()
+        return module.compare(module.COMPARISONS[operation], self, other)
+
+    def __contains__(self, value):
+        matches = self == value
+        return isinstance(matches, NDArray) and bool(matches.any())
+
+    def all(self, axis=None, **options):
+        """A bool array: whether every element is nonzero. The arguments are NumPy's."""
+        return comparing().reduce_truth(np.all, self, axis, options)
+
+    def any(self, axis=None, **options):
+        """A bool array: whether some element is nonzero. The arguments are NumPy's."""
+        return comparing().reduce_truth(np.any, self, axis, options)
+
+    def __array_ufunc__(self, ufunc, method, /, *inputs, **options):
+        return comparing().apply_ufunc(ufunc, method, inputs, options)
 
     def numpy(self, copy=True):
         """The values as a NumPy array, once committed work on them is done.
@@ -281,6 +370,8 @@ cdef class NDArray:
     def __getbuffer__(self, Py_buffer *view, int flags):
         pointer = own_pointer(self)
         require_host_memory(self)
+        # There is no telling whether the consumer shares the memory or copies it.
+        check(abi.mpsx_array_check_written(pointer))
         # NumPy drops an error from here and tries __array__, which must still report a failed run.
         error = None
         try:
@@ -302,42 +393,51 @@ cdef class NDArray:
         device = self.device
         return (_dlpack.CPU, 0) if device.shares_host_memory else (_dlpack.CUDA, device.index)
 
-    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=...):
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=..., copy=...):
         """A DLPack capsule. The host, or on CUDA `stream`, first waits for committed work.
 
-        A consumer that leaves out `copy` gets a copy of a reversed view: torch is one, and it
-        aborts the process on a negative stride.
+        A reversed view would abort torch, which never passes None for `dl_device` or `copy`. It is
+        shared with a consumer that does, such as NumPy. Others get a copy, if they allow one.
         """
         cdef NDArray array = self
         place = self.__dlpack_device__()
-        if copy is ...:
-            copy = True if min(self.strides, default=0) < 0 else None
-        copy = _arguments.optional(_arguments.flag)(copy, "copy")
+        check(abi.mpsx_array_check_written(self.pointer))
+        must_copy = dl_device is not None and copy is not None and is_reversed(self)
+        dl_device = None if dl_device is ... else dl_device
+        copy = None if copy is ... or copy is None else _arguments.flag(copy, "copy")
+        if must_copy and copy is False:
+            raise SharingError("not every DLPack consumer can share a reversed view; allow a copy")
         if dl_device is not None and _arguments.lengths(dl_device, "dl_device") != place:
             if copy is False or tuple(dl_device) != (_dlpack.CPU, 0):
                 raise SharingError(f"cannot export from {self.device} to device {dl_device}")
             array = allocate_like(self, self.dtype, as_device("cpu"))
             array.write(self)
             place = array.__dlpack_device__()
-        elif copy:
+        elif copy or must_copy:
             array = convert(self, self.dtype)
         order_consumer(array.pointer, place, stream)
         return export_capsule(array.pointer, place, max_version, array is not self)
 
     @property
     def __cuda_array_interface__(self):
-        """Version 3 of the CUDA array interface, for arrays on CUDA."""
+        """Version 3 of the CUDA array interface, for arrays on CUDA, once their work is done."""
         dtype = self.dtype
         if self.device.kind != "cuda" or dtype.bits == 4:
             raise AttributeError(f"no __cuda_array_interface__ for {dtype} on {self.device}")
-        order_stream(self.pointer, _dlpack.LEGACY_STREAM)
+        if is_reversed(self):
+            raise SharingError(
+                "not every consumer of __cuda_array_interface__ can share a reversed view; "
+                "use from_dlpack")
+        check(abi.mpsx_array_check_written(self.pointer))
+        synchronize(self.pointer)  # since torch ignores the stream
+        order_stream(self.pointer, _dlpack.LEGACY_STREAM)  # which marks the memory as exported
         address = <uintptr_t>abi.mpsx_array_data(self.pointer) if self.size else 0
         return {
             "version": 3,
             "data": (address, abi.mpsx_array_is_read_only(self.pointer)),
             "typestr": dtype.dtype.str,
             "shape": self.shape,
-            "strides": tuple([stride * dtype.bits // 8 for stride in self.strides]),
+            "strides": tuple([abs(stride) * dtype.bits // 8 for stride in self.strides]),
             "stream": _dlpack.LEGACY_STREAM,
         }
 

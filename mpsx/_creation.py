@@ -40,8 +40,9 @@ def asarray(
     if isinstance(obj, NDArray):
         return _from_array(obj, wanted, target, copy)
     if not isinstance(obj, np.ndarray) and _producers.is_on_cuda(obj):
-        return _from_cuda(_cuda_memory.of_producer(obj, target), wanted, target, copy)
-    values = _host.view_memory(obj)
+        memory = _cuda_memory.of_producer(obj, target, must_share=copy is False)
+        return _from_cuda(memory, wanted, target, copy)
+    values = _host.view_memory(obj, must_share=copy is False)
     if values is None or isinstance(obj, np.generic):
         values = _host.from_python(obj, wanted)
         if copy is False:
@@ -54,7 +55,7 @@ def from_dlpack(obj: object) -> NDArray:
     """An NDArray that shares the memory of a DLPack tensor or capsule, on the tensor's device."""
     if isinstance(obj, NDArray):
         return obj[...]
-    tensor = _producers.take_tensor(obj)
+    tensor = _producers.take_tensor(obj, must_share=True)
     if tensor.device[0] in _producers.DLPACK_ON_CUDA:
         return _from_cuda(_cuda_memory.of_tensor(tensor), None, None, copy=False)
     return _from_host(_producers.view_tensor(tensor), None, as_device("cpu"), copy=False)
@@ -85,6 +86,8 @@ def _from_array(
     if device is not array.device:
         # Each device tracks work on its own arrays alone, so memory is shared only on request.
         if copy is False:
+            if not (device.shares_host_memory and array.device.shares_host_memory):
+                raise SharingError(f"{device} cannot share memory that is on {array.device}")
             return _from_host(array.numpy(copy=False), dtype, device, copy)
         return _from_host(array.numpy(), dtype, device, copy=True)
     if dtype is array.dtype:

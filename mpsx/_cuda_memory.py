@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpsx import _dlpack, _producers
+from mpsx import _arguments, _dlpack, _producers
 from mpsx._allocation import wrap
 from mpsx._array import NDArray
 from mpsx._device import Device
 from mpsx._device import device as as_device
 from mpsx._dtypes import DType
 from mpsx._errors import InvalidValueError, SharingError, own_errors
+
+_PER_THREAD_STREAM = 2
+_DEVICE_ORDINAL_ATTRIBUTE = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 
 
 class CudaMemory(NamedTuple):
@@ -32,13 +37,11 @@ class CudaMemory(NamedTuple):
         )
 
 
-def of_producer(producer: Any, device: Device | None) -> CudaMemory:
+def of_producer(producer: Any, target: Device | None, *, must_share: bool) -> CudaMemory:
     if hasattr(producer, "__dlpack__"):
-        return of_tensor(_producers.take_tensor(producer))
-    # The interface does not say which GPU holds the memory.
-    gpu = device if device and device.kind == "cuda" else as_device("cuda")
+        return of_tensor(_producers.take_tensor(producer, must_share=must_share))
     with own_errors(f"cannot import a {type(producer).__name__}"):
-        return _of_interface(producer.__cuda_array_interface__, gpu, producer)
+        return _of_interface(producer.__cuda_array_interface__, target, producer)
 
 
 def of_tensor(tensor: _dlpack.Tensor) -> CudaMemory:
@@ -47,7 +50,7 @@ def of_tensor(tensor: _dlpack.Tensor) -> CudaMemory:
     return CudaMemory(device, _producers.tensor_dtype(tensor), *layout, tensor)
 
 
-def _of_interface(interface: dict[str, Any], device: Device, owner: object) -> CudaMemory:
+def _of_interface(interface: dict[str, Any], target: Device | None, owner: object) -> CudaMemory:
     if not {"typestr", "shape", "data"} <= set(interface):
         raise InvalidValueError("__cuda_array_interface__ lacks typestr, shape or data")
     dtype = np.dtype(interface["typestr"])
@@ -56,13 +59,26 @@ def _of_interface(interface: dict[str, Any], device: Device, owner: object) -> C
     shape, strides = tuple(interface["shape"]), interface.get("strides")
     if strides is not None:
         strides = _producers.element_strides(shape, strides, dtype.itemsize)
+    address, read_only = interface["data"]
+    device = _gpu_holding(address, target)
     if interface.get("stream") not in (None, _dlpack.LEGACY_STREAM):
         _wait_for_stream(device, interface["stream"])
-    address, read_only = interface["data"]
     return CudaMemory(device, dtype, shape, strides, address, read_only, owner)
+
+
+def _gpu_holding(address: int, target: Device | None) -> Device:
+    """Asks the driver, since the interface does not say. An empty array lies on no GPU."""
+    ordinal, pointer = ctypes.c_int(), ctypes.c_uint64(_arguments.address(address, "the address"))
+    with suppress(OSError):  # with no driver, opening the device says what is missing
+        get_attribute = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute
+        if get_attribute(ctypes.byref(ordinal), _DEVICE_ORDINAL_ATTRIBUTE, pointer) == 0:
+            return as_device(f"cuda:{ordinal.value}")
+    return target if target and target.kind == "cuda" else as_device("cuda")
 
 
 def _wait_for_stream(device: Device, stream: int) -> None:
     """Waits for the producer's work, by committing behind it."""
+    if stream == _PER_THREAD_STREAM:
+        stream = _dlpack.LEGACY_STREAM  # which waits for that of every thread
     with device.command_queue(stream).command_buffer():
         pass

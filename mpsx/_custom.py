@@ -11,6 +11,7 @@ import numpy as np
 
 from mpsx import _arguments, _constructors
 from mpsx._arguments import Converter, instance_of, optional, text, tuple_of
+from mpsx._array import NDArray
 from mpsx._creation import DeviceLike
 from mpsx._custom_info import CustomKernelInfo
 from mpsx._descriptors import NDArrayDescriptor
@@ -40,6 +41,8 @@ def _function(value: Any, name: str) -> Any:
 
 
 def _scalar(value: Any, name: str) -> np.generic[Any]:
+    if isinstance(value, NDArray | np.ndarray) and value.ndim == 0:
+        value = np.asarray(value, value.dtype)[()]
     if isinstance(value, bool):
         return np.bool_(value)
     if isinstance(value, int):

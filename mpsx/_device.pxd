@@ -4,6 +4,7 @@ from mpsx.abi cimport mpsx_device, mpsx_queue
 cdef class Device:
     cdef mpsx_device *pointer
     cdef object __weakref__
+    cdef Py_hash_t name_hash  # kept, since an encode may look a kernel up by its device
 
 
 cdef class CommandQueue:

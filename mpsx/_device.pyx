@@ -10,6 +10,7 @@ from mpsx._library cimport check, decode, refuse_uninitialized, unpicklable
 
 import os
 import sys
+from contextlib import suppress
 
 from mpsx import _arguments
 from mpsx._errors import InvalidTypeError, UnavailableError
@@ -46,6 +47,7 @@ cdef Device device_at(mpsx_device *pointer):
         return found
     found = Device.__new__(Device)
     found.pointer = pointer
+    found.name_hash = hash(str(found))
     return devices_by_address.setdefault(<uintptr_t>pointer, found)
 
 
@@ -98,16 +100,17 @@ def devices():
     """Every device that is present, the preferred one first."""
     found = []
     for kind in KINDS:
-        try:
-            for index in range(device_count(kind)):
+        count = 0
+        with suppress(UnavailableError):
+            count = device_count(kind)
+        for index in range(count):
+            with suppress(UnavailableError):  # one GPU that is too old does not hide the next
                 found.append(as_device(f"{kind}:{index}" if index else kind))
-        except UnavailableError:
-            pass
     return found
 
 
 cdef class Device:
-    """A GPU or the CPU, from `mpsx.device()`. Its `str` is the name that opens it."""
+    """A GPU or the CPU, from `mpsx.device()`. It equals its `str`, the name that opens it."""
 
     def __init__(self, *arguments, **keywords):
         raise InvalidTypeError("get a Device from mpsx.device()")
@@ -172,6 +175,14 @@ cdef class Device:
         check(status)
         queue.owning_device = self
         return queue
+
+    def __eq__(self, other):
+        if not isinstance(other, str):
+            return True if self is other else NotImplemented
+        return other == f"{self.kind}:{self.index}" or (self.index == 0 and other == self.kind)
+
+    def __hash__(self):
+        return self.name_hash
 
     def __reduce__(self):
         return device, (str(self),)

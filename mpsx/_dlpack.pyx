@@ -5,7 +5,7 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_SetName
 from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport calloc, free, llabs
 
 from mpsx cimport abi
 from mpsx._host_access cimport order_stream, synchronize
@@ -104,7 +104,7 @@ cdef int order_consumer(mpsx_array *array, tuple device, stream) except -1:
         raise InvalidValueError(f"{stream} is not a stream")
     if device[0] == CPU:
         return synchronize(array)
-    return 0 if handle == UNORDERED_STREAM else order_stream(array, handle)
+    return order_stream(array, <uintptr_t>handle)
 
 
 cdef object export_capsule(mpsx_array *array, tuple device, max_version, bint is_copy):
@@ -131,6 +131,8 @@ cdef object export_capsule(mpsx_array *array, tuple device, max_version, bint is
     for axis in range(tensor.ndim):
         export.shape[axis] = abi.mpsx_array_shape(array)[axis]
         export.strides[axis] = abi.mpsx_array_strides(array)[axis]
+        if export.shape[axis] == 1 or abi.mpsx_array_size(array) == 0:
+            export.strides[axis] = llabs(export.strides[axis])  # never stepped along
     tensor.shape, tensor.strides = export.shape, export.strides
     abi.mpsx_array_retain(array)
     export.array = array
@@ -161,8 +163,9 @@ cdef class Tensor:
     cdef DLManagedTensor *legacy
     cdef DLManagedTensorVersioned *versioned
     cdef readonly object address, shape, strides, type_name, device, read_only
+    cdef readonly bint is_copy
 
-    def __cinit__(self, capsule):
+    def __cinit__(self, capsule, bint read_only=False):
         if PyCapsule_IsValid(capsule, "dltensor_versioned"):
             managed = <DLManagedTensorVersioned *>PyCapsule_GetPointer(
                 capsule, "dltensor_versioned")
@@ -170,12 +173,13 @@ cdef class Tensor:
                 raise SharingError(f"mpsx reads DLPack 1, not {managed.major}.{managed.minor}")
             PyCapsule_SetName(capsule, "used_dltensor_versioned")
             self.versioned = managed
-            self.read_only = managed.flags & FLAG_READ_ONLY != 0
+            self.read_only = read_only or managed.flags & FLAG_READ_ONLY != 0
+            self.is_copy = managed.flags & FLAG_IS_COPIED != 0
             self.describe(&managed.tensor)
         elif PyCapsule_IsValid(capsule, "dltensor"):
             self.legacy = <DLManagedTensor *>PyCapsule_GetPointer(capsule, "dltensor")
             PyCapsule_SetName(capsule, "used_dltensor")
-            self.read_only = False
+            self.read_only = read_only
             self.describe(&self.legacy.tensor)
         elif is_capsule(capsule):
             name = decode(PyCapsule_GetName(capsule))

@@ -54,8 +54,11 @@ class DType:
         """What holds these values on the host, where each 4-bit element has a byte."""
         return np.dtype(self._name.replace("4", "8")) if self._bits == 4 else self._numpy
 
-    def __eq__(self, other: object) -> bool:
-        return self is other or find_dtype(other) is self
+    def __eq__(self, other: Any) -> bool:
+        if isinstance(other, DType):
+            return self is other
+        # find_dtype overlooks the byte order.
+        return find_dtype(other) is self and (other == self._name or np.dtype(other).isnative)
 
     def __hash__(self) -> int:
         return hash(self._numpy)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from mpsx._arguments import MAX_RANK, show
+from mpsx._arguments import MAX_RANK, show, unboxed
 from mpsx._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 
 
@@ -60,12 +58,12 @@ def _slice_range(entry: slice, length: int) -> range:
 
 
 def _position(entry: Any, axis: int, length: int) -> int:
-    if isinstance(entry, bool) or not isinstance(entry, int | np.integer):
+    index = unboxed(entry)
+    if isinstance(index, bool) or not isinstance(index, int):
         raise InvalidTypeError(
             f"an index is an integer, a slice, None or ..., not {type(entry).__name__}; "
             "mpsx.Gather takes an array of indices"
         )
-    index = int(entry)
     if not -length <= index < length:
         raise OutOfRangeError(
             f"index {show(index)} is out of range for axis {axis} of length {length}"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from mpsx._arguments import Converter, optional, text
-from mpsx._array import NDArray, wait_for
+from mpsx._array import NDArray, wait_for, wait_for_values
 from mpsx._creation import DeviceLike, asarray
 from mpsx._descriptors import NDArrayDescriptor
 from mpsx._device import Device
@@ -179,7 +179,7 @@ class MultiaryBase(Kernel):
         self, device: Device, sources: Sequence[NDArray], out: object
     ) -> NDArray | None:
         """Gives `out` as an NDArray, once no other queue is at work on the call's arrays."""
-        wait_for([*sources, *self._held_arrays()])
+        wait_for_values([*sources, *self._held_arrays()])
         if out is None:
             return None
         destination = as_operand(out, device, copy=False)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from mpsx._errors import SharingError, own_errors
 DLPACK_ON_CUDA = (_dlpack.CUDA, _dlpack.CUDA_MANAGED)
 DLPACK_ON_HOST = (_dlpack.CPU, _dlpack.CUDA_HOST)
 
+# Their arrays must never change, which their capsules, from before DLPack 1.0, cannot say.
+_IMMUTABLE_LIBRARIES = ("jax", "jaxlib")
+
 
 def is_on_cuda(producer: Any) -> bool:
     """Whether another library's array is in a GPU's memory."""
@@ -22,19 +27,38 @@ def is_on_cuda(producer: Any) -> bool:
         return hasattr(producer, "__cuda_array_interface__")
 
 
-def take_tensor(producer: Any) -> _dlpack.Tensor:
+def take_tensor(producer: Any, *, must_share: bool = False) -> _dlpack.Tensor:
     """The tensor of a DLPack producer or capsule."""
     if not hasattr(producer, "__dlpack__"):
         return _dlpack.Tensor(producer)
     if hasattr(producer, "is_neg") and producer.is_neg():
         raise SharingError("DLPack would drop this tensor's pending negation; pass resolve_neg()")
-    with own_errors(f"cannot import a {type(producer).__name__} through DLPack"):
-        options = {"stream": _dlpack.LEGACY_STREAM} if is_on_cuda(producer) else {}
-        try:
-            capsule = producer.__dlpack__(max_version=(1, 0), **options)
-        except TypeError:  # a producer from before DLPack 1.0
-            capsule = producer.__dlpack__(**options)
-    return _dlpack.Tensor(capsule)
+    name, library = type(producer).__name__, type(producer).__module__.partition(".")[0]
+    with own_errors(f"cannot import a {name} through DLPack"), _on_its_gpu(producer):
+        capsule = _ask_for_capsule(producer, must_share)
+    tensor = _dlpack.Tensor(capsule, read_only=library in _IMMUTABLE_LIBRARIES)
+    if must_share and tensor.is_copy:
+        raise SharingError(f"this {name} exports a copy, and not its own memory")
+    return tensor
+
+
+def _on_its_gpu(producer: Any) -> AbstractContextManager[object]:
+    """torch exports only the tensors of its current GPU."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(producer, torch.Tensor) and producer.is_cuda:
+        return cast(AbstractContextManager[object], torch.cuda.device(producer.device))
+    return nullcontext()
+
+
+def _ask_for_capsule(producer: Any, must_share: bool) -> object:
+    """Older producers lack `copy`, and those from before DLPack 1.0 `max_version` too."""
+    options = {"stream": _dlpack.LEGACY_STREAM} if is_on_cuda(producer) else {}
+    if must_share:
+        with suppress(TypeError):
+            return producer.__dlpack__(max_version=(1, 0), dl_device=None, copy=False, **options)
+    with suppress(TypeError):
+        return producer.__dlpack__(max_version=(1, 0), **options)
+    return producer.__dlpack__(**options)
 
 
 def tensor_dtype(tensor: _dlpack.Tensor) -> np.dtype[Any]:

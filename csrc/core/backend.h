@@ -90,7 +90,7 @@ typedef struct {
     bool (*wait)(mpsx_stream *stream, void *work, double timeout, mpsx_outcome *outcome);
     /* After a wait has seen it end. */
     void (*free_work)(mpsx_stream *stream, void *work);
-    /* Optional: makes another library's stream wait for the work, without blocking the host. */
+    /* Optional: makes another library's stream wait for the work, or the host if that cannot. */
     mpsx_status (*order_after)(mpsx_stream *stream, void *work, void *native);
 
     /* Reads `source` and `entry_point`, or `function`, and checks `threadgroup`, which is filled

@@ -28,7 +28,8 @@ mpsx_status mpsx_array_export(mpsx_array *array, void *stream) {
         return mpsx_array_synchronize(array);
     }
     array->view.memory->exported = true;
-    return mpsx_order_after_running(array->view.memory, stream);
+    bool is_unordered = (intptr_t)stream == -1;
+    return is_unordered ? MPSX_OK : mpsx_order_after_running(array->view.memory, stream);
 }
 
 static mpsx_status begin_transfer(mpsx_array *array, const void *values, size_t size) {

@@ -216,9 +216,31 @@ void mpsx_cuda_free_work(mpsx_stream *owner, void *finished) {
     pthread_mutex_unlock(&stream->spare_lock);
 }
 
+static mpsx_status wait_on_host(CUevent event) {
+    CUresult result;
+    while ((result = await_event(event, MPSX_SECONDS_BETWEEN_HOOKS)) == CUDA_ERROR_NOT_READY) {
+        if (mpsx_wait_is_interrupted()) {
+            return mpsx_fail(MPSX_ERROR_INTERRUPTED, "the wait was interrupted; the work goes on");
+        }
+    }
+    return mpsx_cuda_check(result, "finish work");
+}
+
+/* The driver refuses the question for the legacy stream while a blocking one is being captured. */
+static bool is_under_capture(CUstream stream) {
+    int capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = mpsx_nvidia.cuStreamIsCapturing(stream, &capture);
+    return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 mpsx_status mpsx_cuda_order_after(mpsx_stream *owner, void *work, void *native) {
     const mpsx_cuda_stream *stream = owner->state;
     MPSX_CUDA_ENTER(stream->device);
-    CUresult result = mpsx_nvidia.cuStreamWaitEvent(native, ((mpsx_cuda_work *)work)->end, 0);
+    CUevent end = ((mpsx_cuda_work *)work)->end;
+    /* Waiting for an event from outside a capture would spoil it. */
+    if (is_under_capture(native)) {
+        return wait_on_host(end);
+    }
+    CUresult result = mpsx_nvidia.cuStreamWaitEvent(native, end, 0);
     return mpsx_cuda_check(result, "order the consumer's stream");
 }

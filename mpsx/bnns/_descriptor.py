@@ -244,6 +244,11 @@ class NDArrayDescriptor(Fields):
             return _dequantize.scale_and_shift(values, self.data_scale or 1.0, self.data_bias)
         return _dequantize.to_floats(values)
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, NDArrayDescriptor):
+            return NotImplemented
+        return (bytes(self), self.batch_size) == (bytes(other), other.batch_size)
+
     def __repr__(self) -> str:
         if self._memories is None:
             return "<mpsx.bnns.NDArrayDescriptor, deallocated>"

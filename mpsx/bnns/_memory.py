@@ -9,7 +9,7 @@ import numpy as np
 
 from mpsx import _arguments
 from mpsx._allocation import wrap
-from mpsx._array import NDArray, host_address
+from mpsx._array import NDArray, host_address, wait_for_values
 from mpsx._creation import asarray
 from mpsx._device import Device
 from mpsx._dtypes import DType
@@ -44,6 +44,8 @@ class Memory(NamedTuple):
         self.require(bytes_for(axes.span, dtype.bits), name)
         if not device.shares_host_memory:
             raise SharingError(f"{device} cannot share host memory")
+        if self.owner is not None:
+            wait_for_values([self.owner])  # the new array will not know what is to write the owner
         lengths, strides = (_arguments.lengths(values, name) for values in axes)
         return wrap(device, dtype, lengths, strides, self.address, self.read_only, self.owner)
 

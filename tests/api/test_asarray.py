@@ -73,6 +73,7 @@ def test_awkward_memory_is_copied(device, values):
         (range(3), "int64"),
         ([], "float32"),
         ([2**63], "uint64"),
+        ([2**63, 1.0], "float32"),
         (array.array("h", [1, -2]), "int16"),
     ],
 )
@@ -96,6 +97,8 @@ def test_python_values(device, source, dtype):
         ([[1], [1, 2]], {}, mpsx.InvalidValueError),
         ([300], {"dtype": "uint8"}, mpsx.InvalidValueError),
         ([2**70], {}, mpsx.InvalidValueError),
+        ([2**63, -1], {}, mpsx.InvalidValueError),
+        ([1.0, 1e300], {}, mpsx.InvalidValueError),
         (np.ones((1,) * 17, np.float32), {}, mpsx.InvalidValueError),
         ([1.0], {"copy": False}, mpsx.SharingError),
         (GRID, {"dtype": "float16", "copy": False}, mpsx.SharingError),
@@ -105,6 +108,25 @@ def test_python_values(device, source, dtype):
 def test_bad_values(source, options, error):
     with pytest.raises(error):
         mpsx.asarray(source, device="cpu", **options)
+
+
+def test_large_integers_keep_every_digit(device):
+    for dtype in (None, mpsx.uint64):
+        assert mpsx.asarray([2**64 - 1, 1], dtype, device=device).tolist() == [2**64 - 1, 1]
+    assert mpsx.asarray([2**62 + 1, 1.5], mpsx.int64, device=device).tolist() == [2**62 + 1, 1]
+
+
+@pytest.mark.parametrize(
+    "number", [256, -1, 256.0, 2**64, np.int64(256), np.int8(-1), np.float32(1e9), np.nan, np.inf]
+)
+def test_a_number_that_does_not_fit_is_refused(device, number):
+    array = mpsx.asarray([7], mpsx.uint8, device=device)
+    for given in (number, [number]):
+        with pytest.raises(mpsx.InvalidValueError):
+            mpsx.asarray(given, mpsx.uint8, device=device)
+        with pytest.raises(mpsx.InvalidValueError):
+            array.write(given)
+    assert array.tolist() == [7]
 
 
 def test_an_object_that_is_no_array_is_named():

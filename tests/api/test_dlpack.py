@@ -121,8 +121,68 @@ def test_cuda_array_interface(device):
     assert hasattr(array, "__cuda_array_interface__") == (device.kind == "cuda")
     if device.kind == "cuda":
         queue = device.command_queue()
-        for stream in (None, 1, queue.native):
+        for stream in (None, 1, 2, queue.native):
             imported = mpsx.asarray(CudaInterfaceOnly(array.T, stream=stream), copy=False)
             assert_array_equal(imported.numpy(), GRID.T)
         imported.write(0)
         assert not array.numpy().any()
+
+
+class Producer:
+    """Exports a copy unless it is told not to."""
+
+    def __init__(self, can_share):
+        self.values, self.can_share = np.zeros_like(GRID), can_share
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        shares = copy is False and self.can_share
+        array = mpsx.asarray(self.values, device="cpu")
+        return array.__dlpack__(max_version=max_version, copy=not shares)
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+class Convertible:
+    """Has only `__array__`, as a data frame or a dataset on disk does."""
+
+    def __init__(self, can_share):
+        self.values, self.can_share = np.zeros_like(GRID), can_share
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values[...] if self.can_share else self.values.copy()
+
+
+WAYS_TO_FILL = {
+    "out": lambda target: mpsx.Identity(device="cpu")(GRID, out=target),
+    "asarray": lambda target: mpsx.asarray(target, device="cpu", copy=False).write(GRID),
+    "from_dlpack": lambda target: mpsx.from_dlpack(target).write(GRID),
+    "bnns": lambda target: mpsx.bnns.NDArrayDescriptor.from_array(target).to_array().write(GRID),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "way"),
+    [
+        *((Producer, way) for way in WAYS_TO_FILL),
+        *((Convertible, way) for way in WAYS_TO_FILL if way != "from_dlpack"),
+    ],
+)
+def test_what_must_be_shared_is_never_a_copy(kind, way):
+    sharing, copying = kind(can_share=True), kind(can_share=False)
+    WAYS_TO_FILL[way](sharing)
+    assert_array_equal(sharing.values, GRID)
+    with pytest.raises(mpsx.SharingError, match="copy"):
+        WAYS_TO_FILL[way](copying)
+    assert mpsx.asarray(copying, device="cpu").shape == GRID.shape
+
+
+def test_a_reversed_view_is_shared_only_with_consumers_unlike_torch(device):
+    array = mpsx.asarray(GRID, device=device)[::-1]
+    for options in ({}, {"dl_device": array.__dlpack_device__()}):
+        assert mpsx.from_dlpack(array.__dlpack__(**options)).strides == (4, 1)
+        with pytest.raises(mpsx.SharingError, match="reversed"):
+            array.__dlpack__(copy=False, **options)
+    assert mpsx.from_dlpack(array.__dlpack__(dl_device=None, copy=False)).strides == (-4, 1)
+    if device.shares_host_memory and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+        assert np.shares_memory(np.from_dlpack(array, copy=False), GRID)

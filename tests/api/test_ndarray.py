@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import io
+import pickle
 
 import numpy as np
 import pytest
@@ -156,13 +157,62 @@ def test_buffer_protocol():
             memoryview(array.view(dtype))
 
 
-def test_reading_before_the_commit_raises(grid, device):
+READS = {
+    "numpy": lambda a: a.numpy(),
+    "shared numpy": lambda a: a.numpy(copy=not a.device.shares_host_memory),
+    "np.array": np.array,
+    "np.asarray": np.asarray,
+    "np.array of a list": lambda a: np.array([a, a]),
+    "np.array of bfloat16": lambda a: np.array(a.view(mpsx.bfloat16)),
+    "ufunc": np.negative,
+    "buffer or interface": lambda a: getattr(a, "__cuda_array_interface__", None) or memoryview(a),
+    "bytes": bytes,
+    "tolist": lambda a: a.tolist(),
+    "int": lambda a: int(a[0, 0, 0]),
+    "comparison": lambda a: a == 0,
+    "dlpack": lambda a: a.__dlpack__(),
+    "dlpack copy": lambda a: a.__dlpack__(copy=True),
+    "dlpack to the host": lambda a: a.__dlpack__(dl_device=(1, 0)),
+    "copy": copy.copy,
+    "deepcopy": copy.deepcopy,
+    "pickle": pickle.dumps,
+    "pickle out of band": lambda a: pickle.dumps(a, 5, buffer_callback=[].append),
+    "asarray as floats": lambda a: mpsx.asarray(a, mpsx.float32),
+    "asarray on the cpu": lambda a: mpsx.asarray(a, device="cpu", copy=True),
+    "asarray of a list": lambda a: mpsx.asarray([a[0, 0, 0]], device="cpu"),
+    "write": lambda a: mpsx.empty(a.shape, device="cpu").write(a),
+    "direct call": lambda a: mpsx.Identity()(a),
+    "held weight": lambda a: mpsx.Linear(a[0].view(mpsx.float32))(np.ones(5, np.float32)),
+    "repacked weight": lambda a: mpsx.Linear(a[0].view(mpsx.float32), repack=True),
+    "parameter": lambda a: mpsx.MatrixMultiplication(alpha=a[0, 0, 0]),
+    "quantize": mpsx.quantize,
+    "dequantize": lambda a: quantized_over(a).dequantize(),
+}
+
+
+def quantized_over(array):
+    descriptor = mpsx.AffineQuantizationDescriptor(mpsx.uint8)
+    return mpsx.QuantizedArray(descriptor, array.view(mpsx.uint8), [[[1.0]]])
+
+
+@pytest.mark.parametrize("read", READS)
+def test_reading_before_the_commit_raises(grid, device, read):
     with device.command_buffer() as cb:
         result = mpsx.Identity().encode(cb, grid)
-        for read in (result.numpy, result.__array__, result.__copy__, lambda: result.numpy(False)):
-            with pytest.raises(mpsx.MisuseError):
-                read()
+        with pytest.raises(mpsx.MisuseError, match="commit"):
+            READS[read](result)
+    READS[read](result)
     assert_array_equal(result.numpy(), GRID)
+
+
+def test_saving_before_the_commit_raises_and_writes_no_file(grid, device, tmp_path):
+    pytest.importorskip("safetensors")
+    with device.command_buffer() as cb:
+        result = mpsx.Identity().encode(cb, grid)
+        for weights in ({"w": result}, quantized_over(result)):
+            with pytest.raises(mpsx.MisuseError, match="commit"):
+                mpsx.formats.save(tmp_path / "w.safetensors", weights)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_numpy_does_not_swallow_a_failed_run(grid, device):

@@ -307,3 +307,14 @@ def test_use_after_deallocate_raises_and_shared_arrays_survive():
     del array, twin
     gc.collect()
     assert cpu.allocated_bytes == before
+
+
+def test_values_that_are_yet_to_be_written_are_not_read():
+    array = mpsx.zeros(4, device="cpu")
+    descriptor = mpsx.bnns.NDArrayDescriptor.from_array(array)
+    with array.device.command_buffer() as cb:
+        mpsx.Identity().encode(cb, mpsx.asarray([1.0] * 4, device="cpu"), out=array)
+        for read in (descriptor.dequantize, descriptor.to_array):
+            with pytest.raises(mpsx.MisuseError, match="commit"):
+                read()
+    assert descriptor.dequantize().tolist() == [1] * 4

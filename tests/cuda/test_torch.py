@@ -62,6 +62,43 @@ def test_exported_memory_outlasts_the_consumers_work(cuda, torch, stream):
         assert total.item() == 1024
 
 
+def test_memory_that_was_exported_with_no_stream_outlasts_the_consumers_work(cuda, torch, stream):
+    for _ in range(2):
+        ones = mpsx.asarray(np.ones(1024, np.float32), device=cuda)
+        tensor = torch.from_dlpack(ones.__dlpack__(stream=-1))
+        torch.cuda._sleep(DELAY_CYCLES)
+        total = tensor.sum()
+        del tensor, ones
+        mpsx.zeros((1024,), device=cuda)
+        assert total.item() == 1024
+
+
+def test_an_export_leaves_a_capture_whole(cuda, torch):
+    kernel = mpsx.CustomKernel("slow_ones", cuda=SLOW_ONES, threadgroup=32, device=cuda)
+    x, y = (mpsx.zeros((32,), device=cuda) for _ in range(2))
+    buffer, graph = cuda.command_buffer(), torch.cuda.CUDAGraph()
+    kernel.encode(buffer, x, out=y)
+    doubled = torch.zeros(32, device="cuda") * 2
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        buffer.commit()
+        graph.capture_begin()
+        torch.mul(torch.from_dlpack(y), 2, out=doubled)
+        graph.capture_end()
+        graph.replay()
+        assert doubled.tolist() == [2] * 32
+
+
+def test_a_tensor_made_through_the_cuda_interface_follows_committed_work(cuda, torch, stream):
+    kernel = mpsx.CustomKernel("slow_ones", cuda=SLOW_ONES, threadgroup=32, device=cuda)
+    for _ in range(2):
+        x, y = (mpsx.zeros((32,), device=cuda) for _ in range(2))
+        buffer = cuda.command_buffer()
+        kernel.encode(buffer, x, out=y)
+        buffer.commit()
+        assert torch.as_tensor(y).sum().item() == 32
+
+
 def test_a_queue_can_run_on_torchs_stream(cuda, torch, stream):
     x, y = torch.zeros(200, 200, device="cuda"), torch.zeros(200, 200, device="cuda")
     source, out = mpsx.from_dlpack(x), mpsx.from_dlpack(y)

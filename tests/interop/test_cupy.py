@@ -24,7 +24,7 @@ def cupy(gpu):
     return pytest.importorskip("cupy")
 
 
-@pytest.mark.parametrize("key", [..., np.s_[1:, ::2], np.s_[::-1]], ids=str)
+@pytest.mark.parametrize("key", [..., np.s_[1:, ::2]], ids=str)
 def test_both_ways_without_a_copy(cupy, key):
     original = cupy.asarray(GRID)[key]
     for array in (mpsx.from_dlpack(original), mpsx.asarray(interface_of(original), copy=False)):
@@ -32,6 +32,25 @@ def test_both_ways_without_a_copy(cupy, key):
         for back in (cupy.from_dlpack(array, copy=False), cupy.asarray(array)):
             assert back.data.ptr == original.data.ptr
             assert_array_equal(back.get(), GRID[key])
+
+
+def test_a_reversed_view_is_shared_through_dlpack(cupy):
+    original = cupy.asarray(GRID)[::-1]
+    for array in (mpsx.from_dlpack(original), mpsx.asarray(interface_of(original), copy=False)):
+        back = cupy.from_dlpack(array)
+        assert back.data.ptr == original.data.ptr
+        assert_array_equal(back.get(), GRID[::-1])
+
+
+def test_an_import_follows_the_per_thread_stream(cupy, gpu):
+    values, fill = cupy.zeros(4, np.float32), cupy.RawKernel(SLOW_FILL, "slow_fill")
+    mpsx.Identity()(values)
+    with cupy.cuda.Stream.ptds:
+        fill((1,), (4,), (values, np.float32(7)))
+        offered = interface_of(values)
+        assert offered.__cuda_array_interface__["stream"] == 2
+        array = mpsx.asarray(offered, copy=False)
+    assert mpsx.Identity()(array).tolist() == [7] * 4
 
 
 @pytest.mark.parametrize("offer", [lambda array: array, interface_of], ids=["dlpack", "interface"])

@@ -39,3 +39,13 @@ def test_both_ways_without_a_copy(jax, device, place, dtype):
     back = jax.numpy.from_dlpack(doubled)
     assert back.unsafe_buffer_pointer() == address(doubled)
     assert_array_equal(np.asarray(back), (2 * GRID + 2).astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_its_arrays_are_never_written(jax, device, place, dtype):
+    original = jax.device_put(GRID.astype(dtype), place) + 1
+    with pytest.raises(mpsx.InvalidValueError, match="read-only"):
+        mpsx.Identity(device=device)(GRID, out=original)
+    with pytest.raises(mpsx.InvalidValueError, match="read-only"):
+        mpsx.from_dlpack(original).write(0)
+    assert_array_equal(np.asarray(original), GRID + 1)

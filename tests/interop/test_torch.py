@@ -1,3 +1,4 @@
+import contextlib
 import runpy
 
 import numpy as np
@@ -74,8 +75,37 @@ def test_tensors_in_a_direct_call(device, place):
 def test_a_reversed_view_is_copied(device, place):
     array = mpsx.asarray(GRID, device=device)[::-1]
     assert_array_equal(torch.from_dlpack(array).cpu().numpy(), GRID[::-1])
-    for copy in (None, False):
-        assert mpsx.from_dlpack(array.__dlpack__(copy=copy)).strides == (-4, 1)
+    assert mpsx.from_dlpack(array.__dlpack__(copy=None)).strides == (-4, 1)
+    assert_array_equal(torch.from_dlpack(array, copy=True).cpu().numpy(), GRID[::-1])
+    with pytest.raises(BufferError, match="reversed"):
+        torch.from_dlpack(array, copy=False)
+
+
+def test_a_reversed_view_never_reaches_torch_through_the_cuda_interface(gpu, place):
+    array = mpsx.asarray(GRID, device=gpu)[::-1]
+    with pytest.raises(BufferError, match="reversed"):
+        _ = array.__cuda_array_interface__
+    with contextlib.suppress(BufferError):  # a torch that does not go on to DLPack
+        assert torch.as_tensor(array).tolist() == GRID[::-1].tolist()
+
+
+def test_a_negative_stride_that_is_never_taken_is_shared():
+    row = np.lib.stride_tricks.as_strided(GRID.copy(), (1, 4), (-16, 4))
+    tensor = torch.from_dlpack(mpsx.asarray(row, device="cpu"), copy=False)
+    assert tensor.data_ptr() == row.ctypes.data
+
+
+def test_an_array_that_is_yet_to_be_written_is_not_exported(device, place):
+    with device.command_buffer() as cb:
+        result = mpsx.Identity().encode(cb, mpsx.asarray(GRID, device=device))
+        with pytest.raises(mpsx.MisuseError, match="commit"):
+            torch.from_dlpack(result)
+
+
+def test_tensors_compare_and_are_numbers(device, place):
+    tensor, array = torch.tensor([1.0, 3.0], device=place), mpsx.asarray([1.0, 2.0], device=device)
+    assert (array == tensor).tolist() == [True, False]
+    assert mpsx.MatrixMultiplication(alpha=tensor[1]).alpha == 3
 
 
 def test_a_tensor_that_torch_will_not_export():
@@ -97,19 +127,18 @@ def test_an_import_follows_the_producers_stream(gpu, place):
     assert out.numpy().tolist() == [7] * 4
 
 
-@pytest.mark.parametrize("protocol", ["dlpack", "cuda array interface"])
-def test_an_export_orders_the_consumers_stream(gpu, place, protocol):
+def test_an_export_orders_the_consumers_stream(gpu, place):
     sevens, out = mpsx.asarray([7.0] * 4, device=gpu), mpsx.zeros(4, device=gpu)
     identity, result = mpsx.Identity(), torch.zeros(4, device=place)
     result.copy_(torch.from_dlpack(identity(out)))
-    consumer = torch.cuda.Stream() if protocol == "dlpack" else torch.cuda.default_stream()
+    consumer = torch.cuda.Stream()
     stream = delayed_stream()
     queue = gpu.command_queue(stream.cuda_stream)
     cb = queue.command_buffer()
     identity.encode(cb, sevens, out=out)
     cb.commit()
     with torch.cuda.stream(consumer):
-        result.copy_(torch.from_dlpack(out) if protocol == "dlpack" else torch.as_tensor(out))
+        result.copy_(torch.from_dlpack(out))
         assert not stream.query(), "the host waited"
         assert result.tolist() == [7] * 4
 
