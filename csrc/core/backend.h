@@ -3,7 +3,7 @@
  * Any function may be called from any thread. Calls to submit, compile, launch and profile on one
  * queue never overlap. The core keeps memory alive until its work is done, lets at most
  * MPSX_MAX_IN_FLIGHT works of a queue be unfinished, and in a forked child calls nothing of a GPU
- * back end that the parent used, nor anything on work that the parent started.
+ * back end that the parent used, and on the parent's work only a wait with no timeout.
  */
 #ifndef MPSX_CORE_BACKEND_H
 #define MPSX_CORE_BACKEND_H

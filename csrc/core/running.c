@@ -276,7 +276,11 @@ void mpsx_abandon_running(mpsx_device *device) {
         /* A use that never stops, so that the back end is not asked to free the parent's work. */
         mpsx_submission_use(running);
         running->has_committer = false;
-        end_running(running, &abandoned);
+        mpsx_outcome outcome = {0};
+        mpsx_stream *stream = &running->recording->queue->stream;
+        bool had_ended =
+            !device->is_orphaned && device->backend->wait(stream, running->work, 0, &outcome);
+        end_running(running, had_ended ? &outcome : &abandoned);
     }
     mpsx_submission *failed;
     TAILQ_FOREACH (failed, &device->unreported, link) {

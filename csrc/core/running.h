@@ -28,7 +28,7 @@ mpsx_status mpsx_order_after_running(const mpsx_memory *memory, void *native);
 /* Enters a queue once fewer than `limit` of its submissions are running. */
 mpsx_status mpsx_enter_when_below(mpsx_queue *queue, int32_t limit);
 
-/* For a forked child, which holds the core's lock: fails the work that stayed in the parent. */
+/* For a forked child, which holds the core's lock: fails the work that had not ended. */
 void mpsx_abandon_running(mpsx_device *device);
 
 #endif

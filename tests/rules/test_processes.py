@@ -99,6 +99,30 @@ def test_fork_with_work_in_flight(device):
 
 
 @isolated
+def test_fork_after_work_that_nobody_waited_for(device):
+    cb, result = device.command_buffer(), full(device, (4,), 0)
+    # Watching shared memory shows the work's end without a wait.
+    watched = result.numpy(copy=False) if device.kind == "cpu" else None
+    encode_busy_work(cb, 0.3)
+    identity.encode(cb, full(device, (4,), 1), out=result)
+    cb.commit()
+    while watched is not None and not watched.all():
+        time.sleep(0.01)
+    time.sleep(0.5)
+
+    def child():
+        if device.kind == "cpu":
+            assert_holds(result, 1)
+            cb.wait()
+            assert cb.status == "completed"
+        else:
+            with raises(RuntimeError, "spawn"):
+                result.numpy()
+
+    in_a_fork(child)
+
+
+@isolated
 def test_fork_while_other_threads_work(device):
     stop = threading.Event()
 
