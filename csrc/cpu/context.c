@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "core/system.h"
 #include "cpu/memory.h"
@@ -40,9 +39,10 @@ void mpsx_cpu_parallel_within(const mpsx_cpu_context *context, int64_t most_part
 void mpsx_cpu_release_shared(mpsx_cpu_context *context) {
     /* Forgotten first, so that a child forked meanwhile cannot free it again. */
     void *block = context->shared_block;
+    int64_t size = context->shared_size;
     context->shared_block = context->shared = NULL;
     context->shared_size = 0;
-    free(block);
+    mpsx_cpu_free_block(block, size);
 }
 
 bool mpsx_cpu_reserve(mpsx_cpu_context *context, int64_t size) {

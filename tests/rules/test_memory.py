@@ -107,6 +107,26 @@ def test_a_buffer_grows_in_proportion_to_its_commands(device):
     assert sizes[2] - sizes[0] < min(25 * (sizes[1] - sizes[0]), 100_000 * 1024), sizes
 
 
+@measures_the_process
+@pytest.mark.parametrize("size", [4 * MEGABYTE, MEGABYTE // 4])
+def test_freed_results_go_back_to_the_system(size):
+    run_python(f"import {__name__} as module; module.drop_chained_results({size})")
+
+
+def drop_chained_results(size):
+    device, kept = mpsx.device("cpu"), []
+    before = psutil.Process().memory_info().rss
+    for _ in range(2):
+        result = full(device, (size // 4,), 1)
+        with device.command_buffer() as cb:
+            for _ in range(400 * MEGABYTE // size):
+                result = identity.encode(cb, result)
+        kept.append(result)
+    assert psutil.Process().memory_info().rss - before < 100 * MEGABYTE
+    assert all((result.numpy() == 1).all() for result in kept)
+    assert not mpsx.zeros((size // 4,), device=device).numpy().any()
+
+
 def test_encode_makes_no_python_objects(device):
     x, y, cb = full(device, (4, 4), 1), full(device, (4, 4), 0), device.command_buffer()
     encode, steps = identity.encode, iter([None] * 1000)
