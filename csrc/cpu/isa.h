@@ -133,11 +133,11 @@ typedef struct {
     void (*elementwise)(mpsx_elementwise function, float *out, const float *a, const float *b,
                         int64_t count);
     float (*sum)(const float *values, int64_t count);
-    /* Of the differences from `mean`. */
-    float (*sum_squares)(const float *values, float mean, int64_t count);
-    /* out = (values - mean) * scale * weight + bias, of which the last two may be NULL. */
-    void (*normalize)(float *out, const float *values, float mean, float scale, const float *weight,
-                      const float *bias, int64_t count);
+    /* Adds the differences from `mean` to sums[0], and their squares to sums[1]. */
+    void (*sum_deviations)(double sums[2], const float *values, float mean, int64_t count);
+    /* out = (values - mean - correction) * scale * weight + bias. The last two may be NULL. */
+    void (*normalize)(float *out, const float *values, float mean, float correction, float scale,
+                      const float *weight, const float *bias, int64_t count);
     /* NaN if any value is. */
     float (*greatest)(const float *values, int64_t count);
     /* out = exp(values - shift), where no value exceeds `shift`. Returns their sum. */

@@ -40,19 +40,23 @@ static const float *read_parameter(const mpsx_view *view, const row *at, int64_t
 }
 
 static void normalize(const mpsx_row_command *command, bool is_centered, row *at) {
-    double sum = 0, squares = 0;
+    double sum = 0, deviations[2] = {0, 0};
     for (int64_t start = 0; is_centered && start < at->length; start += PIECE) {
         sum += mpsx_cpu_isa.sum(read_piece(at, start), piece_length(at, start));
     }
     float mean = (float)(sum / (double)at->length);
     for (int64_t start = 0; start < at->length; start += PIECE) {
-        squares += mpsx_cpu_isa.sum_squares(read_piece(at, start), mean, piece_length(at, start));
+        mpsx_cpu_isa.sum_deviations(deviations, read_piece(at, start), mean,
+                                    piece_length(at, start));
     }
-    float scale = (float)(1 / sqrt(squares / (double)at->length + command->epsilon));
+    /* The rounding error of `mean` can exceed the row's whole spread, so it is measured too. */
+    double correction = is_centered ? deviations[0] / (double)at->length : 0;
+    double variance = deviations[1] / (double)at->length - correction * correction;
+    float scale = (float)(1 / sqrt((variance < 0 ? 0 : variance) + command->epsilon));
     for (int64_t start = 0; start < at->length; start += PIECE) {
         mpsx_cpu_line out = mpsx_cpu_line_from(at->out, start);
         float *results = mpsx_cpu_floats_or(&out, at->buffers[1]);
-        mpsx_cpu_isa.normalize(results, read_piece(at, start), mean, scale,
+        mpsx_cpu_isa.normalize(results, read_piece(at, start), mean, (float)correction, scale,
                                read_parameter(&command->weight, at, start, at->buffers[2]),
                                read_parameter(&command->bias, at, start, at->buffers[3]),
                                piece_length(at, start));

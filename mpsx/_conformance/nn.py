@@ -133,7 +133,7 @@ def norm(
     x = source.exact
     centered = x - average(x) if name == "LayerNorm" else x
     scale = weight / np.sqrt(average(centered**2) + eps)
-    magnitude = (np.abs(x) + average(np.abs(x))) * np.abs(scale) + np.abs(bias)
+    magnitude = (np.abs(centered) + average(np.abs(centered))) * np.abs(scale) + np.abs(bias)
     return Problem(
         partial(getattr(mpsx.nn, name), trailing if axes else None, eps),
         [source, *extras],

@@ -64,6 +64,9 @@ def _rows() -> Iterator[Case]:
         yield case("normalized-shape-of-a-view", axes=2, shape=(3, 4, 5), layout=Layout(step=2))
         yield case("half-parameters", parameter_dtype="bfloat16")
         yield case("far-from-zero", each(dtype=FLOATS[:2]), mean=1000.0)
+        lengths = each(shape=((2, 256), (2, 768), (1, 40000)), mean=(100.1, 33333.3))
+        yield case("constant-rows", lengths, spread=0.0)
+        yield case("nearly-constant-rows", lengths, spread=2e-3)
         yield case("epsilon", each(spread=(0.0, 1e-2)), eps=1e-3)
 
     case = family("Softmax", softmax, shape=(5, 70))

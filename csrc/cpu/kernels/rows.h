@@ -47,29 +47,33 @@ INLINE floats load_padded(const float *address, int64_t count, float padding) {
 }
 
 /* Two chains of additions, so that one need not wait for the other. */
-INLINE float sum_of(bool squares, const float *values, float mean, int64_t count) {
+static float sum(const float *values, int64_t count) {
     floats sums = splat(0), other = splat(0);
     FOR_VECTORS(index, some, count, {
-        floats x = load_padded(values + index, some, mean) - mean;
-        floats next = squares ? multiply_add(x, x, other) : x + other;
+        floats next = other + load_some(values + index, some);
         other = sums;
         sums = next;
     });
     return sum_lanes(sums + other);
 }
 
-static float sum(const float *values, int64_t count) {
-    return sum_of(false, values, 0, count);
-}
-
-static float sum_squares(const float *values, float mean, int64_t count) {
-    return sum_of(true, values, mean, count);
-}
-
-static void normalize(float *out, const float *values, float mean, float scale, const float *weight,
-                      const float *bias, int64_t count) {
+static void sum_deviations(double sums[2], const float *values, float mean, int64_t count) {
+    floats deviations = splat(0), squares = splat(0), other = splat(0);
     FOR_VECTORS(index, some, count, {
-        floats x = (load_some(values + index, some) - mean) * scale;
+        floats x = load_padded(values + index, some, mean) - mean;
+        floats next = multiply_add(x, x, other);
+        other = squares;
+        squares = next;
+        deviations += x;
+    });
+    sums[0] += sum_lanes(deviations);
+    sums[1] += sum_lanes(squares + other);
+}
+
+static void normalize(float *out, const float *values, float mean, float correction, float scale,
+                      const float *weight, const float *bias, int64_t count) {
+    FOR_VECTORS(index, some, count, {
+        floats x = (load_some(values + index, some) - mean - correction) * scale;
         x = weight ? x * load_some(weight + index, some) : x;
         store_some(out + index, bias ? x + load_some(bias + index, some) : x, some);
     });

@@ -298,9 +298,10 @@ typedef struct {
 } RowArguments;
 
 /* Of a slice that is being normalized: its greatest value or its mean, and the sum of its
- * exponentials or squares about that. */
+ * exponentials or squares about that. `correction` is what rounding took from the mean, which can
+ * exceed the whole spread of a row. */
 typedef struct {
-    float center, total;
+    float center, correction, total;
 } Moments;
 
 /* The greatest value in a slice, as a key that sorts like it, and its column. */

@@ -9,7 +9,7 @@
 
 enum { RMS_NORM, LAYER_NORM, SOFTMAX };
 enum { WHOLE, MEASURE, FINISH };
-enum { VALUES, SQUARES, MAXIMUM, EXPONENTIALS };
+enum { VALUES, DEVIATIONS, SQUARES, MAXIMUM, EXPONENTIALS };
 
 struct Row {
     Team team;
@@ -22,7 +22,11 @@ template <int TERM> FUNCTION float term_of(float x) {
     return TERM == SQUARES ? x * x : TERM == EXPONENTIALS ? exponential(x) : x;
 }
 
-template <int TERM> FUNCTION float reduce_pass(Pass pass, PassValues x, float center) {
+FUNCTION float centered(float x, Moments moments) {
+    return KIND == LAYER_NORM ? x - moments.center - moments.correction : x - moments.center;
+}
+
+template <int TERM> FUNCTION float reduce_pass(Pass pass, PassValues x, Moments moments) {
     const float nothing = TERM == MAXIMUM ? negative_infinity() : 0.0f;
     /* The zeros past the end do not change a plain sum. */
     const bool needs_mask = TERM != VALUES && KIND != RMS_NORM;
@@ -31,7 +35,7 @@ template <int TERM> FUNCTION float reduce_pass(Pass pass, PassValues x, float ce
     for (int run = 0; run < ROW_RUNS; run++) {
         UNROLL
         for (int i = 0; i < FLOAT_RUN; i++) {
-            float term = term_of<TERM>(x.runs[run].at[i] - center);
+            float term = term_of<TERM>(centered(x.runs[run].at[i], moments));
             total = combine<TERM == MAXIMUM>(
                 total, needs_mask && i >= run_count(pass, run) ? nothing : term);
         }
@@ -43,45 +47,50 @@ FUNCTION long first_column(Team team) {
     return STAGE == WHOLE ? 0 : team.begin;
 }
 
-/* Of the slice less `center`. */
-template <int TERM> FUNCTION float reduce_row(Row row, float center, threadgroup float *scratch) {
+/* Of the slice, centered by the moments found so far. */
+template <int TERM>
+FUNCTION float reduce_row(Row row, Moments moments, threadgroup float *scratch) {
     long begin = first_column(row.team), step = pass_length(row.team);
-    float total = reduce_pass<TERM>(pass_at(row.team, begin), row.first, center);
+    float total = reduce_pass<TERM>(pass_at(row.team, begin), row.first, moments);
     for (long start = begin + step; start < row.team.end; start += step) {
         Pass pass = pass_at(row.team, start);
         PassValues x = load_pass(pass, row.source, row.start, row.stride);
-        total = combine<TERM == MAXIMUM>(total, reduce_pass<TERM>(pass, x, center));
+        total = combine<TERM == MAXIMUM>(total, reduce_pass<TERM>(pass, x, moments));
     }
     return reduce_team<TERM == MAXIMUM>(row.team, total, scratch);
 }
 
-/* `scratch` is for two reductions. */
+/* `scratch` is for three reductions. */
 FUNCTION Moments measure(Row row, threadgroup float *scratch) {
-    Moments moments = {0.0f, 0.0f};
+    Moments moments = {0.0f, 0.0f, 0.0f};
     if (KIND == SOFTMAX) {
-        moments.center = reduce_row<MAXIMUM>(row, 0.0f, scratch);
+        float greatest = reduce_row<MAXIMUM>(row, moments, scratch);
         /* A slice that is all masked must add 0 to its row, and not NaN. */
-        bool is_masked = STAGE == MEASURE && moments.center == negative_infinity();
-        moments.total =
-            reduce_row<EXPONENTIALS>(row, is_masked ? 0.0f : moments.center, scratch + SIMD_GROUPS);
+        moments.center = STAGE == MEASURE && greatest == negative_infinity() ? 0.0f : greatest;
+        moments.total = reduce_row<EXPONENTIALS>(row, moments, scratch + SIMD_GROUPS);
+        moments.center = greatest;
         return moments;
     }
     if (KIND == LAYER_NORM) {
-        moments.center =
-            reduce_row<VALUES>(row, 0.0f, scratch) / (float)(row.team.end - first_column(row.team));
+        float length = (float)(row.team.end - first_column(row.team));
+        moments.center = reduce_row<VALUES>(row, moments, scratch) / length;
+        moments.correction =
+            reduce_row<DEVIATIONS>(row, moments, scratch + 2 * SIMD_GROUPS) / length;
     }
-    moments.total = reduce_row<SQUARES>(row, moments.center, scratch + SIMD_GROUPS);
+    moments.total = reduce_row<SQUARES>(row, moments, scratch + SIMD_GROUPS);
     return moments;
 }
 
 /* Each thread of the team takes one of its row's slices, or none. */
 FUNCTION Moments merge_slices(constant Teams &teams, Team team, const device Moments *slices,
                               threadgroup float *scratch) {
-    Moments own = {KIND == SOFTMAX ? negative_infinity() : 0.0f, 0.0f}, row = {0.0f, 0.0f};
+    Moments own = {KIND == SOFTMAX ? negative_infinity() : 0.0f, 0.0f, 0.0f};
+    Moments row = {0.0f, 0.0f, 0.0f};
     float length = 0.0f;
     if (team.row < teams.rows && team.rank < teams.slices.value) {
         const device Moments *slice = slices + (team.row * teams.slices.value + team.rank);
         own.center = slice->center;
+        own.correction = slice->correction;
         own.total = slice->total;
         length = (float)smaller((long)teams.slice_length,
                                 (long)teams.length - team.rank * (long)teams.slice_length);
@@ -91,7 +100,10 @@ FUNCTION Moments merge_slices(constant Teams &teams, Team team, const device Mom
         own.total *= exponential(own.center - row.center);
     } else if (KIND == LAYER_NORM) {
         row.center = reduce_team<false>(team, length * own.center, scratch) / (float)teams.length;
-        own.total += length * (own.center - row.center) * (own.center - row.center);
+        float distance = own.center - row.center + own.correction;
+        row.correction = reduce_team<false>(team, length * distance, scratch + 2 * SIMD_GROUPS) /
+                         (float)teams.length;
+        own.total += length * (distance - row.correction) * (distance - row.correction);
     }
     row.total = reduce_team<false>(team, own.total, scratch + SIMD_GROUPS);
     return row;
@@ -106,7 +118,7 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
        READS(source_bytes, 2), READS(weight_bytes, 3), READS(bias_bytes, 4),
        WRITES(moment_bytes, 5)) {
     BEGIN_KERNEL_EARLY;
-    SHARED float scratch[2 * SIMD_GROUPS];
+    SHARED float scratch[3 * SIMD_GROUPS];
     Team team = join_team(args.teams, group, member);
     Place place = locate(args.walk, team.row);
     Source source = open_source(source_bytes, args.source);
@@ -128,6 +140,7 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
         if (team.leads) {
             device Moments *slice = slices + (team.row * args.teams.slices.value + team.slice);
             slice->center = moments.center;
+            slice->correction = moments.correction;
             slice->total = moments.total;
         }
         return;
@@ -144,8 +157,8 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
         for (int run = 0; run < ROW_RUNS; run++) {
             UNROLL
             for (int i = 0; i < FLOAT_RUN; i++) {
-                float centered = x.runs[run].at[i] - moments.center;
-                float value = (KIND == SOFTMAX ? exponential(centered) : centered) * factor;
+                float value = centered(x.runs[run].at[i], moments);
+                value = (KIND == SOFTMAX ? exponential(value) : value) * factor;
                 x.runs[run].at[i] = weight.dtype == ABSENT ? value : value * scales.runs[run].at[i];
             }
         }
