@@ -1,6 +1,6 @@
 """Reads the quantized weights of other libraries with no second rounding, and saves mpsx's own.
 
-Files need the `formats` extra. The `from_` functions, which take arrays, need nothing.
+GGUF files need the `formats` extra, and Hugging Face names the `llm` extra.
 """
 
 from mpsx.formats._bitsandbytes import from_bitsandbytes

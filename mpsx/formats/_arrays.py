@@ -22,6 +22,8 @@ def words_of(values: Any, name: str) -> HostArray:
 
 
 def check_bits(bits: int, format_name: str) -> None:
+    if not isinstance(bits, int | np.integer):
+        raise mpsx.InvalidValueError(f"the number of bits must be an integer, not {bits!r}")
     if bits not in (4, 8):
         raise mpsx.InvalidValueError(
             f"{bits!r}-bit {format_name} weights are not supported; 4- and 8-bit ones are"
@@ -53,7 +55,9 @@ def block_shape(codes: mpsx.NDArray, group_size: int) -> tuple[int, ...] | None:
 
 def check_groups(codes: mpsx.NDArray, extra: HostArray, group_size: int, name: str) -> None:
     if not isinstance(group_size, int | np.integer) or group_size < 1:
-        raise mpsx.InvalidValueError(f"the group size must be positive, not {group_size!r}")
+        raise mpsx.InvalidValueError(
+            f"the group size must be a positive integer, not {group_size!r}"
+        )
     expected = (*codes.shape[:-1], -(-codes.shape[-1] // group_size))
     if extra.shape != expected:
         raise mpsx.InvalidValueError(

@@ -65,18 +65,19 @@ def from_bitsandbytes(
     return _arrays.scaled_table(_arrays.codes_on_device(nibbles, 4, device), group, table, scales)
 
 
-def layers(tensors: HostTensors, device: DeviceLike) -> Iterator[Layer]:
-    def convert(prefix: str, state_name: str) -> mpsx.QuantizedArray:
-        state = json.loads(tensors[state_name].tobytes())
-        state |= {
-            part: tensors[prefix + part] for part in STATE_TENSORS if prefix + part in tensors
-        }
-        return from_bitsandbytes(tensors[prefix.removesuffix(".")], state, device=device)
+def convert(
+    tensors: HostTensors, prefix: str, state_name: str, device: DeviceLike
+) -> mpsx.QuantizedArray:
+    state = json.loads(tensors[state_name].tobytes())
+    state |= {part: tensors[prefix + part] for part in STATE_TENSORS if prefix + part in tensors}
+    return from_bitsandbytes(tensors[prefix.removesuffix(".")], state, device=device)
 
+
+def layers(tensors: HostTensors, device: DeviceLike) -> Iterator[Layer]:
     if prefixes(tensors, "SCB"):
         raise mpsx.InvalidValueError("bitsandbytes' LLM.int8 is not supported; NF4 and FP4 are")
     for suffix in ("quant_state.bitsandbytes__nf4", "quant_state.bitsandbytes__fp4"):
         for prefix in prefixes(tensors, suffix):
             name = prefix.removesuffix(".")
             parts = [name, *(prefix + part for part in (suffix, *STATE_TENSORS))]
-            yield Layer(name, parts, partial(convert, prefix, prefix + suffix))
+            yield Layer(name, parts, partial(convert, tensors, prefix, prefix + suffix, device))

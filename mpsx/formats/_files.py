@@ -13,9 +13,9 @@ from mpsx._arguments import wrong_type
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(/(?P<file>.+\.gguf))?")
+HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(/(?P<file>.+\.gguf)?)?")
+GGUF_PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 WEIGHT_SUFFIXES = (".safetensors", ".gguf")
-LFS_POINTER = b"version https://git-lfs"
 DAMAGE = (
     ValueError,
     TypeError,
@@ -40,6 +40,8 @@ def reading(what: object) -> Iterator[None]:
         raise mpsx.InvalidValueError(f"{what}: {error} is missing") from error
     except json.JSONDecodeError as error:
         raise mpsx.InvalidValueError(f"{what} is cut off or is not JSON: {error}") from error
+    except UnicodeDecodeError as error:
+        raise mpsx.InvalidValueError(f"{what} has text that is not UTF-8: {error}") from error
     except DAMAGE as error:
         raise mpsx.InvalidValueError(f"{what} is cut off or inconsistent: {error}") from error
 
@@ -47,22 +49,18 @@ def reading(what: object) -> Iterator[None]:
 def as_path(value: PathLike) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise wrong_type(value, "the path", "a string or a Path")
-    return Path(os.path.expanduser(value))
+    path = Path(os.path.expanduser(value))
+    if "\0" in str(path):
+        raise mpsx.InvalidValueError(f"the path {value!r} has a null character")
+    return path
 
 
-def first_bytes(path: Path) -> bytes:
-    """Enough of a file of weights to tell its format."""
-    with path.open("rb") as file:
-        start = file.read(len(LFS_POINTER))
-    if start == LFS_POINTER:
-        raise mpsx.InvalidValueError("it is a Git LFS pointer, not the weights; run `git lfs pull`")
-    return start
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object, or an empty one where there is no such file."""
-    with reading(path):
-        return {**json.loads(path.read_bytes())} if path.exists() else {}
+def gguf_parts(name: str) -> list[str]:
+    """The names of all the parts of a split GGUF file, from that of one. Any other stands alone."""
+    if not (part := GGUF_PART.fullmatch(name)):
+        return [name]
+    stem, count = part["stem"], part["count"]
+    return [f"{stem}-{index + 1:05}-of-{count}.gguf" for index in range(int(count))]
 
 
 @contextmanager
@@ -84,21 +82,24 @@ def download(repository: str, patterns: list[str], revision: str | None = None) 
         folder = hub.snapshot_download(
             repository, revision=revision, allow_patterns=patterns, ignore_patterns=other_layouts
         )
-    return Path(folder)
+    return Path(folder).absolute()
 
 
 def locate(name_or_path: PathLike) -> tuple[Path, str | None]:
-    """An existing path as it is, or else a download of OWNER/NAME or OWNER/NAME/FILE.gguf.
+    """An existing path made absolute, or else a download of OWNER/NAME or OWNER/NAME/FILE.gguf.
 
     Of a whole repository only the small files come, and its name is returned for the weights.
     """
     path = as_path(name_or_path)
     if os.path.exists(path):
-        return path, None
+        return path.absolute(), None
     name = HUB_NAME.fullmatch(name_or_path) if isinstance(name_or_path, str) else None
     if not name or name["repository"].endswith(WEIGHT_SUFFIXES):
         raise mpsx.InvalidValueError(f"{path}: no such file or folder")
     if not name["file"]:
         return download(name["repository"], ["*.json", "*.jinja", "*.md"]), name["repository"]
     with hugging_face(path) as hub:
-        return Path(hub.hf_hub_download(name["repository"], name["file"])), None
+        for part in gguf_parts(name["file"]):
+            if part != name["file"]:
+                hub.hf_hub_download(name["repository"], part)
+        return Path(hub.hf_hub_download(name["repository"], name["file"])).absolute(), None

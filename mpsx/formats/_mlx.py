@@ -35,25 +35,32 @@ def from_mlx(
     return _arrays.affine(codes, group_size, scales, min_value=_arrays.on_host(biases))
 
 
-def layers(tensors: HostTensors, settings: dict[str, Any], device: DeviceLike) -> Iterator[Layer]:
-    def convert(prefix: str, parts: list[str]) -> mpsx.QuantizedArray:
-        own = settings.get(prefix.removesuffix("."))
-        chosen = own if isinstance(own, dict) else settings
-        if (mode := chosen.get("mode", "affine")) != "affine":
-            raise mpsx.InvalidValueError(f"MLX's mode {mode!r} is not supported; 'affine' is")
-        if "bits" not in chosen:
-            raise mpsx.InvalidValueError(
-                "MLX keeps the number of bits in config.json, and there is none that says it; "
-                "add one, or pass the arrays to from_mlx"
-            )
-        return from_mlx(
-            *(tensors[part] for part in parts),
-            bits=chosen["bits"],
-            group_size=chosen.get("group_size"),
-            device=device,
+def convert(
+    tensors: HostTensors,
+    prefix: str,
+    parts: list[str],
+    settings: dict[str, Any],
+    device: DeviceLike,
+) -> mpsx.QuantizedArray:
+    own = settings.get(prefix.removesuffix("."))
+    chosen = own if isinstance(own, dict) else settings
+    if (mode := chosen.get("mode", "affine")) != "affine":
+        raise mpsx.InvalidValueError(f"MLX's mode {mode!r} is not supported; 'affine' is")
+    if "bits" not in chosen:
+        raise mpsx.InvalidValueError(
+            "MLX keeps the number of bits in config.json, and there is none that says it; "
+            "add one, or pass the arrays to from_mlx"
         )
+    return from_mlx(
+        *(tensors[part] for part in parts),
+        bits=chosen["bits"],
+        group_size=chosen.get("group_size"),
+        device=device,
+    )
 
+
+def layers(tensors: HostTensors, settings: dict[str, Any], device: DeviceLike) -> Iterator[Layer]:
     for prefix in prefixes(tensors, "scales"):
         if prefix + "weight" in tensors:
             parts = [prefix + part for part in ("weight", "scales", "biases")]
-            yield Layer(parts[0], parts, partial(convert, prefix, parts))
+            yield Layer(parts[0], parts, partial(convert, tensors, prefix, parts, settings, device))

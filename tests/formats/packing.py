@@ -81,6 +81,21 @@ def write_folder(folder, tensors, config=None, shards=1):
     return folder
 
 
+def write_gguf(path, tensors, tokens=("a", "bc"), **options):
+    """Each tensor is named for its type."""
+    import gguf  # which not every user of this module has
+
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer.add_token_list(list(tokens))
+    for name, data in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=gguf.GGMLQuantizationType[name])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
 def assert_same(weight, expected):
     """No second rounding: only float32's last bit may differ, where a sum is fused."""
     values = weight.dequantize().numpy()

@@ -92,7 +92,7 @@ NF4 = {"shape": (4, 64), "blocksize": 64, "absmax": np.ones(4, np.float32)}
         (lambda: formats.from_gptq(**GPTQ, bits=8), "does not hold 8-bit zero points"),
         (lambda: formats.from_gptq(**GPTQ, version=3), "1 or 2"),
         (lambda: formats.from_gptq(**GPTQ, group_size=64), "groups of 64"),
-        (lambda: formats.from_gptq(**GPTQ, group_size=0), "must be positive"),
+        (lambda: formats.from_gptq(**GPTQ, group_size=0), "must be a positive integer"),
         (lambda: formats.from_gptq(**GPTQ | {"g_idx": GPTQ["g_idx"] * 2}), "g_idx"),
         (lambda: formats.from_gptq(**GPTQ | {"g_idx": GPTQ["g_idx"][:-1]}), "g_idx"),
         (lambda: formats.from_gptq(**GPTQ | {"scales": GPTQ["scales"][:, :8]}), "scales of shape"),

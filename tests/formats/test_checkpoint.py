@@ -92,6 +92,8 @@ def without(tensors, name):
         (GPTQ, None, "tell GPTQ's versions and AWQ apart"),
         (MLX, None, "number of bits"),
         (GPTQ, settings(quant_method="gptq", bits=3), "3-bit GPTQ"),
+        (GPTQ, settings(quant_method="gptq", bits="4"), "bits must be an integer, not '4'"),
+        (GPTQ, settings(bits=4, group_size=32.0), "a positive integer, not 32.0"),
         (GPTQ, settings(quant_method="gptq", bits=4, checkpoint_format="marlin"), "'marlin'"),
         (GPTQ, settings(quant_method="gptq", bits=4, group_size=128), "groups of 128"),
         (without(GPTQ, "up.qzeros"), settings(bits=4), "'up.qzeros' is missing"),
@@ -132,6 +134,64 @@ def test_missing_files(tmp_path):
     (tmp_path / "model-00002-of-00002.safetensors").unlink()
     with pytest.raises(mpsx.InvalidValueError, match=r"00002-of-00002.*No such file"):
         formats.load(tmp_path)
+
+
+@pytest.mark.parametrize("missing", [1, 2, 3])
+def test_a_missing_shard_without_an_index(tmp_path, missing):
+    write_folder(tmp_path, {"a": NORM, "b": NORM, "c": NORM}, shards=3)
+    (tmp_path / "model.safetensors.index.json").unlink()
+    assert formats.load(tmp_path).keys() == {"a", "b", "c"}
+    shard = tmp_path / f"model-0000{missing}-of-00003.safetensors"
+    moved = shard.rename(tmp_path / "elsewhere")
+    with pytest.raises(mpsx.InvalidValueError, match=f"{shard.name} is missing"):
+        formats.load(tmp_path)
+    if missing == 3:  # some tools count from 0
+        moved.rename(tmp_path / "model-00000-of-00003.safetensors")
+        assert formats.load(tmp_path).keys() == {"a", "b", "c"}
+
+
+@pytest.mark.parametrize(
+    ("file", "contents", "message"),
+    [
+        ("config.json", b"[]", "must hold a JSON object"),
+        ("config.json", b'{"name": "\xe9"}', "not UTF-8"),
+        ("config.json", None, "No such file"),
+        ("quantize_config.json", b"", "not JSON"),
+        ("model.safetensors.index.json", b'{"weight_map": {}}', "names no shard"),
+    ],
+)
+def test_bad_settings_files(tmp_path, file, contents, message):
+    write_folder(tmp_path, {"a": NORM, "b": NORM}, shards=2)
+    if contents is None:
+        (tmp_path / file).symlink_to("nowhere")
+    else:
+        (tmp_path / file).write_bytes(contents)
+    with pytest.raises(mpsx.InvalidValueError, match=f"{file}.*{message}"):
+        formats.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"data_offsets": [0, 4]},
+        {"data_offsets": [5, 9]},
+        {"data_offsets": [4.0, 8.0]},
+        {"shape": [3]},
+        {"shape": [-2, -2]},
+        {"shape": [3], "data_offsets": [4, 7]},
+        {"dtype": "U16"},
+    ],
+)
+def test_tensors_must_fill_the_file_exactly(tmp_path, change):
+    def load(second):
+        header = json.dumps({"a": entry | {"data_offsets": [0, 4]}, "b": second}).encode()
+        (tmp_path / "file").write_bytes(len(header).to_bytes(8, "little") + header + bytes(8))
+        return formats.load(tmp_path / "file")
+
+    entry = {"dtype": "U8", "shape": [4], "data_offsets": [4, 8]}
+    assert load(entry).keys() == {"a", "b"}
+    with pytest.raises(mpsx.InvalidValueError, match="damaged"):
+        load(entry | change)
 
 
 @pytest.mark.parametrize(("file", "opened"), [("model.safetensors", ""), ("a.gguf", "a.gguf")])
