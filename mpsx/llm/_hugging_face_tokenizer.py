@@ -1,6 +1,7 @@
 """Makes the tokenizer that transformers makes of a folder. Imports tokenizers."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,13 @@ SENTENCE_PIECE_CLASSES = ("LlamaTokenizer", "CodeLlamaTokenizer")
 TOKEN_OPTIONS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 
 
+def parse(stored: dict[str, Any]) -> Tokenizer:
+    try:
+        return Tokenizer.from_str(json.dumps(stored))
+    except Exception as error:  # whose position is in this copy, and not in the file
+        raise ValueError(re.sub(r" at line \d+ column \d+", "", str(error))) from None
+
+
 def rebuilding_class(name: str, stored: dict[str, Any]) -> str | None:
     """The class, if it replaces the file's steps. One for another kind of vocabulary cannot."""
     if name in PLAIN_CLASSES:
@@ -47,7 +55,7 @@ def rebuild(stored: dict[str, Any], name: str, settings: dict[str, Any]) -> Toke
     model = {key: stored["model"].get(key) for key in ("vocab", "merges", "unk_token")}
     model |= {"type": "BPE", "byte_fallback": is_sentence_piece, "fuse_unk": is_sentence_piece}
     bare: dict[str, Any] = stored | {"model": model, "normalizer": None, "added_tokens": []}
-    tokenizer = Tokenizer.from_str(json.dumps(bare))
+    tokenizer = parse(bare)
     prefixed = flag(settings, "add_prefix_space", is_sentence_piece)
     if is_sentence_piece:
         after_every_control = name == "LlamaTokenizer" and flag(settings, "legacy")
@@ -64,8 +72,8 @@ def rebuild(stored: dict[str, Any], name: str, settings: dict[str, Any]) -> Toke
 
 
 def added_token(token: str | dict[str, Any], **changes: bool) -> AddedToken:
-    options: dict[str, Any] = {"content": token} if isinstance(token, str) else token
-    return AddedToken(**{key: options[key] for key in TOKEN_OPTIONS if key in options} | changes)
+    options: dict[str, Any] = ({"content": token} if isinstance(token, str) else token) | changes
+    return AddedToken(**{key: options[key] for key in TOKEN_OPTIONS if key in options})
 
 
 def special_tokens(settings: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
@@ -159,9 +167,7 @@ def read(checkpoint: Checkpoint) -> Vocabulary:
     class_name = tokenizer_class(checkpoint, settings)
     with blaming(f"{path} is damaged"):
         name = rebuilding_class(class_name, stored)
-        tokenizer = (
-            rebuild(stored, name, settings) if name else Tokenizer.from_str(json.dumps(stored))
-        )
+        tokenizer = rebuild(stored, name, settings) if name else parse(stored)
 
     named, extra = special_tokens(CLASS_TOKENS.get(name or "", {}) | settings)
     numbered = numbered_tokens(checkpoint, stored, settings, [*named.values(), *extra])

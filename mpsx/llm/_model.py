@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +21,12 @@ from mpsx.llm._weights import Weight, Weights
 
 BATCH_SIZE = 256
 DEFAULT_CONTEXT = 4096
+
+
+def checked_stops(tokens: object) -> tuple[int, ...]:
+    if isinstance(tokens, Collection) and all(isinstance(each, Integral) for each in tokens):
+        return tuple(map(int, tokens))
+    raise mpsx.InvalidTypeError(f"stop_tokens must be a list of token ids or None, not {tokens!r}")
 
 
 class Step:
@@ -129,10 +136,8 @@ class Llama:
             raise mpsx.InvalidValueError(f"temperature must be 0 or more, not {temperature!r}")
         if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
             raise mpsx.InvalidValueError(f"seed must be 0 or more, not {seed!r}")
-        if not isinstance(stop_tokens, Collection | None):
-            raise mpsx.InvalidTypeError(f"stop_tokens must be a list or None, not {stop_tokens!r}")
+        stops = self.config.stop_tokens if stop_tokens is None else checked_stops(stop_tokens)
         prompt = self._checked(ids, max_tokens)
-        stops = self.config.stop_tokens if stop_tokens is None else stop_tokens
         if settings is None:
             settings = self.config.generation or {}
         sampler = Sampler(settings, temperature, seed, prompt.tolist(), stops)

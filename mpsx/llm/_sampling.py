@@ -1,6 +1,5 @@
 """Chooses a token on the host, under the settings of a model's generation_config.json."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -64,7 +63,7 @@ def is_valid(name: str, value: Any) -> bool:
     if not isinstance(value, int | float):
         return False
     if name == "repetition_penalty":
-        return 0 < value < math.inf
+        return 1e-9 < value < 1e9  # which keeps float32 logits finite
     if name in ("top_p", "min_p"):
         return 0 <= value <= 1
     return isinstance(value, int) and (value >= 0 or name == "top_k")  # vLLM's -1 is no limit
@@ -125,7 +124,7 @@ class Sampler:
 
     def extend(self, tokens: Sequence[int]) -> None:
         if self.settings["repetition_penalty"] != 1:
-            self.seen = np.union1d(self.seen, tokens)
+            self.seen = np.append(self.seen, tokens)
         for token in tokens:
             if self.settings["no_repeat_ngram_size"]:
                 self.followers.setdefault(self.ngram_start(), set()).add(token)
@@ -160,7 +159,9 @@ class Sampler:
             tokens = np.flatnonzero(logits >= np.partition(logits, -top_k)[-top_k])
         if (top_p == 1 and min_p == 0) or logits.max() == -np.inf:
             return tokens
-        tokens = tokens[np.argsort(-logits[tokens])]
-        weights = np.exp((logits[tokens].astype(np.float64) - logits[tokens[0]]) / self.temperature)
-        count = np.searchsorted(weights.cumsum(), top_p * weights.sum()) + 1
-        return tokens[: min(int(count), int(np.count_nonzero(weights >= min_p)))]
+        weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / self.temperature)
+        total = weights.sum()
+        # All the tokens below this weight together are within what top_p drops: no need to sort.
+        kept = np.flatnonzero(weights >= max((1 - top_p) * total / len(logits), min_p))
+        kept = kept[np.argsort(-weights[kept])]
+        return tokens[kept[: np.searchsorted(weights[kept].cumsum(), top_p * total) + 1]]

@@ -184,6 +184,7 @@ def test_threads_take_turns(model):
         (lambda model: model.generate([1], 1, stop_tokens=2), "stop_tokens"),
         (lambda model: model.generate([1], 1, settings={"topk": 2}), "'topk' is not a generation"),
         (lambda model: model.generate([1], 1, 1.0, settings={"top_p": 2}), "top_p cannot be 2"),
+        (lambda model: model.generate([1], 1, stop_tokens=["</s>"]), "list of token ids"),
         (lambda model: model.generate([1], 1, settings=[]), "settings must be a dict"),
         (lambda model: small.model(context=321), "from 1 to the model's 320"),
         (lambda model: small.model(quantize="int3"), "int3"),

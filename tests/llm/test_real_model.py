@@ -31,6 +31,26 @@ def test_logits_and_greedy_tokens_match_transformers(smollm):
         assert tokens == expected[len(prompt) - 1 : -1].argmax(axis=1).tolist()
 
 
+def test_a_chat_gives_transformers_ids_and_text(smollm):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    messages = [{"role": "user", "content": "Translate to French:\n   12 cafés, 世界"}]
+    peer_tokenizer, tokenizer = (
+        transformers.AutoTokenizer.from_pretrained(smollm),
+        llm.Tokenizer(smollm),
+    )
+    inputs = peer_tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, return_tensors="pt"
+    )
+    peer = transformers.AutoModelForCausalLM.from_pretrained(smollm, dtype=torch.float32)
+    expected = peer.generate(**inputs, max_new_tokens=16, do_sample=False)[0].tolist()
+
+    prompt = tokenizer.encode_chat(messages)
+    tokens = list(llm.load(smollm, device="cpu", context=96).generate(prompt, 16))
+    assert prompt + tokens == expected
+    text = peer_tokenizer.decode(tokens, skip_special_tokens=True)
+    assert "".join(tokenizer.stream(tokens)) == text
+
+
 def rounded_to_nearest(tensor):
     groups = np.asarray(tensor, np.float32).reshape(-1, 32)
     low = groups.min(axis=1, keepdims=True)

@@ -65,7 +65,6 @@ CASES = [
     case(sentence_piece, LLAMA | {"clean_up_tokenization_spaces": True}),
     case(sentence_piece, LLAMA | {"clean_up_tokenization_spaces": True, INSISTS: True}),
     case(byte_level, PLAIN | {"add_prefix_space": True, "model_max_length": 4}),
-    case(byte_level, LLAMA),
     case(byte_level, GPT2),
     case(byte_level, GPT2 | {"add_prefix_space": True}),
     case(byte_level, {"tokenizer_class": "GPTNeoXTokenizer"}),
@@ -107,6 +106,13 @@ def test_ids_and_text(tmp_path, make, settings, files):
         assert ours.decode(ids) == peer.decode(ids, skip_special_tokens=True)
     chat = json.loads(json.dumps(CHAT).replace("<new>", ""))
     assert ours.encode_chat(chat) == peer_chat(peer, chat)
+
+
+def test_a_class_for_another_kind_of_vocabulary_leaves_the_file_as_it_is(tmp_path):
+    """DeepSeek's models name one. transformers 5.17 loses their spaces, so it is no reference."""
+    ours = llm.Tokenizer(write(tmp_path / "ours", byte_level, LLAMA))
+    peer = transformers.AutoTokenizer.from_pretrained(write(tmp_path / "peer", byte_level, PLAIN))
+    assert list(map(ours.encode, TEXTS)) == list(map(peer.encode, TEXTS))
 
 
 # What tokenizes batches, names files, or is read only by code that is no longer there.
