@@ -4,13 +4,23 @@ PYTHON ?= python3
 RUN := .venv/run
 DEV := .venv/dev
 FREE := .venv/free-threaded
+OLDEST := .venv/oldest
 
 SOURCES := setup.py pyproject.toml tools/libmpsx.py $(shell find csrc -type f) \
 	$(wildcard mpsx/*.pyx mpsx/*.pxd)
 C_FILES := $(shell find csrc tests bench -name '*.[chm]' -o -name '*.mm' -o -name '*.cu' \
 	-o -name '*.cuh')
 
-.PHONY: run test test-free-threaded lint format peers bench clean
+UV_INSTALL := $(DEV)/bin/uv pip install --quiet --python $(OLDEST)
+BUILD_REQUIREMENTS := import tomllib; \
+	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
+# The real model's tests are slow, and NumPy before 2.1 exports no read-only array through DLPack.
+OLDEST_TESTS := tests/formats tests/llm tests/cli tests/api tests/test_conformance.py \
+	--ignore tests/llm/test_real_model.py \
+	--deselect tests/api/test_dlpack.py::test_read_only_is_kept \
+	tests/cuda/test_compile.py::test_the_cache_is_used_when_sound_and_replaced_when_not
+
+.PHONY: run test test-free-threaded test-oldest lint format peers bench clean
 .PHONY: check-package check-names check-sdk check-faults
 
 # The demo, from an ordinary install with only the required dependencies.
@@ -24,6 +34,15 @@ test: $(DEV)/installed
 test-free-threaded: $(DEV)/installed $(FREE)/installed
 	$(FREE)/bin/python setup.py --quiet build_ext --inplace
 	$(FREE)/bin/python -m pytest tests/rules/test_threads.py tests/api/test_package.py -k 'not stubs'
+
+# The tests that use dependencies, with each at the lower bound that pyproject.toml gives it.
+# The build is of a copy, which leaves the one in place alone.
+test-oldest: $(OLDEST)/installed
+	rm -rf $(OLDEST)/source && mkdir $(OLDEST)/source
+	tar -c --exclude '*.so' --exclude '*.dylib' --exclude __pycache__ \
+		$(filter-out build dist %.egg-info,$(wildcard *)) | tar -xC $(OLDEST)/source
+	$(UV_INSTALL) --no-build-isolation --no-deps --editable $(OLDEST)/source
+	cd $(OLDEST)/source && ../bin/python -m pytest --device cpu $(OLDEST_TESTS) $(ARGS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
@@ -57,14 +76,14 @@ check-faults: $(DEV)/installed
 clean:
 	rm -rf .venv build dist mpsx.egg-info mpsx/include mpsx/*.so mpsx/*.dylib
 
-$(RUN)/pyvenv.cfg $(DEV)/pyvenv.cfg:
+$(RUN)/pyvenv.cfg $(DEV)/pyvenv.cfg $(OLDEST)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 $(RUN)/installed: $(RUN)/pyvenv.cfg $(SOURCES) $(shell find mpsx -name '*.py')
 	$(RUN)/bin/pip install --quiet .
 	touch $@
 
-$(DEV)/installed: $(DEV)/pyvenv.cfg $(SOURCES)
+$(DEV)/installed: $(DEV)/pyvenv.cfg $(SOURCES) requirements/dev.txt
 	$(DEV)/bin/pip install --quiet --editable '.[llm]' --requirement requirements/dev.txt
 	touch $@
 
@@ -72,6 +91,15 @@ $(FREE)/installed:
 	micromamba create --quiet --yes --prefix $(abspath $(FREE)) --channel conda-forge \
 		python-freethreading=3.14 pip
 	$(FREE)/bin/pip install --quiet numpy ml_dtypes Cython setuptools pytest psutil
+	touch $@
+
+# cuBLAS is left out, since it is large and does nothing without a GPU.
+$(OLDEST)/installed: $(OLDEST)/pyvenv.cfg pyproject.toml | $(DEV)/installed
+	$(PYTHON) -c '$(BUILD_REQUIREMENTS)' > $(OLDEST)/build.in
+	$(DEV)/bin/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct --upgrade \
+		--only-binary :all: --all-extras --no-emit-package nvidia-cublas \
+		pyproject.toml $(OLDEST)/build.in --output-file $(OLDEST)/pins.txt
+	$(UV_INSTALL) --requirement $(OLDEST)/pins.txt pytest hypothesis psutil safetensors
 	touch $@
 
 $(DEV)/peers: $(DEV)/pyvenv.cfg requirements/peers.txt requirements/dequantizers.txt
