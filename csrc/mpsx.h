@@ -27,7 +27,7 @@ extern "C" {
 #define MPSX_API __attribute__((visibility("default")))
 
 /* Grows when functions are added. What a version offers never changes. */
-#define MPSX_ABI_VERSION 1
+#define MPSX_ABI_VERSION 2
 
 #define MPSX_MAX_RANK 16
 
@@ -121,7 +121,7 @@ MPSX_API void *mpsx_queue_native(const mpsx_queue *queue);
 
 /* 4-bit elements lie two to a byte, the even one in the low nibble. */
 typedef int32_t mpsx_dtype;
-enum {
+enum mpsx_dtypes {
     MPSX_FLOAT32 = 1,
     MPSX_FLOAT16 = 2,
     MPSX_BFLOAT16 = 3,
@@ -336,7 +336,7 @@ typedef struct {
 MPSX_API mpsx_status mpsx_kernel_pad(const mpsx_padding *padding, mpsx_kernel **kernel);
 
 typedef int32_t mpsx_elementwise;
-enum {
+enum mpsx_elementwise_functions {
     MPSX_ADD = 0,       /* a, b; broadcasting, floats or one integer dtype */
     MPSX_MULTIPLY = 1,  /* a, b; likewise */
     MPSX_SILU = 2,      /* x */
@@ -345,6 +345,15 @@ enum {
     MPSX_SWIGLU = 5,    /* gate, up: silu(gate) * up */
 };
 MPSX_API mpsx_status mpsx_kernel_elementwise(mpsx_elementwise function, mpsx_kernel **kernel);
+
+typedef int32_t mpsx_reduction;
+enum mpsx_reductions {
+    MPSX_REDUCE_SUM = 0,
+};
+/* x: floats, reduced over `axis_count` different axes, or over all of them if `axes` is NULL. With
+ * `keep_axes`, those stay with length 1. Since version 2. */
+MPSX_API mpsx_status mpsx_kernel_reduce(mpsx_reduction reduction, const int32_t *axes,
+                                        int32_t axis_count, bool keep_axes, mpsx_kernel **kernel);
 
 /* x[, weight] and x[, weight[, bias]], normalized over the last `rank` axes, whose lengths must be
  * `shape`. With a rank of 0 it is the last axis, of any length. */

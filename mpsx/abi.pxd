@@ -69,6 +69,9 @@ cdef extern from "mpsx.h" nogil:
         MPSX_SWIGLU
 
     enum:
+        MPSX_REDUCE_SUM
+
+    enum:
         MPSX_GRADIENT_GATHER
         MPSX_GRADIENT_STRIDED_SLICE
         MPSX_GRADIENT_MATMUL_PRIMARY
@@ -261,6 +264,8 @@ cdef extern from "mpsx.h" nogil:
     mpsx_status mpsx_kernel_strided_slice(const mpsx_slice *, int32_t count, mpsx_kernel **)
     mpsx_status mpsx_kernel_pad(const mpsx_padding *, mpsx_kernel **)
     mpsx_status mpsx_kernel_elementwise(int32_t function, mpsx_kernel **)
+    mpsx_status mpsx_kernel_reduce(
+        int32_t reduction, const int32_t *axes, int32_t axis_count, bint keep_axes, mpsx_kernel **)
     mpsx_status mpsx_kernel_rms_norm(int32_t, const int64_t *shape, double epsilon, mpsx_kernel **)
     mpsx_status mpsx_kernel_layer_norm(
         int32_t, const int64_t *shape, double epsilon, mpsx_kernel **)

@@ -24,6 +24,7 @@ C_FLAGS = [
     "-fno-math-errno",
     "-D_GNU_SOURCE",
     "-Wall",
+    "-Werror=switch",
     "-Wextra",
     "-Wshadow",
     "-Wstrict-prototypes",
@@ -46,7 +47,8 @@ def _gpu_directories(gpu: str | None) -> list[Path]:
 def sources(gpu: str | None) -> list[Path]:
     """The C and Objective-C files of a build with that GPU back end, or with none."""
     directories = [CSRC / "core", CSRC / "cpu", *_gpu_directories(gpu)]
-    return sorted(path for directory in directories for path in directory.rglob("*.[cm]"))
+    files = [path for directory in directories for path in directory.rglob("*.[cm]")]
+    return sorted([*CSRC.glob("*.c"), *files])
 
 
 def backend_flags(gpu: str | None) -> list[str]:
@@ -56,8 +58,9 @@ def backend_flags(gpu: str | None) -> list[str]:
 def embed_kernels(gpu: str | None, build_directory: Path) -> Path:
     """Writes the C file that defines mpsx_embedded_source, and returns its path."""
     directories = _gpu_directories(gpu)
-    files = sorted(path for directory in directories for path in directory.glob("kernels/*"))
-    lines = ['#include <string.h>\n#include "core/system.h"']
+    files = sorted(path for directory in directories for path in directory.glob("kernels/**/*.*"))
+    files += sorted(CSRC.glob("core/base/*_table.h"))
+    lines = ['#include <string.h>\n#include "core/base/system.h"']
     lines.append("const char *mpsx_embedded_source(const char *path) {\n(void)path;")
     for path in files:
         text = "".join(f"\\{byte:03o}" for byte in path.read_bytes())
@@ -73,7 +76,7 @@ def compile_objects(
     stamp = write_if_changed(build_directory / "command", shlex.join(command))
 
     def compile_one(source: Path) -> Path:
-        target = build_directory / f"{source.parent.name}_{source.name}.o"
+        target = build_directory / f"{'_'.join(source.parts[-3:])}.o"
         if _is_stale(target, stamp):
             language = OBJC_FLAGS if source.suffix == ".m" else []
             arguments = [*language, "-MMD", "-c", str(source), "-o", str(target)]
@@ -97,7 +100,7 @@ def build(library: Path, build_directory: Path) -> None:
         link = ["-dynamiclib", "-install_name", f"@rpath/{LIBRARY_NAME}"]
         link += [word for name in FRAMEWORKS for word in ("-framework", name)]
     else:
-        link = ["-shared", f"-Wl,-soname,{LIBRARY_NAME}", "-pthread", "-lm", "-ldl"]
+        link = ["-shared", f"-Wl,-soname,{LIBRARY_NAME},--no-undefined", "-pthread", "-lm", "-ldl"]
     link += _environment_flags("LDFLAGS")
     library.parent.mkdir(parents=True, exist_ok=True)
     subprocess.run([*compiler, *map(str, objects), *link, "-o", str(library)], check=True)

@@ -1,12 +1,12 @@
 /* The CPU's table of functions. */
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 
 #include <stdio.h>
 
-#include "core/error.h"
-#include "cpu/host.h"
-#include "cpu/isa.h"
-#include "cpu/memory.h"
+#include "core/base/error.h"
+#include "cpu/base/host.h"
+#include "cpu/base/memory.h"
+#include "cpu/isa/choice.h"
 #include "cpu/plan.h"
 #include "cpu/stream.h"
 
@@ -38,14 +38,21 @@ static void free_custom(mpsx_device *device, void *function) {
 }
 
 const mpsx_backend mpsx_cpu_backend = {
-    .kind = "cpu",
-    .shares_host_memory = true,
+    .allocator =
+        {
+            .shares_host_memory = true,
+            .allocate = mpsx_cpu_allocate,
+            .wrap = mpsx_cpu_wrap,
+            .free = mpsx_cpu_free,
+        },
+    .target =
+        {
+            .compile_custom = compile_custom,
+            .free_custom = free_custom,
+        },
     .survives_fork = true,
     .count_devices = count_devices,
     .open_device = open_device,
-    .allocate = mpsx_cpu_allocate,
-    .wrap = mpsx_cpu_wrap,
-    .free = mpsx_cpu_free,
     .open_stream = mpsx_cpu_open_stream,
     .close_stream = mpsx_cpu_close_stream,
     .submit = mpsx_cpu_submit,
@@ -55,6 +62,4 @@ const mpsx_backend mpsx_cpu_backend = {
     .free_plan = mpsx_cpu_free_plan,
     .wait = mpsx_cpu_wait,
     .free_work = mpsx_cpu_free_work,
-    .compile_custom = compile_custom,
-    .free_custom = free_custom,
 };

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "core/system.h"
+#include "core/base/error.h"
+#include "core/base/system.h"
 
 #define COMMAND_COST 20.0
 #define ELEMENT_COST 1.0
@@ -12,34 +12,18 @@
 static const struct {
     mpsx_cpu_run *run;
     const char *name;
-} implementations[MPSX_OP_COUNT] = {
-    [MPSX_OP_COPY] = {mpsx_cpu_run_copy, "copy"},
-    [MPSX_OP_SLICE] = {mpsx_cpu_run_slice, "copy"},
-    [MPSX_OP_SLICE_GRADIENT] = {mpsx_cpu_run_slice_gradient, "copy"},
-    [MPSX_OP_DEQUANTIZE] = {mpsx_cpu_run_dequantize, "dequantize"},
-    [MPSX_OP_GATHER] = {mpsx_cpu_run_gather, "gather"},
-    [MPSX_OP_GATHER_GRADIENT] = {mpsx_cpu_run_gather_gradient, "gather_gradient"},
-    [MPSX_OP_SCATTER] = {mpsx_cpu_run_scatter, "scatter"},
-    [MPSX_OP_PAD] = {mpsx_cpu_run_pad, "pad"},
-    [MPSX_OP_ELEMENTWISE] = {mpsx_cpu_run_elementwise, "elementwise"},
-    [MPSX_OP_SUM] = {mpsx_cpu_run_sum, "sum"},
-    [MPSX_OP_RMS_NORM] = {mpsx_cpu_run_rows, "rms_norm"},
-    [MPSX_OP_LAYER_NORM] = {mpsx_cpu_run_rows, "layer_norm"},
-    [MPSX_OP_SOFTMAX] = {mpsx_cpu_run_rows, "softmax"},
-    [MPSX_OP_ARGMAX] = {mpsx_cpu_run_rows, "argmax"},
-    [MPSX_OP_ROPE] = {mpsx_cpu_run_rope, "rope"},
-    [MPSX_OP_EMBEDDING] = {mpsx_cpu_run_embedding, "embedding"},
-    [MPSX_OP_ATTENTION] = {mpsx_cpu_run_attention, "attention"},
-    [MPSX_OP_CUSTOM] = {mpsx_cpu_run_custom, "custom"},
+} implementations[] = {
+#define X(ID, name, arguments) [MPSX_OP_##ID] = {mpsx_cpu_run_##name, #name},
+    MPSX_OPS(X)
+#undef X
 };
 
 static void prepare(const mpsx_command *command, mpsx_cpu_step *step) {
     step->command = command;
+    step->run = implementations[command->op].run;
+    step->name = implementations[command->op].name;
     if (command->op == MPSX_OP_MATMUL) {
         mpsx_cpu_prepare_matmul(step);
-    } else {
-        step->run = implementations[command->op].run;
-        step->name = implementations[command->op].name;
     }
 }
 
@@ -72,10 +56,9 @@ static double command_cost(const mpsx_command *command) {
     case MPSX_OP_EMBEDDING:
         return ELEMENT_COST * size_of(&command->embedding.out);
     default: {
-        const mpsx_view *views[MPSX_MAX_COMMAND_VIEWS];
         int64_t largest = 0;
-        for (int32_t left = mpsx_command_views(command, views); left > 0; left--) {
-            largest = mpsx_max(largest, mpsx_view_size(views[left - 1]));
+        for (int32_t index = 0; index < command->operand_count; index++) {
+            largest = mpsx_max(largest, mpsx_view_size(command->operands[index]));
         }
         return ELEMENT_COST * (double)largest;
     }
@@ -85,7 +68,7 @@ static double command_cost(const mpsx_command *command) {
 double mpsx_cpu_list_cost(const mpsx_command_list *list) {
     double cost = 0;
     for (int64_t index = 0; index < list->count; index++) {
-        cost += COMMAND_COST + command_cost(&list->commands[index]);
+        cost += COMMAND_COST + command_cost(list->commands[index]);
     }
     return cost;
 }
@@ -99,7 +82,7 @@ mpsx_status mpsx_cpu_compile(mpsx_stream *stream, const mpsx_command_list *list,
     made->cost = mpsx_cpu_list_cost(list);
     made->count = list->count;
     for (int64_t index = 0; index < list->count; index++) {
-        prepare(&list->commands[index], &made->steps[index]);
+        prepare(list->commands[index], &made->steps[index]);
     }
     *plan = made;
     return MPSX_OK;
@@ -119,7 +102,7 @@ void mpsx_cpu_run_list(const mpsx_command_list *list, mpsx_cpu_context *context)
     double start = mpsx_now();
     for (int64_t index = 0; index < list->count && may_go_on(context); index++) {
         mpsx_cpu_step step;
-        prepare(&list->commands[index], &step);
+        prepare(list->commands[index], &step);
         context->command_index = index;
         step.run(&step, context);
     }

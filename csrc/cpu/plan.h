@@ -1,8 +1,7 @@
 /* Turns command lists into steps, and runs them on the calling thread and the pool. */
-#ifndef MPSX_CPU_PLAN_H
-#define MPSX_CPU_PLAN_H
+#pragma once
 
-#include "cpu/step.h"
+#include "cpu/ops/step.h"
 
 typedef struct {
     double cost;
@@ -21,5 +20,3 @@ void mpsx_cpu_run_list(const mpsx_command_list *list, mpsx_cpu_context *context)
 void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context);
 mpsx_status mpsx_cpu_time_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context,
                                mpsx_timing *timings);
-
-#endif

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "core/system.h"
+#include "core/base/error.h"
+#include "core/base/system.h"
 #include "cpu/plan.h"
 
 #define LONGEST_DIRECT_COST 0.1e9

@@ -1,8 +1,7 @@
 /* The CPU's entries for streams and work in its mpsx_backend. */
-#ifndef MPSX_CPU_STREAM_H
-#define MPSX_CPU_STREAM_H
+#pragma once
 
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 
 mpsx_status mpsx_cpu_open_stream(mpsx_stream *stream, bool wrap);
 void mpsx_cpu_close_stream(mpsx_stream *stream);
@@ -13,5 +12,3 @@ mpsx_status mpsx_cpu_profile(mpsx_stream *stream, void *plan, mpsx_timing *timin
                              mpsx_outcome *outcome);
 bool mpsx_cpu_wait(mpsx_stream *stream, void *work, double timeout, mpsx_outcome *outcome);
 void mpsx_cpu_free_work(mpsx_stream *stream, void *work);
-
-#endif

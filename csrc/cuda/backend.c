@@ -1,11 +1,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cuda/custom.h"
-#include "cuda/memory.h"
+#include "cuda/base/memory.h"
+#include "cuda/base/stream.h"
+#include "cuda/ops/custom.h"
 #include "cuda/plan.h"
 #include "cuda/profile.h"
-#include "cuda/stream.h"
+#include "cuda/routes.h"
 
 static mpsx_status count_devices(int32_t *count) {
     MPSX_TRY(mpsx_cuda_open_driver());
@@ -81,14 +82,23 @@ static mpsx_status open_device(int32_t index, mpsx_device_info *info) {
 }
 
 const mpsx_backend mpsx_cuda_backend = {
-    .kind = "cuda",
+    .allocator =
+        {
+            .allocate = mpsx_cuda_allocate,
+            .wrap = mpsx_cuda_wrap,
+            .free = mpsx_cuda_free,
+            .read = mpsx_cuda_read,
+            .write = mpsx_cuda_write,
+        },
+    .target =
+        {
+            .workspace_bytes = mpsx_cuda_workspace_bytes,
+            .takes_source = true,
+            .compile_custom = mpsx_cuda_compile_custom,
+            .free_custom = mpsx_cuda_free_custom,
+        },
     .count_devices = count_devices,
     .open_device = open_device,
-    .allocate = mpsx_cuda_allocate,
-    .wrap = mpsx_cuda_wrap,
-    .free = mpsx_cuda_free,
-    .read = mpsx_cuda_read,
-    .write = mpsx_cuda_write,
     .open_stream = mpsx_cuda_open_stream,
     .close_stream = mpsx_cuda_close_stream,
     .submit = mpsx_cuda_submit,
@@ -99,6 +109,4 @@ const mpsx_backend mpsx_cuda_backend = {
     .wait = mpsx_cuda_wait,
     .free_work = mpsx_cuda_free_work,
     .order_after = mpsx_cuda_order_after,
-    .compile_custom = mpsx_cuda_compile_custom,
-    .free_custom = mpsx_cuda_free_custom,
 };

@@ -3,13 +3,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cuda/quantized_matmul.h"
-#include "cuda/quantized_variant.h"
-#include "cuda/small_matmul.h"
+#include "cuda/ops/quantized_matmul.h"
+#include "cuda/ops/quantized_variant.h"
+#include "cuda/ops/tiny.h"
 
 static bool recipe_at(int32_t index, int architecture, mpsx_cuda_recipe *found) {
+    if (index < (int32_t)MPSX_COUNT_OF(mpsx_cuda_tiny_kernels)) {
+        *found = (mpsx_cuda_recipe){.portable = &mpsx_cuda_tiny_kernels[index]};
+        return true;
+    }
+    index -= MPSX_COUNT_OF(mpsx_cuda_tiny_kernels);
     static const mpsx_cuda_kernel *const kernels[] = {
-        &mpsx_cuda_small_matmuls_kernel,
         &mpsx_cuda_prepare_activations_kernel,
         &mpsx_cuda_quantized_matmul_kernel,
     };

@@ -18,8 +18,6 @@ mpsx_status mpsx_cuda_submit(mpsx_stream *owner, const mpsx_command_list *list, 
     if (status == MPSX_OK) {
         mpsx_status launched = mpsx_cuda_issue_steps(&steps, 0, steps.count, stream->handle);
         mpsx_cuda_end_work(stream, work, launched);
-        work->workspace = steps.workspace;
-        steps.workspace = NULL;
         *result = work;
     }
     mpsx_cuda_free_steps(&steps);
@@ -68,8 +66,6 @@ mpsx_status mpsx_cuda_compile_plan(mpsx_stream *owner, const mpsx_command_list *
     }
     if (status == MPSX_OK) {
         plan->list = *list;
-        plan->workspace = steps.workspace;
-        steps.workspace = NULL;
         *result = plan;
     } else {
         free(plan);
@@ -97,6 +93,5 @@ void mpsx_cuda_free_plan(mpsx_stream *owner, void *freed) {
     mpsx_cuda_plan *plan = freed;
     MPSX_CUDA_ENTER(stream->device);
     mpsx_nvidia.cuGraphExecDestroy(plan->graph);
-    mpsx_cuda_return_block(stream->device, plan->workspace);
     free(plan);
 }

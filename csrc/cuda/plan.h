@@ -1,13 +1,11 @@
 /* Runs command lists: at once, or as Programs, which are CUDA graphs. */
-#ifndef MPSX_CUDA_PLAN_H
-#define MPSX_CUDA_PLAN_H
+#pragma once
 
-#include "cuda/memory.h"
+#include "cuda/base/memory.h"
 
 typedef struct {
     mpsx_command_list list;
     CUgraphExec graph;
-    mpsx_cuda_block *workspace;
 } mpsx_cuda_plan;
 
 typedef mpsx_status (*mpsx_cuda_issuer)(void *context, CUstream stream);
@@ -23,5 +21,3 @@ mpsx_status mpsx_cuda_compile_plan(mpsx_stream *stream, const mpsx_command_list 
 mpsx_status mpsx_cuda_launch_plan(mpsx_stream *stream, void *plan, void **work,
                                   mpsx_outcome *outcome);
 void mpsx_cuda_free_plan(mpsx_stream *stream, void *plan);
-
-#endif

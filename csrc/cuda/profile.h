@@ -1,10 +1,7 @@
 /* Times a Program's commands. */
-#ifndef MPSX_CUDA_PROFILE_H
-#define MPSX_CUDA_PROFILE_H
+#pragma once
 
-#include "core/backend.h"
+#include "core/runtime/backend.h"
 
 mpsx_status mpsx_cuda_profile_plan(mpsx_stream *stream, void *plan, mpsx_timing *timings,
                                    mpsx_outcome *outcome);
-
-#endif

@@ -1,8 +1,7 @@
 /* Chooses the kernel for each command. */
-#ifndef MPSX_CUDA_ROUTES_H
-#define MPSX_CUDA_ROUTES_H
+#pragma once
 
-#include "cuda/steps.h"
+#include "cuda/base/steps.h"
 
 /* Does everything that is likely to fail, such as compiling and allocating, before anything has
  * started. The device's context must be current. With `separately`, no launch serves two commands
@@ -10,4 +9,4 @@
 mpsx_status mpsx_cuda_make_steps(mpsx_cuda_stream *stream, const mpsx_command_list *list,
                                  bool separately, mpsx_cuda_steps *steps);
 
-#endif
+int64_t mpsx_cuda_workspace_bytes(const mpsx_device *device, const mpsx_command *command);

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "metal/custom.h"
-#include "metal/memory.h"
+#include "metal/base/dispatch.h"
+#include "metal/base/memory.h"
+#include "metal/ops/custom.h"
 #include "metal/stream.h"
 
 #if defined(__APPLE__) && !defined(__aarch64__)
@@ -109,15 +110,24 @@ static mpsx_status open_device(int32_t index, mpsx_device_info *info) {
 }
 
 const mpsx_backend mpsx_metal_backend = {
-    .kind = "metal",
-    .shares_host_memory = true,
+    .allocator =
+        {
+            .shares_host_memory = true,
+            .allocate = mpsx_metal_allocate,
+            .wrap = mpsx_metal_wrap,
+            .wrap_native = mpsx_metal_wrap_native,
+            .native_buffer = mpsx_metal_native_buffer,
+            .free = mpsx_metal_free,
+        },
+    .target =
+        {
+            .workspace_bytes = mpsx_metal_workspace_bytes,
+            .takes_source = true,
+            .compile_custom = mpsx_metal_compile_custom,
+            .free_custom = mpsx_metal_free_custom,
+        },
     .count_devices = count_devices,
     .open_device = open_device,
-    .allocate = mpsx_metal_allocate,
-    .wrap = mpsx_metal_wrap,
-    .wrap_native = mpsx_metal_wrap_native,
-    .native_buffer = mpsx_metal_native_buffer,
-    .free = mpsx_metal_free,
     .open_stream = mpsx_metal_open_stream,
     .close_stream = mpsx_metal_close_stream,
     .submit = mpsx_metal_submit,
@@ -129,6 +139,4 @@ const mpsx_backend mpsx_metal_backend = {
     .free_plan = mpsx_metal_free_plan,
     .wait = mpsx_metal_wait,
     .free_work = mpsx_metal_free_work,
-    .compile_custom = mpsx_metal_compile_custom,
-    .free_custom = mpsx_metal_free_custom,
 };

@@ -2,10 +2,9 @@
  *
  * So a queue never holds an uncommitted buffer of ours, and asking for another can wait only for
  * work that will end. MPS gets the plain buffer, never an MPSCommandBuffer that it might commit. */
-#ifndef MPSX_METAL_STREAM_H
-#define MPSX_METAL_STREAM_H
+#pragma once
 
-#include "metal/plan.h"
+#include "metal/base/steps.h"
 
 /* Encodes into the caller's command buffer, or if that is NULL commits a new one. */
 mpsx_status mpsx_metal_start(mpsx_stream *stream, mpsx_metal_part steps, void *native, void **work);
@@ -23,5 +22,3 @@ void mpsx_metal_free_work(mpsx_stream *stream, void *work);
 /* In profile.m. */
 mpsx_status mpsx_metal_profile(mpsx_stream *stream, void *plan, mpsx_timing *timings,
                                mpsx_outcome *outcome);
-
-#endif

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "gpu/dispatch.h"
+#include "gpu/base/dispatch.h"
 
 typedef struct work {
     struct work *next_spare;

@@ -1,4 +1,4 @@
-"""Lists what mpsx.h declares, a line each. Run it to record a new version of the ABI:
+"""Lists what mpsx.h declares, a line each. Run it to record a version when it is released:
 
 python -m tests.abi.declarations > tests/abi/version_N.txt
 """
@@ -17,9 +17,9 @@ def declarations(header):
     code = re.sub(r"^#.*", "", code, flags=re.MULTILINE)
 
     # An enum may gain members, so each is listed on its own.
-    for members in re.findall(r"enum \{(.*?)\};", code, re.DOTALL):
+    for members in re.findall(r"enum (?:\w+ )?\{(.*?)\};", code, re.DOTALL):
         found += filter(str.strip, members.split(","))
-    code = re.sub(r"enum \{.*?\};", "", code, flags=re.DOTALL)
+    code = re.sub(r"enum (?:\w+ )?\{.*?\};", "", code, flags=re.DOTALL)
 
     statement = ""
     for piece in code.split(";"):

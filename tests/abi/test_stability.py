@@ -39,11 +39,13 @@ def test_nothing_that_was_released_has_changed():
 
 
 def test_additions_come_with_a_new_version():
-    assert set(declarations(HEADER.read_text())) == VERSIONS[LIBRARY.mpsx_abi_version()]
+    released = max(VERSIONS)
+    has_additions = set(declarations(HEADER.read_text())) != VERSIONS[released]
+    assert LIBRARY.mpsx_abi_version() == released + has_additions
 
 
 def test_the_library_exports_every_function():
-    names = re.findall(r"MPSX_API [^(]*?(\w+)\(", "\n".join(VERSIONS[max(VERSIONS)]))
+    names = re.findall(r"MPSX_API [^(]*?(\w+)\(", "\n".join(declarations(HEADER.read_text())))
     assert "mpsx_encode" in names
     assert [name for name in names if not hasattr(LIBRARY, name)] == []
 

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/dtype.h"
-#include "core/system.h"
+#include "core/base/dtype.h"
+#include "core/base/system.h"
 
 void require(bool holds, const char *what, const char *detail) {
     if (!holds) {

@@ -2,7 +2,7 @@
  * needs no Python, so it can run under an emulator. Nothing is freed. */
 #include <math.h>
 
-#include "core/system.h"
+#include "core/base/system.h"
 #include "harness.h"
 
 #define EXACT 1e-5

@@ -67,7 +67,7 @@ def test_small_products_that_share_a_launch_run_in_order(cuda):
                 x, y = matmul.encode(buffer, x, step, out=y), x
                 expected = expected @ rotation
         assert relative_error(x, expected) < 1e-5
-    assert run_once(cuda, matmul, x, step, out=y) == "cuda_small_matmuls"
+    assert run_once(cuda, matmul, x, step, out=y) == "cuda_tiny_ops"
 
 
 def check_fused(device, tokens, weight, values, dtype):

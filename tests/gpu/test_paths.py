@@ -210,7 +210,7 @@ def layers():
         ((40, 1), (40, 9)),
     ):
         yield (
-            "sum",
+            "reduce",
             gradients.binary_gradient,
             dict(a=a, b=b, function="Multiply", side="Primary", accumulate=True),
         )

@@ -176,6 +176,7 @@ LEFT_AT_EXIT = []
 @isolated
 def test_exit_with_work_pending(device, kept):
     borrowed = mpsx.asarray(np.ones((300, 300), np.float32), device=device)
+    exported = borrowed.__dlpack__() if kept else None
     buffers = [device.command_buffer(), *(device.command_queue().command_buffer() for _ in "ab")]
     for cb in buffers:
         encode_busy_work(cb, 0.2)
@@ -185,4 +186,4 @@ def test_exit_with_work_pending(device, kept):
     buffers[0].commit()
     threading.Thread(target=device.synchronize, daemon=True).start()
     if kept:
-        LEFT_AT_EXIT.extend([borrowed, buffers, program, borrowed.__dlpack__()])
+        LEFT_AT_EXIT.extend([borrowed, buffers, program, exported])

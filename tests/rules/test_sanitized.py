@@ -12,7 +12,7 @@ from .sanitized import CLANG, FLAGS, build, compiler_present, run  # noqa: F401
 
 SOURCES = Path(__file__).parent / "abi"
 ALLOCATORS = "malloc calloc realloc aligned_alloc posix_memalign strdup mmap pthread_create"
-JOB_KINDS = 30
+JOB_KINDS = 31
 
 slow = pytest.mark.slow
 

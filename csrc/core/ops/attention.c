@@ -1,9 +1,9 @@
 /* Attention. */
 #include <math.h>
 
-#include "core/call.h"
-#include "core/lowering.h"
-#include "core/system.h"
+#include "core/base/system.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/staging.h"
 
 typedef struct {
     double scale;
@@ -93,7 +93,7 @@ static mpsx_layout implied_positions(mpsx_lowering *lowering, bool causal, int64
                                      int64_t keys) {
     mpsx_layout layout;
     int64_t count = causal ? queries : 1;
-    int64_t *positions = mpsx_constant(lowering, MPSX_INT64, count, &layout);
+    int64_t *positions = mpsx_constant(lowering->ir, MPSX_INT64, count, &layout);
     for (int64_t query = 0; query < count && positions != NULL; query++) {
         positions[query] = causal ? mpsx_min(query, keys - 1) : keys - 1;
     }
@@ -112,7 +112,7 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         head_shape shape = read_shape(sources[i].rank, sources[i].shape);
         int64_t tail[] = {shape.heads, shape.rows, mpsx_max(shape.width, 1)};
         if (shape.width == 0) {
-            sources[i] = mpsx_zeros(lowering, out->dtype, 3, tail);
+            sources[i] = mpsx_zeros(lowering->ir, out->dtype, 3, tail);
         }
         flatten_batch(lowering, &sources[i], &batch, 3, tail);
     }
@@ -124,14 +124,14 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
     mpsx_reshape_out(lowering, out, 4,
                      (int64_t[]){q->shape[0], result.heads, result.rows, result.width});
 
-    mpsx_emit(lowering, MPSX_OP_ATTENTION)->attention = (mpsx_attention_command){
-        .q = mpsx_keep(lowering, q),
-        .k = mpsx_keep(lowering, k),
-        .v = mpsx_keep(lowering, &sources[2]),
-        .positions = mpsx_keep(lowering, &positions),
-        .out = mpsx_keep(lowering, out),
-        .scale = (float)(isnan(self->scale) ? 1 / sqrt((double)q->shape[3]) : self->scale),
-    };
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_ATTENTION);
+    mpsx_add_result(lowering, command, &command->attention.out, out);
+    mpsx_add_source(lowering, command, &command->attention.q, q);
+    mpsx_add_source(lowering, command, &command->attention.k, k);
+    mpsx_add_source(lowering, command, &command->attention.v, &sources[2]);
+    mpsx_add_indices(lowering->ir, command, &command->attention.positions, &positions, k->shape[2]);
+    command->attention.scale =
+        (float)(isnan(self->scale) ? 1 / sqrt((double)q->shape[3]) : self->scale);
 }
 
 static const mpsx_kernel_type type = {"Attention", 3, 4, describe, .lower = lower};

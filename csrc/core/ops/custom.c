@@ -1,10 +1,10 @@
 /* CustomKernel, and the argument blocks that Apple defines for one. */
 #include <inttypes.h>
 
-#include "core/call.h"
-#include "core/device.h"
-#include "core/lowering.h"
-#include "core/system.h"
+#include "core/base/system.h"
+#include "core/ir/target.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/staging.h"
 
 enum { DEFAULT_THREADGROUP = 256, MAX_THREADGROUP = 1024, CHANNELS_PER_SLICE = 4 };
 
@@ -101,29 +101,29 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     return count_groups(self, mpsx_shape_size(result->rank, result->shape), groups);
 }
 
-static mpsx_view keep_source(mpsx_lowering *lowering, const mpsx_array *array) {
+static mpsx_layout contiguous_source(mpsx_lowering *lowering, const mpsx_array *array) {
     mpsx_layout source = mpsx_layout_of(array);
     if (array->size == 0) {
         /* An empty array has no memory that a device could bind. */
-        source = mpsx_zeros(lowering, source.dtype, source.rank, source.shape);
+        source = mpsx_zeros(lowering->ir, source.dtype, source.rank, source.shape);
     } else if (!mpsx_is_contiguous(&array->view)) {
         mpsx_stage_source(lowering, &source, source.dtype);
     }
-    return mpsx_keep(lowering, &source);
+    return source;
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const parameters *self = mpsx_parameters(call->kernel);
     int32_t count = call->source_count;
-    mpsx_view arrays[MPSX_MAX_SOURCES + 1];
+    mpsx_layout arrays[MPSX_MAX_SOURCES + 1];
     for (int32_t i = 0; i < count; i++) {
-        arrays[i] = keep_source(lowering, call->sources[i]);
+        arrays[i] = contiguous_source(lowering, call->sources[i]);
     }
     mpsx_view out_view = mpsx_layout_view(out);
     if (!mpsx_is_contiguous(&out_view)) {
         mpsx_stage_out(lowering, out, out->dtype);
     }
-    arrays[count] = mpsx_keep(lowering, out);
+    arrays[count] = *out;
 
     mpsx_custom_value values[MPSX_COUNT_OF(self->values)];
     memcpy(values, self->values, sizeof values);
@@ -132,22 +132,28 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         derive_info(call, out->rank, out->shape, &info);
         memcpy(values[self->value_count - 1].bytes, &info, sizeof info);
     }
-    mpsx_custom_command command = {
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_CUSTOM);
+    mpsx_view *views =
+        mpsx_keep(lowering->ir, (mpsx_view[MPSX_MAX_SOURCES + 1]){0}, (count + 1) * sizeof *views);
+    for (int32_t i = 0; views != NULL && i <= count; i++) {
+        mpsx_add_operand(lowering->ir, command, &views[i], &arrays[i],
+                         i < count ? MPSX_READ : MPSX_UPDATE);
+    }
+    command->custom = (mpsx_custom_command){
         .function = self->function,
-        .arrays = mpsx_keep_bytes(lowering, arrays, (count + 1) * sizeof *arrays),
-        .values = mpsx_keep_bytes(lowering, values, self->value_count * sizeof *values),
+        .arrays = views,
+        .values = mpsx_keep(lowering->ir, values, self->value_count * sizeof *values),
         .array_count = count + 1,
         .value_count = self->value_count,
     };
-    memcpy(command.threadgroup, self->threadgroup, sizeof command.threadgroup);
-    count_groups(self, call->out->size, command.groups);
-    mpsx_emit(lowering, MPSX_OP_CUSTOM)->custom = command;
+    memcpy(command->custom.threadgroup, self->threadgroup, sizeof self->threadgroup);
+    count_groups(self, call->out->size, command->custom.groups);
 }
 
 static void destroy(mpsx_kernel *kernel) {
     const parameters *self = mpsx_parameters(kernel);
     if (!kernel->device->is_orphaned) {
-        kernel->device->backend->free_custom(kernel->device, self->function);
+        kernel->device->target->free_custom(kernel->device, self->function);
     }
     if (self->release != NULL) {
         self->release(self->context);
@@ -215,14 +221,15 @@ static mpsx_status compile(mpsx_device *device, const mpsx_custom *custom, param
         self->has_result = true;
         self->result = *custom->result;
     }
-    bool is_cpu = device->backend == &mpsx_cpu_backend;
-    if (is_cpu ? custom->function == NULL : custom->source == NULL || custom->entry_point == NULL) {
+    bool takes_source = device->target->takes_source;
+    if (takes_source ? custom->source == NULL || custom->entry_point == NULL
+                     : custom->function == NULL) {
         return mpsx_fail(MPSX_ERROR_VALUE, "device %s needs %s", device->id,
-                         is_cpu ? "a C function" : "source and an entry point");
+                         takes_source ? "source and an entry point" : "a C function");
     }
     mpsx_custom completed = *custom;
     memcpy(completed.threadgroup, self->threadgroup, sizeof completed.threadgroup);
-    return device->backend->compile_custom(device, &completed, &self->function);
+    return device->target->compile_custom(device, &completed, &self->function);
 }
 
 mpsx_status mpsx_kernel_custom(mpsx_device *device, const mpsx_custom *custom,
@@ -233,7 +240,7 @@ mpsx_status mpsx_kernel_custom(mpsx_device *device, const mpsx_custom *custom,
     MPSX_TRY_FOR(&type, compile(device, custom, &self));
     mpsx_status status = mpsx_kernel_create(&type, &self, sizeof self, kernel);
     if (status != MPSX_OK) {
-        device->backend->free_custom(device, self.function);
+        device->target->free_custom(device, self.function);
         return status;
     }
     (*kernel)->device = device;

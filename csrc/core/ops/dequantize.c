@@ -1,8 +1,8 @@
 /* AffineInt4Dequantize, LUTDequantize and VectorLUTDequantize. */
-#include "core/call.h"
-#include "core/quantization.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/quantization.h"
 
-static mpsx_status load_operand(const mpsx_call *call, mpsx_operand *operand) {
+static mpsx_status load_tensor(const mpsx_call *call, mpsx_tensor *tensor) {
     const mpsx_quantization *quantization = mpsx_parameters(call->kernel);
     mpsx_quantization completed;
     if (quantization->dtype == 0) {
@@ -12,28 +12,27 @@ static mpsx_status load_operand(const mpsx_call *call, mpsx_operand *operand) {
         quantization = &completed;
     }
     MPSX_TRY(mpsx_check_array_count(quantization, call->source_count));
-    return mpsx_operand_load(operand, quantization, call->sources[0], call->sources + 1, "q");
+    return mpsx_tensor_load(tensor, quantization, call->sources[0], call->sources + 1, "q");
 }
 
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
-    mpsx_operand operand;
-    MPSX_TRY(load_operand(call, &operand));
-    mpsx_operand_describe(&operand, result);
+    mpsx_tensor tensor;
+    MPSX_TRY(load_tensor(call, &tensor));
+    mpsx_tensor_describe(&tensor, result);
     return MPSX_OK;
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
-    mpsx_operand operand;
-    load_operand(call, &operand);
+    mpsx_tensor tensor;
+    load_tensor(call, &tensor);
     if (out->rank == 0) {
-        mpsx_operand_insert_axis(&operand, 0);
+        mpsx_tensor_insert_axis(&tensor, 0);
         mpsx_insert_axis(out, 0);
     }
-    mpsx_emit(lowering, MPSX_OP_DEQUANTIZE)->dequantize = (mpsx_dequantize_command){
-        .codes = mpsx_keep(lowering, &operand.values),
-        .out = mpsx_keep(lowering, out),
-        .codebook = mpsx_keep_codebook(lowering, &operand),
-    };
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_DEQUANTIZE);
+    mpsx_add_result(lowering, command, &command->dequantize.out, out);
+    command->dequantize.codebook =
+        mpsx_add_tensor(lowering, command, &command->dequantize.codes, &tensor);
 }
 
 static const mpsx_kernel_type affine_type = {"AffineInt4Dequantize", 1, 4, describe,

@@ -1,9 +1,14 @@
-/* Add, Multiply and their gradients, and the activations. */
-#include <inttypes.h>
+/* The functions of core/base/elementwise_table.h, and the gradients of Add and Multiply. */
+#include "core/ops/elementwise.h"
 
-#include "core/call.h"
-#include "core/lowering.h"
-#include "core/system.h"
+#include "core/base/elementwise_table.h"
+#include "core/ops/common/call.h"
+#include "core/ops/reduce.h"
+
+#define X(ID, name, arity, dtypes, ...) MPSX_IF_##dtypes([MPSX_##ID] = true, )
+#define ONE(...) +1
+static const bool takes_integers[0 MPSX_ELEMENTWISE_TABLE(ONE)] = {MPSX_ELEMENTWISE_TABLE(X)};
+#undef X
 
 static mpsx_elementwise function_of(const mpsx_kernel *kernel) {
     return *(const mpsx_elementwise *)mpsx_parameters(kernel);
@@ -11,9 +16,7 @@ static mpsx_elementwise function_of(const mpsx_kernel *kernel) {
 
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     const mpsx_view *a = mpsx_source(call, 0), *b = mpsx_source(call, call->source_count - 1);
-    mpsx_elementwise function = function_of(call->kernel);
-    bool is_arithmetic = function == MPSX_ADD || function == MPSX_MULTIPLY;
-    if (!is_arithmetic) {
+    if (!takes_integers[function_of(call->kernel)]) {
         MPSX_TRY(mpsx_check_floats(a, "a source"));
         MPSX_TRY(mpsx_check_floats(b, "a source"));
     } else if (mpsx_is_integer(a->dtype) ? b->dtype != a->dtype
@@ -29,6 +32,19 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     return MPSX_OK;
 }
 
+void mpsx_emit_elementwise(mpsx_lowering *lowering, mpsx_elementwise function, const mpsx_layout *a,
+                           const mpsx_layout *b, const mpsx_layout *out) {
+    mpsx_layout result = *out, first = *a, second = b != NULL ? *b : (mpsx_layout){0};
+    mpsx_broadcast(&first, out->rank, out->shape);
+    mpsx_broadcast(&second, out->rank, out->shape);
+    mpsx_simplify_axes((mpsx_layout *[]){&result, &first, &second}, 3);
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_ELEMENTWISE);
+    mpsx_add_result(lowering, command, &command->elementwise.out, &result);
+    mpsx_add_source(lowering, command, &command->elementwise.a, &first);
+    mpsx_add_source(lowering, command, &command->elementwise.b, &second);
+    command->elementwise.function = function;
+}
+
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     mpsx_layout a = mpsx_layout_of(call->sources[0]);
     mpsx_layout b = mpsx_layout_of(call->sources[call->source_count - 1]);
@@ -36,20 +52,19 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
                           call->source_count == 2 ? &b : NULL, out);
 }
 
-static const mpsx_kernel_type types[] = {
-    [MPSX_ADD] = {"Add", 2, 2, describe, lower, .in_place_sources = 3},
-    [MPSX_MULTIPLY] = {"Multiply", 2, 2, describe, lower, .in_place_sources = 3},
-    [MPSX_SILU] = {"SiLU", 1, 1, describe, lower, .in_place_sources = 1},
-    [MPSX_GELU] = {"GELU", 1, 1, describe, lower, .in_place_sources = 1},
-    [MPSX_GELU_TANH] = {"GELU", 1, 1, describe, lower, .in_place_sources = 1},
-    [MPSX_SWIGLU] = {"SwiGLU", 2, 2, describe, lower, .in_place_sources = 3},
-};
+#define X(ID, name, arity, ...)                                                                    \
+    [MPSX_##ID] = {name, arity, arity, describe, lower, .in_place_sources = (1 << arity) - 1},
+static const mpsx_kernel_type types[] = {MPSX_ELEMENTWISE_TABLE(X)};
+#undef X
 
 mpsx_status mpsx_kernel_elementwise(mpsx_elementwise function, mpsx_kernel **kernel) {
-    if ((size_t)function >= MPSX_COUNT_OF(types)) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "%" PRId32 " is not an mpsx_elementwise", function);
+    switch ((enum mpsx_elementwise_functions)function) {
+#define X(ID, ...) case MPSX_##ID:
+        MPSX_ELEMENTWISE_TABLE(X)
+#undef X
+        return mpsx_kernel_create(&types[function], &function, sizeof function, kernel);
     }
-    return mpsx_kernel_create(&types[function], &function, sizeof function, kernel);
+    return mpsx_fail(MPSX_ERROR_VALUE, "%" PRId32 " is not an mpsx_elementwise", function);
 }
 
 /* The gradient, times the other source for Multiply, summed over the axes that were broadcast. */
@@ -58,33 +73,7 @@ static void lower_gradient(mpsx_lowering *lowering, const mpsx_call *call, mpsx_
     if (function_of(call->forward) == MPSX_MULTIPLY) {
         other = mpsx_layout_of(call->sources[1 - call->kernel->type->differentiated_source]);
     }
-    int32_t rank = gradient.rank;
-    mpsx_broadcast(&other, rank, gradient.shape);
-    while (out->rank < rank) {
-        mpsx_insert_axis(out, 0);
-    }
-    for (int32_t axis = rank - 1; axis >= 0; axis--) {
-        if (out->shape[axis] == 1) {
-            mpsx_move_axis(&gradient, axis, out->rank - 1);
-            mpsx_move_axis(&other, axis, out->rank - 1);
-            mpsx_remove_axis(out, axis);
-        }
-    }
-    mpsx_layout *all[] = {&gradient, &other, out};
-    mpsx_merge_axes(all, 2, out->rank, rank);
-    if (gradient.rank == MPSX_MAX_RANK && out->rank == 0) {
-        /* There is no room for the axis that `out` needs until some are joined. */
-        int64_t size = call->gradient->size;
-        mpsx_reshape_source(lowering, &gradient, 1, &size);
-        mpsx_reshape_source(lowering, &other, 1, &size);
-    }
-    mpsx_merge_leading_axes(all, 3, out->rank);
-    mpsx_emit(lowering, MPSX_OP_SUM)->sum = (mpsx_sum_command){
-        .a = mpsx_keep(lowering, &gradient),
-        .b = mpsx_keep(lowering, &other),
-        .out = mpsx_keep(lowering, out),
-        .accumulate = call->accumulate,
-    };
+    mpsx_emit_reduce(lowering, MPSX_REDUCE_SUM, &gradient, &other, out);
 }
 
 const mpsx_kernel_type mpsx_elementwise_gradient_types[4] = {

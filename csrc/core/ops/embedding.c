@@ -1,38 +1,38 @@
 /* Embedding: rows of a table that the kernel holds. */
-#include "core/call.h"
-#include "core/quantization.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/quantization.h"
 
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
-    const mpsx_operand *table = mpsx_parameters(call->kernel);
+    const mpsx_tensor *table = mpsx_parameters(call->kernel);
     const mpsx_view *indices = mpsx_source(call, 0);
     MPSX_TRY(mpsx_check_integers(indices, "indices"));
     MPSX_TRY(mpsx_check_rank(indices->rank + 1));
-    MPSX_TRY(mpsx_check_indexable(mpsx_operand_length(table, 0), call->sources[0]));
+    MPSX_TRY(mpsx_check_indexable(mpsx_tensor_length(table, 0), call->sources[0]));
     mpsx_describe_like(indices, result);
     result->dtype = table->float_dtype;
-    result->shape[result->rank++] = mpsx_operand_length(table, 1);
+    result->shape[result->rank++] = mpsx_tensor_length(table, 1);
     return MPSX_OK;
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
-    const mpsx_operand *table = mpsx_parameters(call->kernel);
+    const mpsx_tensor *table = mpsx_parameters(call->kernel);
     mpsx_layout indices = mpsx_layout_of(call->sources[0]);
-    int64_t rows[] = {call->sources[0]->size, mpsx_operand_length(table, 1)};
+    int64_t rows[] = {call->sources[0]->size, mpsx_tensor_length(table, 1)};
     mpsx_reshape_source(lowering, &indices, 1, rows);
     mpsx_reshape_out(lowering, out, 2, rows);
-    mpsx_emit(lowering, MPSX_OP_EMBEDDING)->embedding = (mpsx_embedding_command){
-        .table = mpsx_keep(lowering, &table->values),
-        .indices = mpsx_keep(lowering, &indices),
-        .out = mpsx_keep(lowering, out),
-        .codebook = mpsx_keep_codebook(lowering, table),
-    };
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_EMBEDDING);
+    mpsx_add_result(lowering, command, &command->embedding.out, out);
+    command->embedding.codebook =
+        mpsx_add_tensor(lowering, command, &command->embedding.table, table);
+    mpsx_add_indices(lowering->ir, command, &command->embedding.indices, &indices,
+                     mpsx_tensor_length(table, 0));
 }
 
 static const mpsx_kernel_type type = {"Embedding", 1, 1, describe, .lower = lower};
 
 mpsx_status mpsx_kernel_embedding(const mpsx_weight *weight, mpsx_kernel **kernel) {
-    mpsx_operand table;
-    MPSX_TRY_FOR(&type, mpsx_operand_load_matrix(&table, weight));
+    mpsx_tensor table;
+    MPSX_TRY_FOR(&type, mpsx_tensor_load_matrix(&table, weight));
     MPSX_TRY(mpsx_kernel_create(&type, &table, sizeof table, kernel));
     mpsx_kernel_bind(*kernel, weight->arrays, weight->array_count);
     return MPSX_OK;

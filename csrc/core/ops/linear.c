@@ -1,13 +1,13 @@
 /* Linear: a product with a weight that the kernel holds. */
 #include <inttypes.h>
 
-#include "core/call.h"
-#include "core/device.h"
-#include "core/product.h"
-#include "core/quantization.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/product.h"
+#include "core/ops/common/quantization.h"
+#include "core/ops/elementwise.h"
 
 typedef struct {
-    mpsx_operand weight; /* transposed, so (K, N) */
+    mpsx_tensor weight; /* transposed, so (K, N) */
     int64_t inputs, outputs;
     const mpsx_array *bias;
     mpsx_precision precision;
@@ -40,7 +40,7 @@ static bool find_addend(mpsx_lowering *lowering, const mpsx_call *call, const mp
     const mpsx_array *residual = call->source_count == 2 ? call->sources[1] : NULL;
     if (self->bias != NULL && residual != NULL) {
         mpsx_layout first = mpsx_layout_of(self->bias), second = mpsx_layout_of(residual);
-        *addend = mpsx_scratch(lowering, MPSX_FLOAT32, out->rank, out->shape);
+        *addend = mpsx_new_temporary(lowering->ir, MPSX_FLOAT32, out->rank, out->shape);
         mpsx_emit_elementwise(lowering, MPSX_ADD, &first, &second, addend);
     } else if (self->bias != NULL || residual != NULL) {
         mpsx_layout_load(addend, residual != NULL ? &residual->view : &self->bias->view);
@@ -50,8 +50,8 @@ static bool find_addend(mpsx_lowering *lowering, const mpsx_call *call, const mp
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const parameters *self = mpsx_parameters(call->kernel);
-    mpsx_operand x, weight = self->weight;
-    mpsx_operand_load_floats(&x, mpsx_source(call, 0));
+    mpsx_tensor x, weight = self->weight;
+    mpsx_tensor_load_floats(&x, mpsx_source(call, 0));
     mpsx_layout addend;
     mpsx_layout *c = find_addend(lowering, call, out, &addend) ? &addend : NULL;
     mpsx_lower_product(lowering, &(mpsx_product){&x, &weight, c, out, 1, 1, self->precision});
@@ -72,10 +72,10 @@ mpsx_status mpsx_kernel_linear(const mpsx_weight *weight, mpsx_array *bias,
                                mpsx_precision precision, mpsx_kernel **kernel) {
     parameters self = {.bias = bias, .precision = precision};
     MPSX_TRY_FOR(&type, mpsx_check_precision(precision));
-    MPSX_TRY_FOR(&type, mpsx_operand_load_matrix(&self.weight, weight));
-    mpsx_operand_transpose(&self.weight);
-    self.inputs = mpsx_operand_length(&self.weight, 0);
-    self.outputs = mpsx_operand_length(&self.weight, 1);
+    MPSX_TRY_FOR(&type, mpsx_tensor_load_matrix(&self.weight, weight));
+    mpsx_tensor_transpose(&self.weight);
+    self.inputs = mpsx_tensor_length(&self.weight, 0);
+    self.outputs = mpsx_tensor_length(&self.weight, 1);
     if (bias != NULL) {
         MPSX_TRY_FOR(&type, check_bias(bias, weight->arrays[0], self.outputs));
     }

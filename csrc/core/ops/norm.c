@@ -1,8 +1,8 @@
 /* RMSNorm and LayerNorm. */
 #include <math.h>
 
-#include "core/call.h"
-#include "core/lowering.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/staging.h"
 
 typedef struct {
     mpsx_op op;
@@ -46,18 +46,14 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
     mpsx_layout x = mpsx_layout_of(call->sources[0]), affine[2] = {0};
     mpsx_reshape_source(lowering, &x, rows.rank, rows.shape);
     mpsx_reshape_out(lowering, out, rows.rank, rows.shape);
-    mpsx_merge_leading_axes((mpsx_layout *[]){&x, out}, 2, leading);
     for (int32_t i = 1; i < call->source_count; i++) {
         affine[i - 1] = mpsx_layout_of(call->sources[i]);
         mpsx_reshape_source(lowering, &affine[i - 1], 1, &length);
     }
-    mpsx_emit(lowering, self->op)->row = (mpsx_row_command){
-        .source = mpsx_keep(lowering, &x),
-        .weight = mpsx_keep(lowering, &affine[0]),
-        .bias = mpsx_keep(lowering, &affine[1]),
-        .out = mpsx_keep(lowering, out),
-        .epsilon = self->epsilon,
-    };
+    mpsx_command *command = mpsx_emit_rows(lowering, self->op, &x, out);
+    mpsx_add_source(lowering, command, &command->row.weight, &affine[0]);
+    mpsx_add_source(lowering, command, &command->row.bias, &affine[1]);
+    command->row.epsilon = self->epsilon;
 }
 
 static const mpsx_kernel_type rms_type = {"RMSNorm", 1, 2, describe, lower, .in_place_sources = 1};

@@ -1,8 +1,8 @@
 /* Pad. */
 #include <inttypes.h>
 
-#include "core/call.h"
-#include "core/lowering.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/staging.h"
 
 typedef struct {
     mpsx_padding padding; /* the mode is never ZERO; without fill values, their count is -1 */
@@ -61,7 +61,7 @@ static mpsx_layout make_fill(mpsx_lowering *lowering, const parameters *self,
     int64_t count;
     const mpsx_scalar *fills = list_fills(self, &count);
     mpsx_layout fill;
-    char *elements = mpsx_constant(lowering, out->dtype, count, &fill);
+    char *elements = mpsx_constant(lowering->ir, out->dtype, count, &fill);
     for (int64_t i = 0; i < count && elements != NULL; i++) {
         mpsx_scalar_store(&fills[i], out->dtype, elements + i * mpsx_item_size(out->dtype));
     }
@@ -108,13 +108,12 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
     if (padding->edge_mode == MPSX_EDGE_CONSTANT) {
         fill = make_fill(lowering, self, out);
     }
-    mpsx_emit(lowering, MPSX_OP_PAD)->pad = (mpsx_pad_command){
-        .source = mpsx_keep(lowering, &x),
-        .fill = mpsx_keep(lowering, &fill),
-        .out = mpsx_keep(lowering, out),
-        .before = mpsx_keep_bytes(lowering, before, x.rank * sizeof *before),
-        .edge_mode = padding->edge_mode,
-    };
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_PAD);
+    mpsx_add_result(lowering, command, &command->pad.out, out);
+    mpsx_add_source(lowering, command, &command->pad.source, &x);
+    mpsx_add_source(lowering, command, &command->pad.fill, &fill);
+    command->pad.before = mpsx_keep(lowering->ir, before, x.rank * sizeof *before);
+    command->pad.edge_mode = padding->edge_mode;
 }
 
 static const mpsx_kernel_type type = {"Pad", 1, 1, describe, .lower = lower};

@@ -1,9 +1,9 @@
 /* QuantizedMatrixMultiplication. */
 #include <inttypes.h>
 
-#include "core/call.h"
-#include "core/product.h"
-#include "core/quantization.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/product.h"
+#include "core/ops/common/quantization.h"
 
 typedef struct {
     mpsx_quantization left, right;
@@ -11,7 +11,7 @@ typedef struct {
     mpsx_precision precision;
 } parameters;
 
-static mpsx_status load_operands(const mpsx_call *call, mpsx_operand *a, mpsx_operand *b) {
+static mpsx_status load_operands(const mpsx_call *call, mpsx_tensor *a, mpsx_tensor *b) {
     const parameters *self = mpsx_parameters(call->kernel);
     int32_t left_count = mpsx_count_extras(&self->left);
     int32_t right_count = mpsx_count_extras(&self->right);
@@ -22,16 +22,16 @@ static mpsx_status load_operands(const mpsx_call *call, mpsx_operand *a, mpsx_op
                          2 + left_count + right_count, left_count, right_count, call->source_count);
     }
     mpsx_array *const *extras = call->sources + 2;
-    MPSX_TRY(mpsx_operand_load(a, &self->left, call->sources[0], extras, "a"));
-    return mpsx_operand_load(b, &self->right, call->sources[1], extras + left_count, "b");
+    MPSX_TRY(mpsx_tensor_load(a, &self->left, call->sources[0], extras, "a"));
+    return mpsx_tensor_load(b, &self->right, call->sources[1], extras + left_count, "b");
 }
 
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
-    mpsx_operand a, b;
+    mpsx_tensor a, b;
     MPSX_TRY(load_operands(call, &a, &b));
     mpsx_descriptor left, right;
-    mpsx_operand_describe(&a, &left);
-    mpsx_operand_describe(&b, &right);
+    mpsx_tensor_describe(&a, &left);
+    mpsx_tensor_describe(&b, &right);
     bool only_b_is_floats = a.extra_count > 0 && b.extra_count == 0;
     result->dtype = only_b_is_floats ? right.dtype : left.dtype;
     return mpsx_describe_product(left.rank, left.shape, right.rank, right.shape, result);
@@ -39,7 +39,7 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const parameters *self = mpsx_parameters(call->kernel);
-    mpsx_operand a, b;
+    mpsx_tensor a, b;
     load_operands(call, &a, &b);
     mpsx_lower_product(lowering,
                        &(mpsx_product){&a, &b, NULL, out, self->alpha, 0, self->precision});

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "core/call.h"
-#include "core/lowering.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/staging.h"
 
 typedef struct {
     mpsx_rotation rotation;
@@ -53,7 +53,7 @@ static mpsx_layout make_frequencies(mpsx_lowering *lowering, const parameters *s
                                     int64_t length) {
     const mpsx_rotation *rotation = &self->rotation;
     mpsx_layout layout;
-    float *frequencies = mpsx_constant(lowering, MPSX_FLOAT32, length / 2, &layout);
+    float *frequencies = mpsx_constant(lowering->ir, MPSX_FLOAT32, length / 2, &layout);
     for (int64_t pair = 0; pair < length / 2 && frequencies != NULL; pair++) {
         /* Rounded at the steps where the models' own float32 code rounds. */
         float exponent = (float)(2 * pair) / (float)length;
@@ -71,13 +71,12 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         make_frequencies(lowering, self, rotated_length(self, mpsx_source(call, 0)));
     mpsx_broadcast(&positions, x.rank - 1, x.shape);
     mpsx_merge_leading_axes((mpsx_layout *[]){&x, &positions, out}, 3, positions.rank);
-    mpsx_emit(lowering, MPSX_OP_ROPE)->rope = (mpsx_rope_command){
-        .source = mpsx_keep(lowering, &x),
-        .positions = mpsx_keep(lowering, &positions),
-        .frequencies = mpsx_keep(lowering, &frequencies),
-        .out = mpsx_keep(lowering, out),
-        .interleaved = self->rotation.interleaved,
-    };
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_ROPE);
+    mpsx_add_result(lowering, command, &command->rope.out, out);
+    mpsx_add_source(lowering, command, &command->rope.source, &x);
+    mpsx_add_source(lowering, command, &command->rope.positions, &positions);
+    mpsx_add_source(lowering, command, &command->rope.frequencies, &frequencies);
+    command->rope.interleaved = self->rotation.interleaved;
 }
 
 static const mpsx_kernel_type type = {"RoPE", 2, 2, describe, lower, .in_place_sources = 1};

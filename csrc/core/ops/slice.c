@@ -1,9 +1,10 @@
 /* StridedSlice and its gradient. */
 #include <inttypes.h>
 
-#include "core/call.h"
-#include "core/lowering.h"
-#include "core/system.h"
+#include "core/base/system.h"
+#include "core/ops/common/call.h"
+#include "core/ops/common/staging.h"
+#include "core/ops/elementwise.h"
 
 typedef struct {
     mpsx_slice slices[MPSX_MAX_RANK];
@@ -59,16 +60,20 @@ static bool try_cut(mpsx_layout *layout, const selection *selected) {
     return true;
 }
 
-static const mpsx_window *keep_window(mpsx_lowering *lowering, const mpsx_layout *whole,
-                                      const selection *selected) {
+static const mpsx_window *add_window(mpsx_lowering *lowering, mpsx_command *command,
+                                     const mpsx_layout *whole, mpsx_access access,
+                                     const selection *selected) {
     size_t size = selected->rank * sizeof(int64_t);
-    mpsx_window window = {
-        .whole = mpsx_keep(lowering, whole),
-        .starts = mpsx_keep_bytes(lowering, selected->starts, size),
-        .steps = mpsx_keep_bytes(lowering, selected->steps, size),
-        .lengths = mpsx_keep_bytes(lowering, selected->lengths, size),
+    mpsx_window bounds = {
+        .starts = mpsx_keep(lowering->ir, selected->starts, size),
+        .steps = mpsx_keep(lowering->ir, selected->steps, size),
+        .lengths = mpsx_keep(lowering->ir, selected->lengths, size),
     };
-    return mpsx_keep_bytes(lowering, &window, sizeof window);
+    mpsx_window *window = mpsx_keep(lowering->ir, &bounds, sizeof bounds);
+    if (window != NULL) {
+        mpsx_add_operand(lowering->ir, command, &window->whole, whole, access);
+    }
+    return window;
 }
 
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
@@ -94,11 +99,10 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         part = whole;
         try_cut(&part, &selected);
     }
-    mpsx_emit(lowering, MPSX_OP_SLICE)->slice = (mpsx_slice_command){
-        .copy = mpsx_plan_copy(lowering, part, *out),
-        .out = mpsx_keep(lowering, out),
-        .window = keep_window(lowering, &whole, &selected),
-    };
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_SLICE);
+    mpsx_add_copy(lowering, command, &command->slice.copy, part, *out);
+    mpsx_add_result(lowering, command, &command->slice.out, out);
+    command->slice.window = add_window(lowering, command, &whole, MPSX_READ, &selected);
 }
 
 static const mpsx_kernel_type type = {"StridedSlice", 1, 1, describe, .lower = lower};
@@ -130,13 +134,12 @@ static void lower_gradient(mpsx_lowering *lowering, const mpsx_call *call, mpsx_
         mpsx_emit_elementwise(lowering, MPSX_ADD, &part, &gradient, &part);
         return;
     }
-    mpsx_layout zeros = mpsx_zeros(lowering, out->dtype, out->rank, out->shape);
-    mpsx_emit(lowering, MPSX_OP_SLICE_GRADIENT)->slice_gradient = (mpsx_slice_gradient_command){
-        .clear = mpsx_plan_copy(lowering, zeros, *out),
-        .place = mpsx_plan_copy(lowering, gradient, part),
-        .gradient = mpsx_keep(lowering, &gradient),
-        .window = keep_window(lowering, out, &selected),
-    };
+    mpsx_layout zeros = mpsx_zeros(lowering->ir, out->dtype, out->rank, out->shape);
+    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_SLICE_GRADIENT);
+    mpsx_add_copy(lowering, command, &command->slice_gradient.clear, zeros, *out);
+    mpsx_add_copy(lowering, command, &command->slice_gradient.place, gradient, part);
+    mpsx_add_source(lowering, command, &command->slice_gradient.gradient, &gradient);
+    command->slice_gradient.window = add_window(lowering, command, out, MPSX_WRITE, &selected);
 }
 
 const mpsx_kernel_type mpsx_slice_gradient_type = {

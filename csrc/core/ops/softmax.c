@@ -1,70 +1,25 @@
-/* Softmax and ArgMax, which work along one axis. */
-#include <inttypes.h>
+/* Softmax. */
+#include "core/ops/common/call.h"
+#include "core/ops/common/staging.h"
 
-#include "core/call.h"
-#include "core/lowering.h"
-
-typedef struct {
-    mpsx_op op;
-    int32_t axis;
-    bool keep_axis;
-} parameters;
-
-static mpsx_status describe_softmax(const mpsx_call *call, mpsx_descriptor *result) {
-    const parameters *self = mpsx_parameters(call->kernel);
+static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
+    const int32_t *axis = mpsx_parameters(call->kernel);
     const mpsx_view *x = mpsx_source(call, 0);
     MPSX_TRY(mpsx_check_floats(x, "x"));
-    MPSX_TRY(mpsx_check_axis(self->axis, x->rank, x->shape));
     mpsx_describe_like(x, result);
-    return MPSX_OK;
-}
-
-static mpsx_status describe_argmax(const mpsx_call *call, mpsx_descriptor *result) {
-    const parameters *self = mpsx_parameters(call->kernel);
-    const mpsx_view *x = mpsx_source(call, 0);
-    MPSX_TRY(describe_softmax(call, result));
-    int32_t axis = mpsx_axis_from_start(self->axis, x->rank);
-    if (x->shape[axis] == 0) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "axis %" PRId32 " of shape %s is empty", self->axis,
-                         mpsx_view_shape_text(x).text);
-    }
-    bool is_narrow =
-        call->out != NULL && call->out->view.dtype == MPSX_INT32 && x->shape[axis] - 1 <= INT32_MAX;
-    result->dtype = is_narrow ? MPSX_INT32 : MPSX_INT64;
-    result->shape[axis] = 1;
-    result->rank = axis + self->keep_axis;
-    mpsx_append_axes(result, x->rank - axis - 1, x->shape + axis + 1);
-    return MPSX_OK;
+    return mpsx_check_axis(*axis, x->rank, x->shape);
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
-    const parameters *self = mpsx_parameters(call->kernel);
     mpsx_layout x = mpsx_layout_of(call->sources[0]);
-    int32_t axis = mpsx_axis_from_start(self->axis, x.rank), last = x.rank - 1;
-    mpsx_move_axis(&x, axis, last);
-    if (self->op == MPSX_OP_SOFTMAX) {
-        mpsx_move_axis(out, axis, last);
-    } else if (self->keep_axis) {
-        mpsx_remove_axis(out, axis);
-    }
-    mpsx_merge_leading_axes((mpsx_layout *[]){&x, out}, 2, last);
-    mpsx_emit(lowering, self->op)->row = (mpsx_row_command){
-        .source = mpsx_keep(lowering, &x),
-        .out = mpsx_keep(lowering, out),
-    };
+    int32_t axis = mpsx_axis_from_start(*(const int32_t *)mpsx_parameters(call->kernel), x.rank);
+    mpsx_move_axis(&x, axis, x.rank - 1);
+    mpsx_move_axis(out, axis, x.rank - 1);
+    mpsx_emit_rows(lowering, MPSX_OP_SOFTMAX, &x, out);
 }
 
-static const mpsx_kernel_type softmax_type = {
-    "Softmax", 1, 1, describe_softmax, lower, .in_place_sources = 1,
-};
-static const mpsx_kernel_type argmax_type = {"ArgMax", 1, 1, describe_argmax, .lower = lower};
+static const mpsx_kernel_type type = {"Softmax", 1, 1, describe, lower, .in_place_sources = 1};
 
 mpsx_status mpsx_kernel_softmax(int32_t axis, mpsx_kernel **kernel) {
-    parameters self = {MPSX_OP_SOFTMAX, axis, true};
-    return mpsx_kernel_create(&softmax_type, &self, sizeof self, kernel);
-}
-
-mpsx_status mpsx_kernel_argmax(int32_t axis, bool keep_axis, mpsx_kernel **kernel) {
-    parameters self = {MPSX_OP_ARGMAX, axis, keep_axis};
-    return mpsx_kernel_create(&argmax_type, &self, sizeof self, kernel);
+    return mpsx_kernel_create(&type, &axis, sizeof axis, kernel);
 }

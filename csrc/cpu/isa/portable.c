@@ -30,7 +30,7 @@ INLINE four_floats sum_each(floats a, floats b, floats c, floats d) {
 }
 
 INLINE floats maximum(floats a, floats b) {
-    return select_floats(a > b, a, b);
+    return choose(a > b, a, b);
 }
 
 INLINE void transpose(floats rows[LANES]) {
@@ -73,7 +73,7 @@ INLINE floats load_float16(const void *address) {
     words bits = widen_halves(address), magnitude = bits & 0x7fff;
     ints is_special = (ints)magnitude >= 0x7c00, is_subnormal = (ints)magnitude < 0x400;
     words normal = ((magnitude << 13) + ((127 - 15) << 23)) | ((words)is_special & 0x7f800000);
-    floats value = select_floats(is_subnormal, to_floats(magnitude) * 0x1p-24f, (floats)normal);
+    floats value = choose(is_subnormal, to_floats(magnitude) * 0x1p-24f, (floats)normal);
     return (floats)((words)value | (bits & 0x8000) << 16);
 }
 

@@ -43,7 +43,7 @@ INLINE void write_digits(digit_step *out, const floats *vectors, int length, int
     floats largest = splat(2e-36f);
     for (int index = 0; index < length; index++) {
         floats magnitude = magnitude_of(vectors[index]);
-        largest = select_floats((ints)magnitude > (ints)largest, magnitude, largest);
+        largest = choose((ints)magnitude > (ints)largest, magnitude, largest);
     }
     floats inverse = 127 / largest, totals[MPSX_CPU_EXACT_DIGITS] = {0};
     for (int word = 0; word < length / 4; word++) {
@@ -138,7 +138,7 @@ static bool suits_digits(const float *values, int64_t count) {
     FOR_VECTORS(index, some, count, {
         floats bits = to_floats((words)magnitude_of(load_some(values + index, some)));
         logarithms += bits;
-        nonzero += select_floats(bits > 0, splat(1), splat(0));
+        nonzero += choose(bits > 0, splat(1), splat(0));
     });
     float terms = sum_lanes(nonzero);
     if (terms == 0) {

@@ -61,7 +61,7 @@ INLINE void store_bfloat16(void *address, floats values) {
     words bits = (words)values;
     words rounded = bits + 0x7fff + (bits >> 16 & 1), quiet = bits | 0x400000;
     store_low_halves(address,
-                     (words)select_floats(values != values, (floats)quiet, (floats)rounded) >> 16);
+                     (words)choose(values != values, (floats)quiet, (floats)rounded) >> 16);
 }
 
 static void store_halves(uint16_t *out, mpsx_dtype dtype, const float *values, int64_t count) {

@@ -32,21 +32,6 @@ INLINE floats magnitude_of(floats x) {
     return (floats)((words)x & 0x7fffffff);
 }
 
-INLINE floats sigmoid(floats x) {
-    floats small = decay(-magnitude_of(x));
-    return select_floats(x < 0, small, splat(1)) / (1 + small);
-}
-
-/* The standard normal distribution function. */
-INLINE floats normal_cdf(floats x) {
-    floats t = 1 / multiply_add(magnitude_of(x), splat((float)(0.4 * M_SQRT1_2)), splat(1));
-    /* A least-squares fit to erfc(z) * exp(z * z) / (2 * t), with z = |x| / sqrt(2). */
-    floats fit = POLYNOMIAL(t, 0.0228121083f, -0.0799742684f, 0.0605887868f, 0.0246350398f,
-                            0.0519250789f, 0.0921161894f, 0.10197884f, 0.113094818f, 0.112823541f);
-    floats tail = t * fit * decay(x * x * -0.5f);
-    return select_floats(x < 0, tail, 1 - tail);
-}
-
 /* Beyond this, reducing an angle in double precision loses float32 digits. */
 #define LARGEST_REDUCED_ANGLE 1e8f
 
@@ -59,6 +44,6 @@ INLINE void sine_and_cosine(floats angles, floats *sines, floats *cosines) {
     floats sine = rest * POLYNOMIAL(square, 1 / 362880.f, -1 / 5040.f, 1 / 120.f, -1 / 6.f, 1.f);
     floats cosine = POLYNOMIAL(square, 1 / 40320.f, -1 / 720.f, 1 / 24.f, -1 / 2.f, 1.f);
     ints is_odd = (quarter & 1) != 0;
-    *sines = (floats)((words)select_floats(is_odd, cosine, sine) ^ (quarter & 2) << 30);
-    *cosines = (floats)((words)select_floats(is_odd, sine, cosine) ^ ((quarter + 1) & 2) << 30);
+    *sines = (floats)((words)choose(is_odd, cosine, sine) ^ (quarter & 2) << 30);
+    *cosines = (floats)((words)choose(is_odd, sine, cosine) ^ ((quarter + 1) & 2) << 30);
 }

@@ -4,9 +4,9 @@
 #include <emmintrin.h>
 #endif
 
-#include "core/dtype.h"
-#include "core/system.h"
-#include "cpu/isa.h"
+#include "core/base/dtype.h"
+#include "core/base/system.h"
+#include "cpu/kernels/interface.h"
 
 #define PRAGMA(text) _Pragma(#text)
 

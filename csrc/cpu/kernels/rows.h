@@ -1,61 +1,4 @@
-/* Elementwise functions, and the passes of norms, softmax and rotary embedding. */
-
-INLINE floats apply(mpsx_elementwise function, floats a, const float *b, int64_t index,
-                    int64_t some) {
-    switch (function) {
-    case MPSX_ADD:
-        return a + load_some(b + index, some);
-    case MPSX_MULTIPLY:
-        return a * load_some(b + index, some);
-    case MPSX_SILU:
-        return a * sigmoid(a);
-    case MPSX_GELU:
-        return a * normal_cdf(a);
-    case MPSX_GELU_TANH:
-        /* (1 + tanh(u)) / 2 is sigmoid(2 * u). */
-        return a * sigmoid(a * (float)(M_2_SQRTPI * M_SQRT2) * (1 + 0.044715f * a * a));
-    default:
-        return a * sigmoid(a) * load_some(b + index, some);
-    }
-}
-
-static void elementwise(mpsx_elementwise function, float *out, const float *a, const float *b,
-                        int64_t count) {
-    switch (function) {
-#define CASE(constant)                                                                             \
-    case constant:                                                                                 \
-        FOR_VECTORS(index, some, count,                                                            \
-                    store_some(out + index,                                                        \
-                               apply(constant, load_some(a + index, some), b, index, some),        \
-                               some));                                                             \
-        break
-        CASE(MPSX_ADD);
-        CASE(MPSX_MULTIPLY);
-        CASE(MPSX_SILU);
-        CASE(MPSX_GELU);
-        CASE(MPSX_GELU_TANH);
-        CASE(MPSX_SWIGLU);
-#undef CASE
-    }
-}
-
-/* Up to a whole vector, with `padding` in the other lanes. */
-INLINE floats load_padded(const float *address, int64_t count, float padding) {
-    floats values = load_some(address, count);
-    return count >= LANES ? values
-                          : select_floats(lane_numbers() < (int32_t)count, values, splat(padding));
-}
-
-/* Two chains of additions, so that one need not wait for the other. */
-static float sum(const float *values, int64_t count) {
-    floats sums = splat(0), other = splat(0);
-    FOR_VECTORS(index, some, count, {
-        floats next = other + load_some(values + index, some);
-        other = sums;
-        sums = next;
-    });
-    return sum_lanes(sums + other);
-}
+/* The passes of norms, softmax and rotary embedding. */
 
 static void sum_deviations(double sums[2], const float *values, float mean, int64_t count) {
     floats deviations = splat(0), squares = splat(0), other = splat(0);
@@ -113,8 +56,8 @@ static void find_angles(float *cosines, float *sines, float position, const floa
     FOR_VECTORS(index, some, count, {
         floats angles = load_some(frequencies + index, some) * position, sine, cosine;
         ints is_reducible = magnitude_of(angles) <= LARGEST_REDUCED_ANGLE;
-        outliers += select_floats(is_reducible, splat(0), splat(1));
-        sine_and_cosine(select_floats(is_reducible, angles, splat(0)), &sine, &cosine);
+        outliers += choose(is_reducible, splat(0), splat(1));
+        sine_and_cosine(choose(is_reducible, angles, splat(0)), &sine, &cosine);
         store_some(cosines + index, cosine, some);
         store_some(sines + index, sine, some);
     });

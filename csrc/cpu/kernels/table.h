@@ -8,6 +8,7 @@
 #include "cpu/kernels/gemm.h"
 
 #include "cpu/kernels/activations.h"
+#include "cpu/kernels/elementwise.h"
 #include "cpu/kernels/gemv.h"
 #include "cpu/kernels/rows.h"
 
@@ -39,7 +40,8 @@ const mpsx_cpu_kernels TABLE = {
     .round_blocks = round_blocks,
     .rounded_gemm = rounded_gemm,
     .elementwise = elementwise,
-    .sum = sum,
+    .combine = combine,
+    .reduce = reduce,
     .sum_deviations = sum_deviations,
     .normalize = normalize,
     .greatest = greatest,

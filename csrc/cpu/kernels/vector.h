@@ -99,13 +99,20 @@ INLINE floats to_floats(words values) {
 }
 
 /* `mask` comes from a comparison. */
-INLINE floats select_floats(ints mask, floats if_true, floats if_false) {
+INLINE floats choose(ints mask, floats if_true, floats if_false) {
     return (floats)((mask & (ints)if_true) | (~mask & (ints)if_false));
 }
 
 /* Up to a whole vector. The other lanes load as 0. */
 INLINE floats load_some(const float *address, int64_t count) {
     return count >= LANES ? load(address) : (floats)load_bytes(address, count * 4);
+}
+
+/* Up to a whole vector, with `padding` in the other lanes. */
+INLINE floats load_padded(const float *address, int64_t count, float padding) {
+    floats values = load_some(address, count);
+    return count >= LANES ? values
+                          : choose(lane_numbers() < (int32_t)count, values, splat(padding));
 }
 
 INLINE void store_some(float *address, floats values, int64_t count) {

@@ -2,15 +2,6 @@
 #ifndef MPSX_CUDA_KERNELS_ARGUMENTS_H
 #define MPSX_CUDA_KERNELS_ARGUMENTS_H
 
-/* The arrays hold a, b, c and out, in that order. c's data is NULL if there is no addend. */
-typedef struct {
-    char *data[4];
-    int row_strides[4], column_strides[4];
-    unsigned char dtypes[4];
-    int m, n, k;
-    float alpha, beta;
-} mpsx_cuda_small_matmul;
-
 typedef struct {
     char *data;
     long long token_stride, column_stride;

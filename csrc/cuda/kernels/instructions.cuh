@@ -2,7 +2,10 @@
 
 #define INLINE __device__ __forceinline__
 
-enum { FLOAT32 = 1, FLOAT16 = 2, BFLOAT16 = 3 };
+#define X(ID, ...) ID,
+enum { ABSENT, MPSX_DTYPE_TABLE(X) };
+#undef X
+
 constexpr unsigned ALL_LANES = 0xffffffff;
 
 extern __shared__ uint4 shared_memory[];

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/libraries.h"
+#include "cuda/base/libraries.h"
 
 enum { INVALID_VALUE = 1, CAPTURE_ISOLATION = 905, MAX_BLOCKS = 4096 };
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cuda/libraries.h"
+#include "cuda/base/libraries.h"
 
 enum { INVALID_INPUT = 3, COMPILATION_FAILED = 6 };
 

@@ -154,6 +154,7 @@ static void null_kernel_arguments(void) {
     REFUSED(mpsx_kernel_rms_norm(1, NULL, 0, &out.kernel));
     REFUSED(mpsx_kernel_layer_norm(0, NULL, 0, NULL));
     REFUSED(mpsx_kernel_softmax(0, NULL));
+    REFUSED(mpsx_kernel_reduce(MPSX_REDUCE_SUM, NULL, 0, false, NULL));
     REFUSED(mpsx_kernel_argmax(0, false, NULL));
     REFUSED(mpsx_kernel_rope(NULL, &out.kernel));
     REFUSED(mpsx_kernel_rope(&(mpsx_rotation){.base = 2}, NULL));
@@ -227,6 +228,8 @@ static void bad_enums_and_counts(int32_t bad) {
     REFUSED(mpsx_kernel_pad(
         &(mpsx_padding){.edge_mode = MPSX_EDGE_CONSTANT, .fill_value.dtype = bad}, &out.kernel));
     REFUSED(mpsx_kernel_elementwise(bad, &out.kernel));
+    REFUSED(mpsx_kernel_reduce(bad, NULL, 0, false, &out.kernel));
+    REFUSED(mpsx_kernel_reduce(MPSX_REDUCE_SUM, &bad, bad, false, &out.kernel));
     REFUSED(mpsx_kernel_rms_norm(bad, fours, 0, &out.kernel));
     REFUSED(mpsx_kernel_gradient(bad, &out.kernel));
     REFUSED(mpsx_encode(buffer, copy, &x, bad, x));

@@ -34,6 +34,7 @@ static const recipe recipes[] = {
     {RMS_NORM, {"fmk", "fk"}, .out = NULL},
     {LAYER_NORM, {"fm2k", "f2k", "f2k"}, .out = NULL},
     {SOFTMAX, {"fmk"}, .out = NULL},
+    {REDUCE, {"fmk"}, .out = NULL},
     {ARGMAX, {"fmk"}, .out = NULL},
     {ROPE, {"f2mk", "im"}, .out = NULL},
     {EMBEDDING, {"im"}, .out = NULL},

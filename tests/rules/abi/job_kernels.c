@@ -131,6 +131,11 @@ mpsx_status make_kernel(job *self, constructor make) {
         return mpsx_kernel_softmax(small(self, -1), kernel);
     case ARGMAX:
         return mpsx_kernel_argmax(small(self, -1), rarely(self), kernel);
+    case REDUCE:
+        return mpsx_kernel_reduce(small(self, MPSX_REDUCE_SUM),
+                                  rarely(self) ? NULL
+                                               : (int32_t[]){small(self, -1), small(self, 0)},
+                                  rarely(self) ? 2 : 1, rarely(self), kernel);
     case ROPE:
         return make_rope(self);
     case SCATTER:

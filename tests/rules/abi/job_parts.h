@@ -44,6 +44,7 @@ typedef enum {
     LAYER_NORM,
     SOFTMAX,
     ARGMAX,
+    REDUCE,
     ROPE,
     EMBEDDING,
     SCATTER,

@@ -1,0 +1,14 @@
+/* Whether views share elements. */
+#pragma once
+
+#include "core/array/view.h"
+
+/* Exact, so that interleaved views count as apart, unless their strides are so irregular that the
+ * search gives up and says yes. */
+bool mpsx_views_overlap(const mpsx_view *a, const mpsx_view *b);
+
+/* The same elements, in the same order, as the same dtype. */
+bool mpsx_views_coincide(const mpsx_view *a, const mpsx_view *b);
+
+/* False for every view that slicing and transposing can make of a new array. */
+bool mpsx_view_may_overlap_itself(const mpsx_view *view);

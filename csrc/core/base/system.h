@@ -1,0 +1,44 @@
+/* What the core and the back ends need of the host. */
+#pragma once
+
+#include <time.h>
+
+#include "mpsx.h"
+
+/* Marks a symbol that the project's own tests and tools call, and that is no part of the ABI. */
+#define MPSX_PRIVATE_API MPSX_API
+
+#define MPSX_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline int64_t mpsx_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t mpsx_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t mpsx_divide_up(int64_t value, int64_t step) {
+    return (value + step - 1) / step;
+}
+
+static inline int64_t mpsx_round_up(int64_t value, int64_t step) {
+    return mpsx_divide_up(value, step) * step;
+}
+
+/* Seconds on a monotonic clock. */
+double mpsx_now(void);
+
+/* That many seconds from now, for pthread_cond_timedwait. They may be infinite. */
+struct timespec mpsx_deadline_after(double seconds);
+
+/* Whether the wait hook asks for the calling thread's wait to end. */
+bool mpsx_wait_is_interrupted(void);
+#define MPSX_SECONDS_BETWEEN_HOOKS 0.05
+
+/* The directories given to mpsx_add_library_directory, in order; NULL after the last. */
+const char *mpsx_library_directory(int32_t index);
+
+/* The text of a GPU source file, by its path under csrc/, or NULL. The build embeds the tables of
+ * core/base, and every file in a GPU back end's kernels/ folder. */
+const char *mpsx_embedded_source(const char *path);

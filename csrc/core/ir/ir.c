@@ -1,0 +1,132 @@
+#include "core/ir/ir.h"
+
+#include <string.h>
+
+#include "core/base/system.h"
+
+enum { CONSTANT_ALIGNMENT = 16 };
+
+void mpsx_ir_begin(mpsx_ir *ir, mpsx_device *device) {
+    mpsx_ir_clear(ir);
+    ir->device = device;
+    ir->status = mpsx_device_check(device);
+    ir->has_temporaries = false;
+    ir->zero_offset = -1;
+}
+
+void mpsx_ir_clear(mpsx_ir *ir) {
+    mpsx_memory_release(ir->scratch);
+    mpsx_memory_release(ir->constants);
+    ir->scratch = ir->constants = NULL;
+    ir->list = (mpsx_command_list){0};
+    ir->commands.size = ir->constant_bytes.size = 0;
+    mpsx_arena_clear(&ir->arena);
+}
+
+void mpsx_ir_free(mpsx_ir *ir) {
+    mpsx_vector_free(&ir->commands);
+    mpsx_vector_free(&ir->constant_bytes);
+    mpsx_arena_free(&ir->arena);
+}
+
+size_t mpsx_ir_capacity(const mpsx_ir *ir) {
+    return ir->commands.capacity + ir->constant_bytes.capacity + ir->arena.capacity;
+}
+
+static inline void *take(mpsx_ir *ir, size_t size) {
+    void *piece = mpsx_arena_take(&ir->arena, size);
+    if (piece == NULL) {
+        ir->status = mpsx_fail_host_memory();
+    }
+    return piece;
+}
+
+mpsx_command *mpsx_emit(mpsx_ir *ir, mpsx_op op) {
+    mpsx_command *command = take(ir, sizeof *command);
+    if (command != NULL && mpsx_vector_reserve(&ir->commands, sizeof command)) {
+        *(mpsx_command **)mpsx_vector_append(&ir->commands, sizeof command) = command;
+        ir->list.commands = (mpsx_command **)ir->commands.bytes;
+        ir->list.count++;
+    } else {
+        ir->status = mpsx_fail_host_memory();
+        command = &ir->spare;
+    }
+    command->op = op;
+    command->record = ir->record;
+    command->workspace = command->indices = NULL;
+    command->reads = command->writes = 0;
+    command->operand_count = 0;
+    return command;
+}
+
+void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
+                      const mpsx_layout *layout, mpsx_access access) {
+    bool is_present = layout != NULL && layout->memory != NULL;
+    int64_t *shape = is_present ? take(ir, 2 * layout->rank * sizeof *shape) : NULL;
+    if (shape == NULL) {
+        *view = (mpsx_view){0};
+        return;
+    }
+    int64_t *strides = shape + layout->rank;
+    for (int32_t axis = 0; axis < layout->rank; axis++) {
+        shape[axis] = layout->shape[axis];
+        strides[axis] = layout->strides[axis];
+    }
+    *view =
+        (mpsx_view){layout->memory, layout->offset, layout->dtype, layout->rank, shape, strides};
+    int32_t index = command->operand_count++;
+    command->operands[index] = view;
+    command->reads |= (uint32_t)(access != MPSX_WRITE) << index;
+    command->writes |= (uint32_t)(access != MPSX_READ) << index;
+}
+
+void mpsx_add_indices(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
+                      const mpsx_layout *layout, int64_t length) {
+    mpsx_add_operand(ir, command, view, layout, MPSX_READ);
+    command->indices = view;
+    command->indexed_length = length;
+    ir->list.may_fault = true;
+}
+
+void *mpsx_keep(mpsx_ir *ir, const void *bytes, size_t size) {
+    void *kept = take(ir, size);
+    return kept != NULL ? memcpy(kept, bytes, size) : NULL;
+}
+
+mpsx_layout mpsx_new_temporary(mpsx_ir *ir, mpsx_dtype dtype, int32_t rank, const int64_t *shape) {
+    /* Never touched. It gives a temporary the alignment that it will have when it is placed. */
+    static _Alignas(MPSX_TEMPORARY_ALIGNMENT) char nowhere[1];
+    mpsx_layout layout;
+    int64_t size = mpsx_layout_new(&layout, dtype, rank, shape);
+    mpsx_temporary temporary = {.memory = {ir->device, nowhere, size, .is_temporary = true}};
+    layout.memory = mpsx_keep(ir, &temporary, sizeof temporary);
+    ir->has_temporaries = true;
+    return layout;
+}
+
+void *mpsx_constant(mpsx_ir *ir, mpsx_dtype dtype, int64_t length, mpsx_layout *layout) {
+    mpsx_vector *bytes = &ir->constant_bytes;
+    size_t size = mpsx_round_up(mpsx_layout_new(layout, dtype, 1, &length), CONSTANT_ALIGNMENT);
+    /* Views point to the memory now. It gets its bytes once their number is known. */
+    if (ir->constants == NULL && ir->status == MPSX_OK) {
+        ir->status = mpsx_memory_allocate(ir->device, 0, false, &ir->constants);
+    }
+    layout->memory = ir->constants;
+    layout->offset = (int64_t)bytes->size;
+    if (!mpsx_vector_reserve(bytes, size)) {
+        ir->status = mpsx_fail_host_memory();
+        return NULL;
+    }
+    return memset(mpsx_vector_append(bytes, size), 0, size);
+}
+
+mpsx_layout mpsx_zeros(mpsx_ir *ir, mpsx_dtype dtype, int32_t rank, const int64_t *shape) {
+    mpsx_layout zero;
+    if (ir->zero_offset < 0) {
+        mpsx_constant(ir, MPSX_INT64, 1, &zero);
+        ir->zero_offset = zero.offset;
+    }
+    zero = (mpsx_layout){ir->constants, ir->zero_offset, .dtype = dtype};
+    mpsx_broadcast(&zero, rank, shape);
+    return zero;
+}

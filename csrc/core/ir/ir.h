@@ -1,0 +1,67 @@
+/* A command list that is being built or rewritten, with its temporaries and constants.
+ *
+ * These functions report no errors. The first failed allocation is kept in `status`, and the list
+ * is not to be used after that.
+ */
+#pragma once
+
+#include "core/array/layout.h"
+#include "core/base/storage.h"
+#include "core/ir/command.h"
+
+#define MPSX_TEMPORARY_ALIGNMENT 256
+
+/* An array between commands. Its memory has a size, but no address until memory is planned. */
+typedef struct mpsx_temporary {
+    mpsx_memory memory;
+    /* For the memory planner. */
+    int64_t last_use, offset;
+    bool is_placed;
+    struct mpsx_temporary *next;
+} mpsx_temporary;
+
+/* Zeroed is empty. */
+typedef struct {
+    mpsx_command_list list;
+    mpsx_device *device;
+    mpsx_status status;
+    int32_t record; /* for the commands that are emitted next */
+    bool has_temporaries;
+    mpsx_memory *scratch; /* holds every temporary, once memory is planned */
+    mpsx_memory *constants;
+    int64_t zero_offset; /* in the constants, or -1 */
+    mpsx_vector commands, constant_bytes;
+    mpsx_arena arena;
+    mpsx_command spare; /* stands in for a command that could not be allocated */
+} mpsx_ir;
+
+void mpsx_ir_begin(mpsx_ir *ir, mpsx_device *device);
+/* Releases its device memory, and keeps its host storage for the next list. */
+void mpsx_ir_clear(mpsx_ir *ir);
+void mpsx_ir_free(mpsx_ir *ir);
+size_t mpsx_ir_capacity(const mpsx_ir *ir);
+
+/* Appends a command that has no operands yet. The caller fills in all of its arguments. */
+mpsx_command *mpsx_emit(mpsx_ir *ir, mpsx_op op);
+
+typedef enum { MPSX_READ = 1, MPSX_WRITE = 2, MPSX_UPDATE = MPSX_READ | MPSX_WRITE } mpsx_access;
+
+/* Sets `view`, which is one of the command's arguments, and lists it as an operand. A layout that
+ * is NULL or has no memory makes it an absent view, which is not listed. */
+void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
+                      const mpsx_layout *layout, mpsx_access access);
+
+/* The same, for indices into an axis of that length. */
+void mpsx_add_indices(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
+                      const mpsx_layout *layout, int64_t length);
+
+/* A copy that lasts as long as the commands, or NULL. `size` is a multiple of 8. */
+void *mpsx_keep(mpsx_ir *ir, const void *bytes, size_t size);
+
+/* A new temporary, in C order. */
+mpsx_layout mpsx_new_temporary(mpsx_ir *ir, mpsx_dtype dtype, int32_t rank, const int64_t *shape);
+
+/* A vector on the device. Returns zeroed bytes to fill in with its values at once, or NULL. */
+void *mpsx_constant(mpsx_ir *ir, mpsx_dtype dtype, int64_t length, mpsx_layout *layout);
+
+mpsx_layout mpsx_zeros(mpsx_ir *ir, mpsx_dtype dtype, int32_t rank, const int64_t *shape);

@@ -1,0 +1,203 @@
+/* The ops that a back end runs, and the arguments of each.
+ *
+ * The core has checked everything, and promises of every command that:
+ * - no view is empty, and each is aligned to its elements;
+ * - a source may have any strides, negative and 0 too; a destination any that do not overlap;
+ * - broadcasting is spelled out as strides of 0, and an axis of length 1 may have any stride;
+ * - the destination shares no memory with a source, except where "in place" below lets a source be
+ *   exactly the destination: the same address, dtype and strides;
+ * - "floats" are float32, float16 and bfloat16 in any mix, and arithmetic on them is float32;
+ * - only a copy writes 4-bit elements; only a copy and quantized codes read them.
+ *
+ * An index out of range is a fault. It is recorded, nothing outside the views is touched, what it
+ * would have fetched is 0, what it would have stored is dropped, and the later commands still run.
+ */
+#pragma once
+
+#include "core/array/view.h"
+
+/* One value for each block of codes: code i uses entry i[axis] / block[axis]. Has the codes' rank,
+ * and the last block on an axis may be short. */
+typedef struct {
+    mpsx_view view;
+    const int64_t *block;
+} mpsx_blocked_view;
+
+/* A codebook: how a view of 4- or 8-bit codes becomes floats. Its arrays are the "extras".
+ *   affine  scale * (code - code_offset - zero_point) + min_value
+ *   LUT     table[block][code] * scale, where the codes are unsigned
+ * With a `vector_length` V above 1, the floats are V times longer than the codes on `vector_axis`,
+ * and position i * V + v there is component v of the entry for code i. */
+typedef struct {
+    mpsx_scheme scheme;
+    int32_t code_offset;          /* 8 for an implicit zero point, whose codes are uint4; else 0 */
+    mpsx_blocked_view scale;      /* floats; optional for a LUT */
+    mpsx_blocked_view zero_point; /* optional; a 4- or 8-bit dtype */
+    mpsx_blocked_view min_value;  /* optional; floats */
+    mpsx_blocked_view table;      /* floats; the view is of each block's first entry */
+    int64_t entry_stride, component_stride; /* within a block's table */
+    int32_t vector_axis;
+    int64_t vector_length; /* 1 unless this is a vector LUT */
+} mpsx_codebook;
+
+/* Where a strided slice lies in the array that it was cut from. Only Apple's kernels need it. */
+typedef struct {
+    mpsx_view whole;
+    const int64_t *starts, *steps, *lengths; /* one for each axis of `whole` */
+} mpsx_window;
+
+/* Any dtype to any other, by the rules of mpsx_kernel_identity, and bit for bit when they are the
+ * same. Axes are merged and ordered so that the destination's smallest stride is last; the rank is
+ * at least 1. A 4-bit destination has a last stride of 1 and even strides elsewhere, and the spare
+ * nibble after a row of odd length may be overwritten. */
+typedef struct {
+    mpsx_view source, out;
+} mpsx_copy_command;
+
+/* `copy`, from the window, is the whole job. `out` is its destination with axes unmerged. */
+typedef struct {
+    mpsx_copy_command copy;
+    mpsx_view out;
+    const mpsx_window *window;
+} mpsx_slice_command;
+
+/* `clear` (zeros into the whole) and then `place` (the gradient into the window) are the whole job.
+ * `gradient` is the source of `place` with axes unmerged. */
+typedef struct {
+    mpsx_copy_command clear, place;
+    mpsx_view gradient;
+    const mpsx_window *window;
+} mpsx_slice_gradient_command;
+
+/* out (..., m, n) = alpha * (a (..., m, k) @ b (..., k, n)) + beta * c (..., m, n), on floats. All
+ * have one rank, which is 2 unless there are batches that could not be folded into m. `c` is
+ * optional, and may be in place. An operand with a codebook is a view of its codes, and `a` has one
+ * only if `b` has. */
+typedef struct {
+    mpsx_view a, b, c, out;
+    int64_t m, n, k;
+    float alpha, beta;
+    const mpsx_codebook *a_codebook, *b_codebook;
+    mpsx_precision precision;
+} mpsx_matmul_command;
+
+/* The rank is at least 1, and `out` is floats. */
+typedef struct {
+    mpsx_view codes, out;
+    const mpsx_codebook *codebook;
+} mpsx_dequantize_command;
+
+/* Three ops that pair an array of shape (..., L, ...) with one of (..., I, ...), where `axis` has L
+ * and I. `indices` is (I,), of an integer dtype of 8 bits or more, and valid from -L to L - 1.
+ *   gather           out[i] = source[indices[i]]; one dtype, bit for bit
+ *   gather gradient  out[j] = the sum of source[i] where indices[i] is j, in a fixed order, plus
+ *                    out[j] if `accumulate`; floats
+ *   scatter          out[indices[i]] = source[i], the last of repeats winning; one dtype, or floats
+ */
+typedef struct {
+    mpsx_view source, indices, out;
+    int32_t axis;
+    bool accumulate;
+} mpsx_index_command;
+
+/* numpy.pad on one dtype, bit for bit, with a rank of at least 1. The mode is never ZERO: that is
+ * CONSTANT, for which `fill` has the shape of `out`, strides of 0 but for a last stride of 0 or 1,
+ * and memory that the host has already written. */
+typedef struct {
+    mpsx_view source, fill, out;
+    const int64_t *before;
+    mpsx_edge_mode edge_mode;
+} mpsx_pad_command;
+
+/* Views of one shape, with axes as for a copy; `b` is absent for functions of one source. Either
+ * may be in place. Floats, or where the function takes them, integers of one dtype, which wrap. */
+typedef struct {
+    mpsx_view a, b, out;
+    mpsx_elementwise function;
+} mpsx_elementwise_command;
+
+/* out (...) = the reduction of a * b over their remaining axes, of which there may be none. With
+ * `accumulate`, out is one more term. Floats; `b` is optional; `out` has a rank of at least 1. */
+typedef struct {
+    mpsx_view a, b, out;
+    mpsx_reduction reduction;
+    bool accumulate;
+} mpsx_reduce_command;
+
+/* Ops on each row of source (..., D), floats of rank 2 or more. All but argmax may be in place.
+ *   rms norm, layer norm  `weight` and `bias` are optional, and (D,)
+ *   softmax               a row of -inf gives NaN, as in torch
+ *   argmax                `out` is (...), int64 or int32 */
+typedef struct {
+    mpsx_view source, weight, bias, out;
+    float epsilon;
+} mpsx_row_command;
+
+/* Rotates pair i of each row of source (..., D), floats of rank 2 or more, by the float32 product
+ * of its position and frequencies[i], and copies what lies after the pairs. `positions` is integers
+ * (...), and `frequencies` contiguous float32. May be in place. */
+typedef struct {
+    mpsx_view source, positions, frequencies, out;
+    bool interleaved;
+} mpsx_rope_command;
+
+/* out (I, D) = rows indices (I,) of table (L, D), as floats. Indices are valid from 0 to L - 1.
+ * With a codebook, `table` is a view of its codes. */
+typedef struct {
+    mpsx_view table, indices, out;
+    const mpsx_codebook *codebook;
+} mpsx_embedding_command;
+
+/* q (B, H, T, D), k (B, G, S, D), v (B, G, S, E) and out (B, H, T, E) are floats, and head h uses
+ * group h / (H / G). Query t sees keys 0 to positions[b, t], integers valid from 0 to S - 1; keys
+ * and values past that may hold anything, NaN too. D and E are at most MPSX_MAX_HEAD_SIZE. */
+#define MPSX_MAX_HEAD_SIZE 512
+typedef struct {
+    mpsx_view q, k, v, positions, out;
+    float scale;
+} mpsx_attention_command;
+
+typedef struct {
+    _Alignas(8) unsigned char bytes[sizeof(mpsx_custom_kernel_info)];
+    int32_t size;
+} mpsx_custom_value;
+
+/* The views are in C order, and the last is the destination. A source here may be empty, but even
+ * then has memory to bind. The values are the scalars, then the info. */
+typedef struct {
+    void *function; /* from the back end's compile_custom */
+    const mpsx_view *arrays;
+    const mpsx_custom_value *values;
+    int32_t array_count, value_count;
+    uint32_t groups[3], threadgroup[3];
+} mpsx_custom_command;
+
+/* X(ID, name, arguments): the command's arguments are an mpsx_<arguments>_command. Each back end
+ * expands this into its dispatch, so an op that one of them lacks fails the build. */
+#define MPSX_BUILT_IN_OPS(X)                                                                       \
+    X(ARGMAX, argmax, row)                                                                         \
+    X(ATTENTION, attention, attention)                                                             \
+    X(COPY, copy, copy)                                                                            \
+    X(DEQUANTIZE, dequantize, dequantize)                                                          \
+    X(ELEMENTWISE, elementwise, elementwise)                                                       \
+    X(EMBEDDING, embedding, embedding)                                                             \
+    X(GATHER, gather, index)                                                                       \
+    X(GATHER_GRADIENT, gather_gradient, index)                                                     \
+    X(LAYER_NORM, layer_norm, row)                                                                 \
+    X(MATMUL, matmul, matmul)                                                                      \
+    X(PAD, pad, pad)                                                                               \
+    X(REDUCE, reduce, reduce)                                                                      \
+    X(RMS_NORM, rms_norm, row)                                                                     \
+    X(ROPE, rope, rope)                                                                            \
+    X(SCATTER, scatter, index)                                                                     \
+    X(SLICE, slice, slice)                                                                         \
+    X(SLICE_GRADIENT, slice_gradient, slice_gradient)                                              \
+    X(SOFTMAX, softmax, row)
+
+#define MPSX_OPS(X) MPSX_BUILT_IN_OPS(X) X(CUSTOM, custom, custom)
+
+typedef enum {
+#define X(ID, name, arguments) MPSX_OP_##ID,
+    MPSX_OPS(X)
+#undef X
+} mpsx_op;

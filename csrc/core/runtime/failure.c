@@ -1,0 +1,29 @@
+#include "core/runtime/failure.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+mpsx_text mpsx_failure_text(const mpsx_recording *recording, const mpsx_outcome *outcome) {
+    const mpsx_command_list *list = &recording->ir.list;
+    bool is_fault = outcome->status == MPSX_ERROR_INDEX && outcome->fault_command >= 0 &&
+                    outcome->fault_command < list->count;
+    const mpsx_command *command = is_fault ? list->commands[outcome->fault_command] : NULL;
+    mpsx_text message;
+    if (command == NULL || command->indices == NULL) {
+        snprintf(message.text, sizeof message.text, "a command buffer failed on %s: %s",
+                 recording->device->id, outcome->message);
+        return message;
+    }
+    char index[24];
+    if (command->indices->dtype == MPSX_UINT64) {
+        snprintf(index, sizeof index, "%" PRIu64, (uint64_t)outcome->fault_index);
+    } else {
+        snprintf(index, sizeof index, "%" PRId64, outcome->fault_index);
+    }
+    snprintf(message.text, sizeof message.text,
+             "%.250s: %s %s is out of range for a length of %" PRId64 " (command %" PRId32 ")",
+             mpsx_kernel_text(mpsx_recorded_calls(recording)[command->record].kernel).text,
+             command->op == MPSX_OP_ATTENTION ? "position" : "index", index,
+             command->indexed_length, command->record);
+    return message;
+}

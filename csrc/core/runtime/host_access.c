@@ -1,0 +1,119 @@
+/* Reading, writing and exporting arrays, in order with the work on them. */
+#include <inttypes.h>
+
+#include "core/array/array.h"
+#include "core/base/dtype.h"
+#include "core/runtime/executor.h"
+#include "core/runtime/running.h"
+
+mpsx_status mpsx_array_synchronize(mpsx_array *array) {
+    MPSX_REQUIRE(array);
+    return mpsx_synchronize(array->device, array->view.memory);
+}
+
+mpsx_status mpsx_array_check_written(mpsx_array *array) {
+    MPSX_REQUIRE(array);
+    if (mpsx_has_pending_write(array)) {
+        return mpsx_fail(MPSX_ERROR_MISUSE,
+                         "an uncommitted command buffer has yet to write this array of shape %s: "
+                         "commit it first",
+                         mpsx_shape_text(array->view.rank, array->view.shape).text);
+    }
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_array_export(mpsx_array *array, void *stream) {
+    MPSX_REQUIRE(array);
+    if (mpsx_backend_of(array->device)->order_after == NULL) {
+        return mpsx_array_synchronize(array);
+    }
+    array->view.memory->exported = true;
+    bool is_unordered = (intptr_t)stream == -1;
+    return is_unordered ? MPSX_OK : mpsx_order_after_running(array->view.memory, stream);
+}
+
+static mpsx_status begin_transfer(mpsx_array *array, const void *values, size_t size) {
+    size_t needed = (size_t)array->size * (size_t)mpsx_item_size(array->view.dtype);
+    if (size != needed) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "a %s array of shape %s takes %zu bytes, not %zu",
+                         mpsx_dtype_name(array->view.dtype),
+                         mpsx_shape_text(array->view.rank, array->view.shape).text, needed, size);
+    }
+    if (size > 0) {
+        MPSX_REQUIRE(values);
+    }
+    return mpsx_array_synchronize(array);
+}
+
+static bool lies_as_on_the_host(const mpsx_array *array) {
+    return !mpsx_is_4bit(array->view.dtype) && mpsx_is_contiguous(&array->view);
+}
+
+static mpsx_status create_staging(const mpsx_array *array, mpsx_array **staging) {
+    mpsx_descriptor descriptor = {.dtype = mpsx_unpacked_dtype(array->view.dtype)};
+    mpsx_append_axes(&descriptor, array->view.rank, array->view.shape);
+    return mpsx_array_empty(array->device, &descriptor, staging);
+}
+
+static mpsx_status run_copy(mpsx_command_buffer *buffer, mpsx_kernel *identity, mpsx_array *source,
+                            mpsx_array *out) {
+    MPSX_TRY(mpsx_encode(buffer, identity, &source, 1, out));
+    MPSX_TRY(mpsx_command_buffer_commit(buffer));
+    return mpsx_command_buffer_wait(buffer);
+}
+
+static mpsx_status copy_on_device(mpsx_array *source, mpsx_array *out) {
+    mpsx_kernel *identity;
+    MPSX_TRY(mpsx_kernel_identity(&identity));
+    mpsx_command_buffer *buffer = NULL;
+    mpsx_status status =
+        mpsx_command_buffer_create(mpsx_executor_of(out->device)->transfer_queue, &buffer);
+    if (status == MPSX_OK) {
+        status = run_copy(buffer, identity, source, out);
+    }
+    mpsx_command_buffer_release(buffer);
+    mpsx_kernel_release(identity);
+    return status;
+}
+
+mpsx_status mpsx_array_read(mpsx_array *array, void *values, size_t size) {
+    MPSX_TRY(mpsx_array_check_written(array));
+    MPSX_TRY(begin_transfer(array, values, size));
+    if (size == 0) {
+        return MPSX_OK;
+    }
+    if (lies_as_on_the_host(array)) {
+        return mpsx_memory_read(array->view.memory, array->view.offset, values, (int64_t)size);
+    }
+    mpsx_array *staging;
+    MPSX_TRY(create_staging(array, &staging));
+    mpsx_status status = copy_on_device(array, staging);
+    if (status == MPSX_OK) {
+        status = mpsx_memory_read(staging->view.memory, 0, values, (int64_t)size);
+    }
+    mpsx_array_release(staging);
+    return status;
+}
+
+mpsx_status mpsx_array_write(mpsx_array *array, const void *values, size_t size) {
+    MPSX_REQUIRE(array);
+    if (array->why_unwritable != NULL) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "cannot write to an array that %s",
+                         array->why_unwritable);
+    }
+    MPSX_TRY(begin_transfer(array, values, size));
+    if (size == 0) {
+        return MPSX_OK;
+    }
+    if (lies_as_on_the_host(array)) {
+        return mpsx_memory_write(array->view.memory, array->view.offset, values, (int64_t)size);
+    }
+    mpsx_array *staging;
+    MPSX_TRY(create_staging(array, &staging));
+    mpsx_status status = mpsx_memory_write(staging->view.memory, 0, values, (int64_t)size);
+    if (status == MPSX_OK) {
+        status = copy_on_device(staging, array);
+    }
+    mpsx_array_release(staging);
+    return status;
+}

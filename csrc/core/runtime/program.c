@@ -1,0 +1,149 @@
+/* A Program: a recording with a back end's plan, which runs any number of times. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/runtime/command_buffer.h"
+#include "core/runtime/failure.h"
+#include "core/runtime/running.h"
+
+struct mpsx_program {
+    mpsx_recording *recording;
+    mpsx_submission *latest; /* under the core's lock */
+};
+
+static mpsx_status compile(mpsx_recording *recording) {
+    mpsx_stream *stream = &recording->queue->stream;
+    MPSX_TRY(mpsx_recording_lower(recording));
+    MPSX_TRY(mpsx_queue_enter(recording->queue));
+    mpsx_status status =
+        mpsx_backend_of(stream->device)->compile(stream, &recording->ir.list, &recording->plan);
+    mpsx_queue_leave(recording->queue);
+    recording->is_compiled = status == MPSX_OK;
+    return status;
+}
+
+mpsx_status mpsx_command_buffer_compile(mpsx_command_buffer *buffer, mpsx_program **result) {
+    MPSX_REQUIRE(buffer);
+    MPSX_REQUIRE(result);
+    MPSX_TRY(mpsx_command_buffer_enter(buffer, "compile"));
+    mpsx_program *program = calloc(1, sizeof *program);
+    mpsx_status status = program != NULL ? compile(buffer->recording) : mpsx_fail_host_memory();
+    if (status != MPSX_OK) {
+        free(program);
+        mpsx_command_buffer_leave(buffer);
+        return status;
+    }
+    program->recording = mpsx_command_buffer_close(buffer, MPSX_STAGE_COMPILED);
+    *result = program;
+    return MPSX_OK;
+}
+
+void mpsx_program_release(mpsx_program *program) {
+    if (program != NULL) {
+        mpsx_submission_release(program->latest);
+        mpsx_recording_release(program->recording);
+        free(program);
+    }
+}
+
+mpsx_status mpsx_program_commit(mpsx_program *program) {
+    MPSX_REQUIRE(program);
+    return mpsx_submit(program->recording, NULL, &program->latest);
+}
+
+mpsx_status mpsx_program_encode_native(mpsx_program *program, void *native) {
+    MPSX_REQUIRE(program);
+    MPSX_REQUIRE(native);
+    mpsx_device *device = program->recording->device;
+    if (mpsx_backend_of(device)->launch_into == NULL) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "a Program on device %s cannot go into a Metal command buffer",
+                         device->id);
+    }
+    return mpsx_submit(program->recording, native, &program->latest);
+}
+
+mpsx_status mpsx_program_wait(mpsx_program *program) {
+    MPSX_REQUIRE(program);
+    mpsx_submission *latest = mpsx_submission_share(&program->latest);
+    if (latest == NULL) {
+        return mpsx_fail(MPSX_ERROR_MISUSE,
+                         "cannot wait for a Program that has not been committed");
+    }
+    mpsx_status status = mpsx_submission_wait(latest);
+    mpsx_submission_release(latest);
+    return status;
+}
+
+mpsx_status mpsx_program_run(mpsx_program *program) {
+    MPSX_TRY(mpsx_program_commit(program));
+    return mpsx_program_wait(program);
+}
+
+double mpsx_program_device_time(mpsx_program *program) {
+    mpsx_submission *latest = program != NULL ? mpsx_submission_share(&program->latest) : NULL;
+    double seconds = latest != NULL ? mpsx_submission_seconds(latest) : NAN;
+    mpsx_submission_release(latest);
+    return seconds;
+}
+
+int64_t mpsx_program_command_count(const mpsx_program *program) {
+    return program != NULL ? mpsx_recorded_count(program->recording) : 0;
+}
+
+static mpsx_status time_commands(mpsx_recording *recording, mpsx_timing *timings) {
+    mpsx_stream *stream = &recording->queue->stream;
+    mpsx_outcome outcome = {0};
+    MPSX_TRY(mpsx_enter_when_below(recording->queue, 1));
+    mpsx_status status =
+        mpsx_backend_of(stream->device)->profile(stream, recording->plan, timings, &outcome);
+    mpsx_queue_leave(recording->queue);
+    if (status == MPSX_OK && outcome.status != MPSX_OK) {
+        return mpsx_fail(outcome.status, "%s", mpsx_failure_text(recording, &outcome).text);
+    }
+    return status;
+}
+
+/* One encode may have been lowered to several commands, or to none. */
+static void total_by_call(const mpsx_recording *recording, const mpsx_timing *timings,
+                          mpsx_profile_entry *entries) {
+    const mpsx_command_list *list = &recording->ir.list;
+    int64_t next = 0;
+    for (int64_t i = 0; i < mpsx_recorded_count(recording); i++) {
+        const mpsx_kernel *kernel = mpsx_recorded_calls(recording)[i].kernel;
+        mpsx_profile_entry *entry = &entries[i];
+        *entry = (mpsx_profile_entry){kernel->type->name, kernel->label, "none", 0};
+        for (size_t used = 0; next < list->count && list->commands[next]->record == i; next++) {
+            snprintf(entry->implementation + used, sizeof entry->implementation - used, "%s%s",
+                     used > 0 ? " + " : "", timings[next].implementation);
+            used = strlen(entry->implementation);
+            entry->seconds += timings[next].seconds;
+        }
+    }
+}
+
+mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,
+                                 int64_t count) {
+    MPSX_REQUIRE(program);
+    mpsx_recording *recording = program->recording;
+    if (count != mpsx_recorded_count(recording)) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "the Program has %" PRId64 " commands, not %" PRId64,
+                         mpsx_recorded_count(recording), count);
+    }
+    if (count == 0) {
+        return MPSX_OK;
+    }
+    MPSX_REQUIRE(entries);
+    mpsx_timing *timings = calloc((size_t)recording->ir.list.count + 1, sizeof *timings);
+    if (timings == NULL) {
+        return mpsx_fail_host_memory();
+    }
+    mpsx_status status = time_commands(recording, timings);
+    if (status == MPSX_OK) {
+        total_by_call(recording, timings, entries);
+    }
+    free(timings);
+    return status;
+}

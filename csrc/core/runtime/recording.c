@@ -1,0 +1,186 @@
+#include "core/runtime/recording.h"
+
+#include <stdlib.h>
+
+#include "core/array/overlap.h"
+#include "core/base/lock.h"
+#include "core/base/references.h"
+#include "core/ir/passes.h"
+
+/* In the list of its array's memory, under the core's lock, and in that of its recording. */
+typedef struct mpsx_pending_write {
+    const mpsx_array *array;
+    struct mpsx_pending_write *next_of_memory, **link_to_this, *next_of_recording;
+} pending_write;
+
+void mpsx_recording_free(mpsx_recording *recording) {
+    if (recording != NULL) {
+        mpsx_vector_free(&recording->calls);
+        mpsx_vector_free(&recording->arrays);
+        mpsx_vector_free(&recording->kernels);
+        mpsx_arena_free(&recording->arena);
+        mpsx_ir_free(&recording->ir);
+        free(recording);
+    }
+}
+
+static mpsx_array **held_arrays(const mpsx_recording *recording, size_t *count) {
+    *count = recording->arrays.size / sizeof(mpsx_array *);
+    return (mpsx_array **)recording->arrays.bytes;
+}
+
+static mpsx_kernel **held_kernels(const mpsx_recording *recording, size_t *count) {
+    *count = recording->kernels.size / sizeof(mpsx_kernel *);
+    return (mpsx_kernel **)recording->kernels.bytes;
+}
+
+void mpsx_recording_clear(mpsx_recording *recording) {
+    mpsx_clear_pending_writes(recording);
+    mpsx_ir_clear(&recording->ir);
+
+    size_t count;
+    mpsx_array **arrays = held_arrays(recording, &count);
+    for (size_t i = 0; i < count; i++) {
+        mpsx_array_release(arrays[i]);
+    }
+    mpsx_kernel **kernels = held_kernels(recording, &count);
+    for (size_t i = 0; i < count; i++) {
+        mpsx_kernel_release(kernels[i]);
+    }
+    recording->calls.size = recording->arrays.size = recording->kernels.size = 0;
+    mpsx_arena_clear(&recording->arena);
+}
+
+/* Another thread may take the mark meanwhile, which only makes for a second reference. */
+static inline bool take_mark(_Atomic uint64_t *mark, uint64_t id) {
+    if (atomic_load_explicit(mark, memory_order_relaxed) == id) {
+        return false;
+    }
+    atomic_store_explicit(mark, id, memory_order_relaxed);
+    return true;
+}
+
+static inline void hold_array(mpsx_recording *recording, mpsx_array *array) {
+    if (take_mark(&array->held_by, recording->id)) {
+        mpsx_add_reference(&array->references);
+        *(mpsx_array **)mpsx_vector_append(&recording->arrays, sizeof array) = array;
+    }
+}
+
+static inline void hold_kernel(mpsx_recording *recording, mpsx_kernel *kernel) {
+    if (take_mark(&kernel->held_by, recording->id)) {
+        mpsx_add_reference(&kernel->references);
+        *(mpsx_kernel **)mpsx_vector_append(&recording->kernels, sizeof kernel) = kernel;
+    }
+}
+
+static bool add_pending_write(mpsx_recording *recording, mpsx_array *array) {
+    pending_write *write = mpsx_arena_take(&recording->arena, sizeof *write);
+    if (write == NULL) {
+        return false;
+    }
+    pending_write **head = &array->view.memory->pending_writes;
+    mpsx_lock();
+    *write = (pending_write){array, *head, head, recording->pending_writes};
+    if (*head != NULL) {
+        (*head)->link_to_this = &write->next_of_memory;
+    }
+    *head = write;
+    mpsx_unlock();
+    recording->pending_writes = write;
+    atomic_store_explicit(&array->written_by, recording->id, memory_order_relaxed);
+    return true;
+}
+
+mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call) {
+    if (mpsx_recorded_count(recording) == MPSX_MAX_COMMANDS) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "a command buffer has a limit of %d commands: commit it and start another",
+                         MPSX_MAX_COMMANDS);
+    }
+    int32_t count = call->source_count;
+    mpsx_array **sources = mpsx_arena_take(&recording->arena, count * sizeof *sources);
+    bool is_pending =
+        atomic_load_explicit(&call->out->written_by, memory_order_relaxed) == recording->id;
+    if (sources == NULL || !mpsx_vector_reserve(&recording->calls, sizeof *call) ||
+        !mpsx_vector_reserve(&recording->arrays, (count + 2) * sizeof(mpsx_array *)) ||
+        !mpsx_vector_reserve(&recording->kernels, 2 * sizeof(mpsx_kernel *)) ||
+        !(is_pending || add_pending_write(recording, call->out))) {
+        return mpsx_fail_host_memory();
+    }
+    for (int32_t i = 0; i < count; i++) {
+        sources[i] = call->sources[i];
+        hold_array(recording, sources[i]);
+    }
+    hold_array(recording, call->out);
+    hold_kernel(recording, call->kernel);
+    if (call->forward != NULL) {
+        hold_array(recording, call->gradient);
+        hold_kernel(recording, call->forward);
+    }
+    *(mpsx_call *)mpsx_vector_append(&recording->calls, sizeof *call) = (mpsx_call){
+        call->kernel, sources, count, call->accumulate, call->out, call->gradient, call->forward};
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_recording_lower(mpsx_recording *recording) {
+    mpsx_ir_begin(&recording->ir, recording->device);
+    mpsx_lower(&recording->ir, mpsx_recorded_calls(recording), mpsx_recorded_count(recording));
+    return mpsx_run_passes(&recording->ir);
+}
+
+void mpsx_clear_pending_writes(mpsx_recording *recording) {
+    if (recording->pending_writes == NULL) {
+        return;
+    }
+    mpsx_lock();
+    for (pending_write *write = recording->pending_writes; write != NULL;
+         write = write->next_of_recording) {
+        *write->link_to_this = write->next_of_memory;
+        if (write->next_of_memory != NULL) {
+            write->next_of_memory->link_to_this = write->link_to_this;
+        }
+    }
+    mpsx_unlock();
+    recording->pending_writes = NULL;
+}
+
+bool mpsx_has_pending_write(const mpsx_array *array) {
+    mpsx_lock();
+    const pending_write *write = array->view.memory->pending_writes;
+    while (write != NULL && !mpsx_views_overlap(&write->array->view, &array->view)) {
+        write = write->next_of_memory;
+    }
+    mpsx_unlock();
+    return write != NULL;
+}
+
+static bool any_meets(mpsx_array *const *arrays, size_t count, const mpsx_memory *memory) {
+    for (size_t i = 0; i < count; i++) {
+        if (mpsx_memories_meet(arrays[i]->view.memory, memory)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool mpsx_recording_uses(const mpsx_recording *recording, const mpsx_memory *memory) {
+    size_t count;
+    mpsx_kernel **kernels = held_kernels(recording, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (any_meets(kernels[i]->bound, (size_t)kernels[i]->bound_count, memory)) {
+            return true;
+        }
+    }
+    mpsx_array **arrays = held_arrays(recording, &count);
+    return any_meets(arrays, count, memory);
+}
+
+bool mpsx_recording_writes(const mpsx_recording *recording, const mpsx_memory *memory) {
+    for (int64_t i = 0; i < mpsx_recorded_count(recording); i++) {
+        if (mpsx_memories_meet(mpsx_recorded_calls(recording)[i].out->view.memory, memory)) {
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,45 @@
+/* The calls of one command buffer, all that they keep alive, and what they were lowered to. */
+#pragma once
+
+#include "core/ops/common/lowering.h"
+
+typedef struct mpsx_recording {
+    mpsx_queue *queue;
+    mpsx_device *device;
+    uint64_t id; /* never 0, and never used again */
+    atomic_long references;
+
+    mpsx_vector calls;   /* of mpsx_call */
+    mpsx_vector arrays;  /* of mpsx_array *, each retained */
+    mpsx_vector kernels; /* of mpsx_kernel *, each retained */
+    mpsx_arena arena;
+    struct mpsx_pending_write *pending_writes;
+
+    mpsx_ir ir;
+    bool is_compiled;
+    void *plan;
+} mpsx_recording;
+
+/* Releases its arrays, kernels and device memory, and keeps its host storage. */
+void mpsx_recording_clear(mpsx_recording *recording);
+/* Frees a recording that has been cleared. */
+void mpsx_recording_free(mpsx_recording *recording);
+
+static inline const mpsx_call *mpsx_recorded_calls(const mpsx_recording *recording) {
+    return (const mpsx_call *)recording->calls.bytes;
+}
+
+static inline int64_t mpsx_recorded_count(const mpsx_recording *recording) {
+    return (int64_t)(recording->calls.size / sizeof(mpsx_call));
+}
+
+/* Adds a checked call, or changes nothing. Its destination counts as a pending write. */
+mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call);
+/* Lowers the calls and runs the passes, after which `ir.list` is ready for the back end. */
+mpsx_status mpsx_recording_lower(mpsx_recording *recording);
+
+void mpsx_clear_pending_writes(mpsx_recording *recording);
+bool mpsx_has_pending_write(const mpsx_array *array);
+
+bool mpsx_recording_uses(const mpsx_recording *recording, const mpsx_memory *memory);
+bool mpsx_recording_writes(const mpsx_recording *recording, const mpsx_memory *memory);

@@ -1,0 +1,13 @@
+/* Decodes bands of rows that share one row of each extra, as where groups run down the columns. */
+#pragma once
+
+#include "cpu/access/codebook.h"
+
+/* The rows in each group, or 0 if the codes and extras do not lie that way. */
+int64_t mpsx_cpu_band_height(const mpsx_view *codes, const mpsx_codebook *codebook);
+
+/* Dequantizes rows of one group, from a position that starts a byte. `out` is the first, and is
+ * contiguous; the others are `out_stride` apart. */
+void mpsx_cpu_decode_band(const mpsx_cpu_line *out, int64_t out_stride, const mpsx_view *codes,
+                          const mpsx_codebook *codebook, const int64_t *position, int64_t rows,
+                          int64_t columns);

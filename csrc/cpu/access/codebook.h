@@ -1,0 +1,35 @@
+/* Turns codes into floats, for any codebook and layout. */
+#pragma once
+
+#include "cpu/access/line.h"
+
+/* Dequantizes `count` elements along `axis`, from a position among the floats. */
+void mpsx_cpu_decode(float *values, const mpsx_view *codes, const mpsx_codebook *codebook,
+                     const int64_t *position, int32_t axis, int64_t count);
+
+/* The same into a line of floats. It changes `position`. */
+void mpsx_cpu_decode_line(const mpsx_cpu_line *out, const mpsx_view *codes,
+                          const mpsx_codebook *codebook, int64_t *position, int32_t axis,
+                          int64_t count);
+
+/* An extra's entries along `axis`, from the one for the code at `position`. Where they do not
+ * change, the stride is 0. */
+mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t *position,
+                                  int32_t axis);
+
+static inline bool mpsx_cpu_changes_along(const mpsx_blocked_view *extra, int32_t axis) {
+    return extra->view.memory && extra->view.shape[axis] > 1 && extra->view.strides[axis] != 0;
+}
+
+static inline bool mpsx_cpu_lines_start_on_bytes(const mpsx_view *codes, int32_t axis) {
+    for (int32_t other = 0; other < codes->rank && mpsx_is_4bit(codes->dtype); other++) {
+        if (other != axis && codes->shape[other] > 1 && codes->strides[other] % 2 != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* How many codes along `axis` share their scale, zero point and minimum, or 0 where those change
+ * at different places or the table changes at all. */
+int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis);

@@ -1,0 +1,52 @@
+/* Reads and checks the indices of gathers, scatters and embeddings. */
+#pragma once
+
+#include "cpu/access/line.h"
+
+typedef struct {
+    mpsx_cpu_line line;
+    int64_t count;
+    int64_t length; /* of the axis that they index */
+    int64_t wrap;   /* what is added to a negative one */
+    atomic_bool *any_invalid;
+} mpsx_cpu_indices;
+
+/* For a view of shape (I,). */
+static inline mpsx_cpu_indices mpsx_cpu_indices_of(const mpsx_view *view, int64_t length,
+                                                   bool counts_from_end, atomic_bool *any_invalid) {
+    /* An unsigned index that reads as negative is only very large. */
+    bool wraps = counts_from_end && mpsx_is_signed_integer(view->dtype);
+    return (mpsx_cpu_indices){mpsx_cpu_view_row(view, 0), view->shape[0], length,
+                              wraps ? length : 0, any_invalid};
+}
+
+/* Gives each as from 0 to `length` - 1, or as -1 where it is out of range, and returns whether all
+ * were in range. For tasks too. */
+bool mpsx_cpu_load_indices(int64_t *values, const mpsx_cpu_indices *indices, int64_t start,
+                           int64_t count);
+
+/* After the tasks: records the first index out of range, if they met any. */
+void mpsx_cpu_report_indices(const mpsx_cpu_indices *indices, mpsx_cpu_context *context);
+
+static inline int64_t mpsx_cpu_index_at(const mpsx_cpu_indices *indices, int64_t position) {
+    int64_t index;
+    mpsx_cpu_load_indices(&index, indices, position, 1);
+    return index;
+}
+
+/* The command with as few axes as will do, and with strides of 0 on the indexed axis of the array
+ * that the indices point into, so that a walk leaves that axis to them. */
+typedef struct {
+    mpsx_cpu_layout layout;
+    const mpsx_view *source, *out;
+    int32_t axis;
+    bool is_last_axis, accumulate;
+    int64_t indexed_stride;
+    double element_cost;
+    mpsx_cpu_indices indices;
+    atomic_bool any_invalid;
+    const int64_t *ends, *order; /* for a gather's gradient */
+} mpsx_cpu_index_job;
+
+void mpsx_cpu_start_index_job(mpsx_cpu_index_job *job, const mpsx_index_command *command,
+                              bool indexes_out);

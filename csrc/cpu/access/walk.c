@@ -1,0 +1,114 @@
+#include "cpu/access/walk.h"
+
+#include <stdlib.h>
+
+/* Long rows are shared between threads in pieces of this many elements. */
+#define PIECE_LENGTH 2048
+#define LARGEST_CACHED_SIZE (24 << 20)
+#define SHORTEST_UNCACHED_ROW_SIZE 256
+#define ROW_COST 15.0
+#define SHORTEST_LONG_AXIS 8
+
+typedef struct {
+    const mpsx_view *first_view;
+    const int64_t *strides[MPSX_CPU_WALK_VIEWS];
+    int32_t view_count;
+    bool outgrows_cache;
+    int64_t length, pieces_per_row;
+    mpsx_cpu_row_task *task;
+    const void *argument;
+} row_job;
+
+static void run_pieces(const void *argument, int64_t begin, int64_t end, void *scratch) {
+    (void)scratch;
+    const row_job *job = argument;
+    mpsx_cpu_walk row;
+    mpsx_cpu_walk_start(&row, job->first_view->rank - 1, job->first_view->shape, job->view_count,
+                        job->strides, begin / job->pieces_per_row);
+    row.outgrows_cache = job->outgrows_cache;
+    for (int64_t first = begin % job->pieces_per_row; begin < end; first = 0) {
+        int64_t pieces = mpsx_min(end - begin, job->pieces_per_row - first);
+        int64_t start = first * PIECE_LENGTH;
+        job->task(job->argument, &row, start, mpsx_min(pieces * PIECE_LENGTH, job->length - start));
+        mpsx_cpu_walk_next(&row);
+        begin += pieces;
+    }
+#ifdef __x86_64__
+    /* Stores that bypass the cache are not ordered by atomics. */
+    if (job->outgrows_cache) {
+        __builtin_ia32_sfence();
+    }
+#endif
+}
+
+void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *views,
+                       int32_t view_count, double element_cost, mpsx_cpu_row_task *task,
+                       const void *argument) {
+    int64_t length = mpsx_cpu_row_length(views[0]);
+    row_job job = {
+        .first_view = views[0],
+        .view_count = view_count,
+        .length = length,
+        .pieces_per_row = mpsx_divide_up(length, PIECE_LENGTH),
+        .task = task,
+        .argument = argument,
+    };
+    for (int32_t view = 0; view < view_count; view++) {
+        job.strides[view] = views[view]->strides;
+    }
+    int64_t rows = mpsx_shape_size(views[0]->rank - 1, views[0]->shape);
+    int64_t row_size = length * mpsx_item_size(views[0]->dtype);
+    job.outgrows_cache = rows * row_size > LARGEST_CACHED_SIZE &&
+                         row_size >= SHORTEST_UNCACHED_ROW_SIZE &&
+                         mpsx_cpu_view_row(views[0], 0).stride == 1;
+    double piece_cost = ROW_COST + element_cost * (double)length / (double)job.pieces_per_row;
+    mpsx_cpu_parallel(context, rows * job.pieces_per_row, piece_cost, run_pieces, &job);
+}
+
+int32_t mpsx_cpu_densest_axis(const mpsx_view *view) {
+    int32_t densest = view->rank - 1;
+    for (int32_t axis = 0; axis < view->rank - 1; axis++) {
+        int64_t stride = llabs(view->strides[axis]);
+        if (view->shape[axis] >= SHORTEST_LONG_AXIS && stride != 0 &&
+            stride < llabs(view->strides[densest])) {
+            densest = axis;
+        }
+    }
+    return densest;
+}
+
+static bool continues_into(const mpsx_cpu_layout *layout, int32_t merged,
+                           const mpsx_view *const *views, int32_t view_count, int32_t axis) {
+    for (int32_t view = 0; view < view_count; view++) {
+        int64_t length = views[view]->shape[axis];
+        if (length != 1 && layout->shapes[view][merged] != 1 &&
+            layout->strides[view][merged] != views[view]->strides[axis] * length) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void mpsx_cpu_merge_axes(mpsx_cpu_layout *layout, const mpsx_view *const *views, int32_t view_count,
+                         uint32_t kept_apart) {
+    int32_t last = -1;
+    for (int32_t axis = 0; axis < views[0]->rank; axis++) {
+        bool joins = axis > 0 && !(kept_apart >> axis & 1) &&
+                     continues_into(layout, last, views, view_count, axis);
+        last += !joins;
+        layout->merged_axis[axis] = last;
+        for (int32_t view = 0; view < view_count; view++) {
+            int64_t length = views[view]->shape[axis];
+            layout->shapes[view][last] = joins ? layout->shapes[view][last] * length : length;
+            if (!joins || length != 1) {
+                layout->strides[view][last] = views[view]->strides[axis];
+            }
+        }
+    }
+    for (int32_t view = 0; view < view_count; view++) {
+        layout->views[view] = *views[view];
+        layout->views[view].rank = last + 1;
+        layout->views[view].shape = layout->shapes[view];
+        layout->views[view].strides = layout->strides[view];
+    }
+}

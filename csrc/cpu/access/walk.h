@@ -1,0 +1,120 @@
+/* Steps through the positions of some views together, in C order. */
+#pragma once
+
+#include "core/base/dtype.h"
+#include "core/base/system.h"
+#include "cpu/base/context.h"
+
+/* Lowering may add axes, as when a vector becomes a matrix. */
+#define MPSX_CPU_MAX_RANK (MPSX_MAX_RANK + 4)
+#define MPSX_CPU_WALK_VIEWS 4
+
+/* Elements at equal steps. */
+typedef struct {
+    char *address;
+    int64_t first, stride; /* in elements, since the first may be a nibble */
+    mpsx_dtype dtype;
+    bool bypasses_cache; /* when it is written; see mpsx_cpu_out_piece */
+} mpsx_cpu_line;
+
+/* For a dtype of 8 bits or more. */
+static inline char *mpsx_cpu_line_address(const mpsx_cpu_line *line) {
+    return line->address + line->first * mpsx_item_size(line->dtype);
+}
+
+static inline mpsx_cpu_line mpsx_cpu_line_from(mpsx_cpu_line line, int64_t index) {
+    line.first += index * line.stride;
+    return line;
+}
+
+/* Runs along `axis` from the element at `offset`. */
+static inline mpsx_cpu_line mpsx_cpu_view_line(const mpsx_view *view, int64_t offset,
+                                               int32_t axis) {
+    int64_t stride = view->shape[axis] == 1 ? 1 : view->strides[axis];
+    return (mpsx_cpu_line){mpsx_view_address(view), offset, stride, view->dtype, false};
+}
+
+static inline mpsx_cpu_line mpsx_cpu_view_row(const mpsx_view *view, int64_t offset) {
+    return mpsx_cpu_view_line(view, offset, view->rank - 1);
+}
+
+static inline int64_t mpsx_cpu_row_length(const mpsx_view *view) {
+    return view->shape[view->rank - 1];
+}
+
+typedef struct {
+    int32_t rank, count;
+    /* The first view does, in contiguous rows. Only mpsx_cpu_for_rows sets it. */
+    bool outgrows_cache;
+    const int64_t *shape;
+    const int64_t *strides[MPSX_CPU_WALK_VIEWS];
+    int64_t offsets[MPSX_CPU_WALK_VIEWS]; /* in elements */
+    int64_t position[MPSX_CPU_MAX_RANK];
+} mpsx_cpu_walk;
+
+/* Starts at the position numbered `index`, with `count` sets of strides. */
+static inline void mpsx_cpu_walk_start(mpsx_cpu_walk *walk, int32_t rank, const int64_t *shape,
+                                       int32_t count, const int64_t *const *strides,
+                                       int64_t index) {
+    walk->rank = rank;
+    walk->count = count;
+    walk->shape = shape;
+    for (int32_t view = 0; view < count; view++) {
+        walk->strides[view] = strides[view];
+        walk->offsets[view] = 0;
+    }
+    for (int32_t axis = rank - 1; axis >= 0; axis--) {
+        bool is_within = index < shape[axis];
+        walk->position[axis] = is_within ? index : index % shape[axis];
+        index = is_within ? 0 : index / shape[axis];
+        for (int32_t view = 0; view < count; view++) {
+            walk->offsets[view] += walk->position[axis] * strides[view][axis];
+        }
+    }
+}
+
+static inline void mpsx_cpu_walk_next(mpsx_cpu_walk *walk) {
+    for (int32_t axis = walk->rank - 1; axis >= 0; axis--) {
+        bool wraps = walk->position[axis] + 1 == walk->shape[axis];
+        int64_t change = wraps ? -walk->position[axis] : 1;
+        walk->position[axis] += change;
+        for (int32_t view = 0; view < walk->count; view++) {
+            walk->offsets[view] += change * walk->strides[view][axis];
+        }
+        if (!wraps) {
+            return;
+        }
+    }
+}
+
+/* The long axis on which the elements lie closest together, preferring the last. */
+int32_t mpsx_cpu_densest_axis(const mpsx_view *view);
+
+typedef struct {
+    mpsx_view views[3];
+    int64_t shapes[3][MPSX_CPU_MAX_RANK], strides[3][MPSX_CPU_MAX_RANK];
+    int32_t merged_axis[MPSX_CPU_MAX_RANK]; /* where each of the original axes went */
+} mpsx_cpu_layout;
+
+/* Merges each axis into the one before it where every view's strides allow, unless its bit is set
+ * in `kept_apart`. The views must agree on the lengths of the axes whose bits are clear. */
+void mpsx_cpu_merge_axes(mpsx_cpu_layout *layout, const mpsx_view *const *views, int32_t view_count,
+                         uint32_t kept_apart);
+
+/* Does `count` elements of the walk's row, from `start`, which is even. */
+typedef void mpsx_cpu_row_task(const void *argument, const mpsx_cpu_walk *row, int64_t start,
+                               int64_t count);
+
+/* The piece of the first view, for a task that only writes it. Going round the cache saves reading
+ * each line first, where the cache could not have kept it anyway. */
+static inline mpsx_cpu_line mpsx_cpu_out_piece(const mpsx_view *out, const mpsx_cpu_walk *row,
+                                               int64_t start) {
+    mpsx_cpu_line line = mpsx_cpu_line_from(mpsx_cpu_view_row(out, row->offsets[0]), start);
+    line.bypasses_cache = row->outgrows_cache;
+    return line;
+}
+
+/* Covers views of the first one's shape with pieces of their last axis, in parallel. */
+void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *views,
+                       int32_t view_count, double element_cost, mpsx_cpu_row_task *task,
+                       const void *argument);

@@ -1,0 +1,305 @@
+/* One job runs at a time. Its owner works on it too, and waits only for parts that a worker has
+ * claimed, so a worker that the system is not running holds nobody up. */
+#include "cpu/base/pool.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "core/base/error.h"
+#include "core/base/system.h"
+#include "cpu/base/host.h"
+
+/* Long enough to bridge the gap between two commands, or two runs of a program. */
+#define SPIN_SECONDS 200e-6
+#define SPINS_BETWEEN_YIELDS 128
+#define CACHE_LINE 128
+
+typedef struct {
+    mpsx_cpu_task *task;
+    const void *argument;
+    int64_t count, parts;
+    bool tapers;
+} job;
+
+typedef struct {
+    pthread_t thread;
+    void *scratch;
+} worker;
+
+static struct {
+    /* Taking `unclaimed` down from a positive value claims a part of `current`. */
+    _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
+    job current;
+    atomic_int owner_core;
+    _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
+
+    _Alignas(CACHE_LINE) atomic_int sleepers;
+    atomic_bool owner_sleeps, stopping;
+    atomic_int requested, width;
+    uint32_t fork_count;
+    pthread_mutex_t lock;
+    pthread_cond_t has_work, has_finished;
+
+    /* Whoever sets `owned` has the rest. */
+    _Alignas(CACHE_LINE) atomic_bool owned;
+    int32_t worker_count;
+    worker workers[MPSX_MAX_THREADS];
+} pool = {
+    .lock = PTHREAD_MUTEX_INITIALIZER,
+    .has_work = PTHREAD_COND_INITIALIZER,
+    .has_finished = PTHREAD_COND_INITIALIZER,
+};
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static bool spin_until(bool (*condition)(void)) {
+    double deadline = 0;
+    for (;;) {
+        for (int spin = 0; spin < SPINS_BETWEEN_YIELDS; spin++) {
+            if (condition()) {
+                return true;
+            }
+            relax();
+        }
+        double now = mpsx_now();
+        if (deadline == 0) {
+            deadline = now + SPIN_SECONDS;
+        } else if (now > deadline) {
+            return false;
+        } else {
+            sched_yield();
+        }
+    }
+}
+
+static bool worker_is_needed(void) {
+    return atomic_load(&pool.unclaimed) > 0 || atomic_load(&pool.stopping);
+}
+
+static bool job_is_finished(void) {
+    return atomic_load(&pool.unfinished) == 0;
+}
+
+/* Taking the lock first means that a thread about to sleep either sees the news or is woken. */
+static void wake(pthread_cond_t *condition, int64_t count) {
+    pthread_mutex_lock(&pool.lock);
+    pthread_mutex_unlock(&pool.lock);
+    for (int64_t index = 0; index < count; index++) {
+        pthread_cond_signal(condition);
+    }
+}
+
+/* Where there are several parts to a thread they shrink steadily, so that the threads finish
+ * together even if they run at different speeds. */
+static int64_t part_start(const job *work, int64_t part) {
+    if (!work->tapers) {
+        return part * (work->count / work->parts) + mpsx_min(part, work->count % work->parts);
+    }
+    double left = (double)(work->parts - part) / (double)work->parts;
+    return work->count - (work->parts - part) -
+           (int64_t)((double)(work->count - work->parts) * left * left);
+}
+
+static void run_part(const job *work, int64_t part, void *scratch) {
+    work->task(work->argument, part_start(work, part), part_start(work, part + 1), scratch);
+}
+
+static void work_on_job(void *scratch) {
+    int64_t done = 0, left;
+    while ((left = atomic_fetch_sub(&pool.unclaimed, 1)) > 0) {
+        run_part(&pool.current, pool.current.parts - left, scratch);
+        done++;
+        /* Reported only once no claim is left, which saves passing the counter back and forth. */
+        if (atomic_load_explicit(&pool.unclaimed, memory_order_relaxed) <= 0) {
+            break;
+        }
+    }
+    if (done > 0 && atomic_fetch_sub(&pool.unfinished, done) == done &&
+        atomic_load(&pool.owner_sleeps)) {
+        wake(&pool.has_finished, 1);
+    }
+}
+
+/* Each thread wakes two more, so that no one thread pays for waking them all. */
+static void wake_sleepers(int64_t wanted) {
+    int64_t count = mpsx_min(mpsx_min(wanted, 2), atomic_load(&pool.sleepers));
+    if (count > 0) {
+        wake(&pool.has_work, count);
+    }
+}
+
+static void *run_worker(void *scratch) {
+    while (!atomic_load(&pool.stopping)) {
+        if (spin_until(worker_is_needed)) {
+            /* With no core idle, Linux wakes a thread on its waker's and is slow to move it. */
+            mpsx_cpu_leave_core(atomic_load_explicit(&pool.owner_core, memory_order_relaxed));
+            work_on_job(scratch);
+            continue;
+        }
+        /* One woken too late for its job spins again, since another job is likely to follow. */
+        pthread_mutex_lock(&pool.lock);
+        atomic_fetch_add(&pool.sleepers, 1);
+        if (!worker_is_needed()) {
+            pthread_cond_wait(&pool.has_work, &pool.lock);
+        }
+        atomic_fetch_sub(&pool.sleepers, 1);
+        pthread_mutex_unlock(&pool.lock);
+        wake_sleepers(atomic_load(&pool.unclaimed) - 1);
+    }
+    return NULL;
+}
+
+bool mpsx_cpu_start_thread(pthread_t *thread, void *(*function)(void *), void *argument) {
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+    for (size_t index = 0; index < MPSX_COUNT_OF(faults); index++) {
+        sigdelset(&blocked, faults[index]);
+    }
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    int error = pthread_create(thread, NULL, function, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error == 0;
+}
+
+static void stop_workers(void) {
+    atomic_store(&pool.stopping, true);
+    wake(&pool.has_work, pool.worker_count);
+    for (; pool.worker_count > 0; pool.worker_count--) {
+        worker *last = &pool.workers[pool.worker_count - 1];
+        pthread_join(last->thread, NULL);
+        free(last->scratch);
+    }
+    atomic_store(&pool.stopping, false);
+}
+
+/* A job needs no workers, so it goes ahead with those that could be started. */
+static void resize(int32_t width) {
+    if (pool.worker_count >= width) {
+        stop_workers();
+    }
+    for (; pool.worker_count < width - 1; pool.worker_count++) {
+        worker *next = &pool.workers[pool.worker_count];
+        next->scratch = aligned_alloc(64, MPSX_CPU_SCRATCH_SIZE);
+        if (!next->scratch || !mpsx_cpu_start_thread(&next->thread, run_worker, next->scratch)) {
+            free(next->scratch);
+            return;
+        }
+    }
+}
+
+static void wait_for_workers(void) {
+    if (spin_until(job_is_finished)) {
+        return;
+    }
+    pthread_mutex_lock(&pool.lock);
+    atomic_store(&pool.owner_sleeps, true);
+    while (!job_is_finished()) {
+        pthread_cond_wait(&pool.has_finished, &pool.lock);
+    }
+    atomic_store(&pool.owner_sleeps, false);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count, int64_t parts,
+                       void *scratch) {
+    job work = {task, argument, count, parts, .tapers = parts >= 3 * mpsx_cpu_pool_width()};
+    int64_t left = parts;
+    /* While another stream has the pool, this one gets on with its job alone. */
+    while (atomic_exchange_explicit(&pool.owned, true, memory_order_acquire)) {
+        run_part(&work, parts - left, scratch);
+        if (--left == 0) {
+            return;
+        }
+    }
+    int32_t width = mpsx_cpu_pool_width();
+    if (pool.worker_count != width - 1) {
+        resize(width);
+    }
+    pool.current = work;
+    atomic_store_explicit(&pool.owner_core, mpsx_cpu_current_core(), memory_order_relaxed);
+    atomic_store_explicit(&pool.unfinished, left, memory_order_relaxed);
+    atomic_store(&pool.unclaimed, left);
+    wake_sleepers(left - 1 - (pool.worker_count - atomic_load(&pool.sleepers)));
+    work_on_job(scratch);
+    wait_for_workers();
+    atomic_store_explicit(&pool.owned, false, memory_order_release);
+}
+
+/* The child has none of the threads, and any of them may have held the lock. */
+static void forget_workers(void) {
+    for (; pool.worker_count > 0; pool.worker_count--) {
+        /* If the workers were being stopped, this may have been freed already. */
+        if (!atomic_load(&pool.stopping)) {
+            free(pool.workers[pool.worker_count - 1].scratch);
+        }
+    }
+    pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pool.has_work = pool.has_finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    atomic_store(&pool.unclaimed, 0);
+    atomic_store(&pool.sleepers, 0);
+    atomic_store(&pool.owner_sleeps, false);
+    atomic_store(&pool.stopping, false);
+    atomic_store(&pool.owned, false);
+    pool.fork_count++;
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+uint32_t mpsx_cpu_fork_count(void) {
+    return pool.fork_count;
+}
+
+int32_t mpsx_cpu_pool_width(void) {
+    return atomic_load_explicit(&pool.width, memory_order_relaxed);
+}
+
+mpsx_status mpsx_set_num_threads(int32_t count) {
+    if (count < 1 || count > MPSX_MAX_THREADS) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "the number of threads must be from 1 to %d, not %d",
+                         MPSX_MAX_THREADS, count);
+    }
+    /* Threads beyond the cores could only take turns with the others. */
+    atomic_store(&pool.width, (int)mpsx_min(count, mpsx_cpu_core_count()));
+    atomic_store(&pool.requested, count);
+    return MPSX_OK;
+}
+
+static mpsx_status set_default_num_threads(void) {
+    const char *text = getenv("MPSX_NUM_THREADS");
+    if (!text || !*text) {
+        int64_t cores = mpsx_min(mpsx_cpu_core_count(), mpsx_cpu_core_quota());
+        return mpsx_set_num_threads((int32_t)mpsx_min(cores, MPSX_MAX_THREADS));
+    }
+    char *end;
+    long count = strtol(text, &end, 10);
+    if (*end || count < 1 || count > MPSX_MAX_THREADS) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "MPSX_NUM_THREADS must be a whole number from 1 to %d, not \"%s\"",
+                         MPSX_MAX_THREADS, text);
+    }
+    return mpsx_set_num_threads((int32_t)count);
+}
+
+mpsx_status mpsx_cpu_pool_open(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    return atomic_load(&pool.requested) ? MPSX_OK : set_default_num_threads();
+}
+
+mpsx_status mpsx_get_num_threads(int32_t *count) {
+    MPSX_REQUIRE(count);
+    MPSX_TRY(mpsx_cpu_pool_open());
+    *count = atomic_load(&pool.requested);
+    return MPSX_OK;
+}

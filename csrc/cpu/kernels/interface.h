@@ -1,0 +1,152 @@
+/* The inner loops. Each file in isa/ compiles the ones in kernels/ for one instruction set.
+ * Strides count elements, and no kernel reads or writes past what it is given. */
+#pragma once
+
+#include "mpsx.h"
+
+#define MPSX_CPU_GEMM_DEPTH 256
+#define MPSX_CPU_ROUNDED_GEMM_DEPTH 1024
+/* A matrix of long rows is best read this many rows at a time. */
+#define MPSX_CPU_BAND_DEPTH 8
+#define MPSX_CPU_QUANTIZED_ROWS 24
+#define MPSX_CPU_EXACT_DIGITS 3
+
+/* out = alpha * (a @ b) + beta * c, where all but `a` have contiguous rows. `c` may be NULL. */
+typedef struct {
+    const float *a, *b, *c;
+    float *out;
+    int64_t a_row_stride, a_column_stride, b_stride, c_stride, out_stride;
+    int32_t m, n, k;
+    float alpha, beta;
+} mpsx_cpu_small_product;
+
+/* sums = a @ b, or sums += a @ b. Each kernel says how its operands lie. */
+typedef struct {
+    const void *a, *b;
+    int64_t a_stride, b_stride;
+    mpsx_dtype b_dtype;
+    int64_t prefetch_distance; /* in bytes, ahead of what is being read of `b`; 0 for none */
+    float *sums;
+    int64_t sums_stride;
+    int64_t rows, columns, depth;
+    bool accumulates;
+} mpsx_cpu_block;
+
+/* Contiguous codes in groups of `length`, of which the first is `skipped` codes short. They stand
+ * for table[code] * scale, or without a table for scale * (code - code_offset - zero) + minimum. */
+typedef struct {
+    int32_t bits;
+    bool is_signed, bypasses_cache;
+    float code_offset;
+    int64_t length, skipped;
+    const float *table, *scales, *zeros, *minima;
+} mpsx_cpu_groups;
+
+/* Memory that the next call will need, in step with this call's columns. */
+typedef struct {
+    const char *address;
+    int64_t column_size;
+} mpsx_cpu_upcoming;
+
+/* Columns of contiguous codes. Each span of 2^span_shift codes has a scale and perhaps an offset,
+ * and stands for scale * (code - code_offset) + offset, or for table[code] * scale. A vector's
+ * worth of memory after the last scale and offset must be readable. */
+typedef struct {
+    const uint8_t *bytes;
+    int64_t stride; /* in bytes */
+    int32_t bits, code_offset, span_shift;
+    bool is_signed;
+    const float *table;
+    const void *scales, *offsets;
+    mpsx_dtype span_dtype; /* float32, unless the kernel is `dot_codes` */
+    int64_t span_stride;
+    mpsx_cpu_upcoming upcoming[3];
+    int32_t upcoming_count;
+} mpsx_cpu_codes;
+
+/* How activations are laid out for `dot_codes`: step after step, and within each row after row.
+ * Each lane of a step has as many neighbours as a 32-bit word has codes. */
+typedef struct {
+    int32_t bits; /* of the codes */
+    /* 0 keeps floats. Otherwise a lane has one scale, and each of its values is this many signed
+     * bytes: 1, or MPSX_CPU_EXACT_DIGITS, which are as many bits as a float has. */
+    int32_t digits;
+    /* Each lane has four words' worth, for as long as that fills whole steps. */
+    bool has_wide_steps;
+} mpsx_cpu_arrangement;
+
+typedef struct {
+    const char *name;
+    int32_t lanes;                              /* floats in a vector */
+    int32_t gemm_columns, rounded_gemm_columns; /* in a panel */
+
+    /* out[row][column] = source[row][column], or source[column][row], from floats. */
+    void (*load_rows)(float *out, int64_t out_stride, const void *source, int64_t source_stride,
+                      mpsx_dtype dtype, int64_t rows, int64_t columns);
+    void (*load_columns)(float *out, int64_t out_stride, const void *source, int64_t source_stride,
+                         mpsx_dtype dtype, int64_t rows, int64_t columns);
+    /* memcpy, round the cache where the processor needs telling, asking meanwhile for as many bytes
+     * at `upcoming`. It needs a fence before another thread reads the result. */
+    void (*stream)(char *out, const char *source, int64_t size, const char *upcoming);
+    void (*store_halves)(uint16_t *out, mpsx_dtype dtype, const float *values, int64_t count);
+
+    void (*load_nibbles)(float *out, const uint8_t *codes, bool is_signed, int64_t count);
+    void (*decode_groups)(float *out, const uint8_t *codes, const mpsx_cpu_groups *groups,
+                          int64_t count);
+    /* For affine codes that each have their own scale, zero and minimum: `length` is 1. The last
+     * two may be NULL. */
+    void (*decode_each)(float *out, const uint8_t *codes, const mpsx_cpu_groups *groups,
+                        int64_t count);
+    /* codes = scales * (codes - code_offset - zeros) + minima */
+    void (*apply_affine)(float *codes, const float *scales, const float *zeros, const float *minima,
+                         float code_offset, int64_t count);
+
+    void (*small_product)(const mpsx_cpu_small_product *product);
+    /* `a` is float32 rows, and `b` panels with room for MPSX_CPU_GEMM_DEPTH rows. */
+    void (*gemm)(const mpsx_cpu_block *block);
+    /* `a` is float32 rows, and `b` floats in contiguous columns for one and rows for the other. */
+    void (*dot_columns)(const mpsx_cpu_block *block);
+    void (*combine_rows)(const mpsx_cpu_block *block);
+    /* out = alpha * x + beta * y, where `y` may be NULL and `out` may be either. */
+    void (*scale_add)(float *out, float alpha, const float *x, float beta, const float *y,
+                      int64_t count);
+
+    /* Whether exact digits would hold a row as well as floats do. */
+    bool (*suits_digits)(const float *values, int64_t count);
+    /* Writes one of `rows` rows. Zeros follow `values`, up to a multiple of 32 * `lanes`. */
+    void (*arrange)(void *out, const float *values, int64_t count,
+                    const mpsx_cpu_arrangement *arrangement, int64_t row, int64_t rows);
+    /* `a` is up to MPSX_CPU_QUANTIZED_ROWS arranged rows. The scales have a row for each column. */
+    void (*dot_codes)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
+                      const mpsx_cpu_arrangement *arrangement);
+    /* Packs panels for `gemm`. The scales have a row for each span. */
+    void (*dequantize_panels)(float *panels, const mpsx_cpu_codes *codes, int64_t columns,
+                              int64_t depth);
+    /* Writes 40 bytes for each 32 values, which are followed by zeros as for `arrange`. */
+    void (*round_blocks)(void *out, const float *values, int64_t count, int32_t bits);
+    /* `a` is such rows, with a stride in bytes. The codes are one panel, whose scales have a row
+     * for each span. It needs two bytes of scratch a code. */
+    void (*rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes, void *scratch);
+
+    /* In all of these, `out` may be a source. */
+    void (*elementwise)(mpsx_elementwise function, float *out, const float *a, const float *b,
+                        int64_t count);
+    /* out = the reduction of a and b, element by element. */
+    void (*combine)(mpsx_reduction reduction, float *out, const float *a, const float *b,
+                    int64_t count);
+    float (*reduce)(mpsx_reduction reduction, const float *values, int64_t count);
+    /* Adds the differences from `mean` to sums[0], and their squares to sums[1]. */
+    void (*sum_deviations)(double sums[2], const float *values, float mean, int64_t count);
+    /* out = (values - mean - correction) * scale * weight + bias. The last two may be NULL. */
+    void (*normalize)(float *out, const float *values, float mean, float correction, float scale,
+                      const float *weight, const float *bias, int64_t count);
+    /* NaN if any value is. */
+    float (*greatest)(const float *values, int64_t count);
+    /* out = exp(values - shift), where no value exceeds `shift`. Returns their sum. */
+    float (*exponentiate)(float *out, const float *values, float shift, int64_t count);
+    /* Of the float32 products of the position and the frequencies. */
+    void (*find_angles)(float *cosines, float *sines, float position, const float *frequencies,
+                        int64_t count);
+    void (*rotate)(float *const out[2], const float *const pairs[2], const float *cosines,
+                   const float *sines, int64_t count);
+} mpsx_cpu_kernels;

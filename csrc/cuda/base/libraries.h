@@ -1,0 +1,196 @@
+/* The parts of NVIDIA's driver, NVRTC and cuBLAS that mpsx calls. They are declared here and opened
+ * at first use, so that neither building nor importing needs a toolkit. */
+#pragma once
+
+#include <limits.h>
+
+#include "mpsx.h"
+
+typedef int CUresult;
+typedef struct CUctx_st *CUcontext;
+typedef struct CUmod_st *CUmodule;
+typedef struct CUfunc_st *CUfunction;
+typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
+typedef struct CUgraph_st *CUgraph;
+typedef struct CUgraphExec_st *CUgraphExec;
+
+enum {
+    CUDA_SUCCESS = 0,
+    CUDA_ERROR_OUT_OF_MEMORY = 2,
+    CUDA_ERROR_NOT_INITIALIZED = 3,
+    CUDA_ERROR_NOT_READY = 600,
+    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
+
+    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+    CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE = 109,
+    CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
+    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    CU_MEMORYTYPE_DEVICE = 2,
+    CU_STREAM_DEFAULT = 0,
+    CU_STREAM_NON_BLOCKING = 1,
+    CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    CU_STREAM_CAPTURE_STATUS_NONE = 0,
+    CU_EVENT_DEFAULT = 0,
+    CU_EVENT_RECORD_EXTERNAL = 1,
+    CU_ACCESS_PROPERTY_STREAMING = 1,
+    CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW = 1,
+    CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+};
+
+#define CU_STREAM_PER_THREAD ((CUstream)2)
+
+typedef struct {
+    char *address;
+    size_t size;
+    float hit_ratio;
+    int hit_property, miss_property;
+} CUaccessPolicyWindow;
+
+typedef struct {
+    int id;
+    union {
+        int flag;
+        CUaccessPolicyWindow window;
+        char room[64];
+    } value;
+} CUlaunchAttribute;
+
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    CUstream stream;
+    CUlaunchAttribute *attributes;
+    unsigned attribute_count;
+} CUlaunchConfig;
+
+/* Each entry is a name, the suffix of its symbol and its parameters. All return a status. A device
+ * address is a 64-bit integer to the driver, and is passed as a pointer is. */
+#define MPSX_CUDA_DRIVER_FUNCTIONS(X)                                                              \
+    X(cuInit, "", unsigned flags)                                                                  \
+    X(cuDriverGetVersion, "", int *version)                                                        \
+    X(cuGetErrorName, "", CUresult, const char **name)                                             \
+    X(cuGetErrorString, "", CUresult, const char **text)                                           \
+    X(cuDeviceGetCount, "", int *count)                                                            \
+    X(cuDeviceGet, "", int *device, int ordinal)                                                   \
+    X(cuDeviceGetName, "", char *name, int size, int device)                                       \
+    X(cuDeviceGetAttribute, "", int *value, int attribute, int device)                             \
+    X(cuDeviceTotalMem, "_v2", size_t *bytes, int device)                                          \
+    X(cuDevicePrimaryCtxRetain, "", CUcontext *, int device)                                       \
+    X(cuDevicePrimaryCtxRelease, "_v2", int device)                                                \
+    X(cuCtxPushCurrent, "_v2", CUcontext)                                                          \
+    X(cuCtxPopCurrent, "_v2", CUcontext *)                                                         \
+    X(cuThreadExchangeStreamCaptureMode, "", int *mode)                                            \
+    X(cuMemAlloc, "_v2", char **address, size_t size)                                              \
+    X(cuMemFree, "_v2", char *address)                                                             \
+    X(cuMemAllocHost, "_v2", void **address, size_t size)                                          \
+    X(cuMemFreeHost, "", void *address)                                                            \
+    X(cuMemsetD8Async, "", char *address, unsigned char value, size_t size, CUstream)              \
+    X(cuMemcpyHtoDAsync, "_v2", char *to, const void *from, size_t size, CUstream)                 \
+    X(cuMemcpyDtoHAsync, "_v2", void *to, const char *from, size_t size, CUstream)                 \
+    X(cuPointerGetAttribute, "", void *value, int attribute, const char *address)                  \
+    X(cuStreamCreate, "", CUstream *, unsigned flags)                                              \
+    X(cuStreamDestroy, "_v2", CUstream)                                                            \
+    X(cuStreamGetCtx, "", CUstream, CUcontext *)                                                   \
+    X(cuStreamSynchronize, "", CUstream)                                                           \
+    X(cuStreamWaitEvent, "", CUstream, CUevent, unsigned flags)                                    \
+    X(cuStreamIsCapturing, "", CUstream, int *status)                                              \
+    X(cuStreamBeginCapture, "_v2", CUstream, int mode)                                             \
+    X(cuStreamEndCapture, "", CUstream, CUgraph *)                                                 \
+    X(cuEventCreate, "", CUevent *, unsigned flags)                                                \
+    X(cuEventDestroy, "_v2", CUevent)                                                              \
+    X(cuEventRecord, "", CUevent, CUstream)                                                        \
+    X(cuEventRecordWithFlags, "", CUevent, CUstream, unsigned flags)                               \
+    X(cuEventQuery, "", CUevent)                                                                   \
+    X(cuEventElapsedTime, "", float *milliseconds, CUevent start, CUevent end)                     \
+    X(cuGraphInstantiateWithFlags, "", CUgraphExec *, CUgraph, unsigned long long flags)           \
+    X(cuGraphUpload, "", CUgraphExec, CUstream)                                                    \
+    X(cuGraphLaunch, "", CUgraphExec, CUstream)                                                    \
+    X(cuGraphDestroy, "", CUgraph)                                                                 \
+    X(cuGraphExecDestroy, "", CUgraphExec)                                                         \
+    X(cuModuleLoadData, "", CUmodule *, const void *image)                                         \
+    X(cuModuleUnload, "", CUmodule)                                                                \
+    X(cuModuleGetFunction, "", CUfunction *, CUmodule, const char *name)                           \
+    X(cuFuncGetAttribute, "", int *value, int attribute, CUfunction)                               \
+    X(cuFuncSetAttribute, "", CUfunction, int attribute, int value)                                \
+    X(cuFuncGetParamInfo, "", CUfunction, size_t index, size_t *offset, size_t *size)              \
+    X(cuLaunchKernelEx, "", const CUlaunchConfig *, CUfunction, void **parameters, void **extra)
+
+typedef struct _nvrtcProgram *nvrtcProgram;
+
+enum { NVRTC_SUCCESS = 0, NVRTC_ERROR_OUT_OF_MEMORY = 1 };
+
+#define MPSX_NVRTC_FUNCTIONS(X)                                                                    \
+    X(nvrtcVersion, "", int *major, int *minor)                                                    \
+    X(nvrtcGetNumSupportedArchs, "", int *count)                                                   \
+    X(nvrtcGetSupportedArchs, "", int *architectures)                                              \
+    X(nvrtcCreateProgram, "", nvrtcProgram *, const char *source, const char *name,                \
+      int header_count, const char *const *headers, const char *const *header_names)               \
+    X(nvrtcDestroyProgram, "", nvrtcProgram *)                                                     \
+    X(nvrtcAddNameExpression, "", nvrtcProgram, const char *name)                                  \
+    X(nvrtcCompileProgram, "", nvrtcProgram, int option_count, const char *const *options)         \
+    X(nvrtcGetLoweredName, "", nvrtcProgram, const char *name, const char **symbol)                \
+    X(nvrtcGetProgramLogSize, "", nvrtcProgram, size_t *size)                                      \
+    X(nvrtcGetProgramLog, "", nvrtcProgram, char *log)                                             \
+    X(nvrtcGetCUBINSize, "", nvrtcProgram, size_t *size)                                           \
+    X(nvrtcGetCUBIN, "", nvrtcProgram, char *cubin)
+
+typedef struct cublasContext *cublasHandle_t;
+
+enum {
+    CUBLAS_STATUS_SUCCESS = 0,
+    CUBLAS_STATUS_ALLOC_FAILED = 3,
+    CUBLAS_OP_N = 0,
+    CUBLAS_OP_T = 1,
+    CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16,
+    CUBLAS_COMPUTE_32F = 68,
+    CUBLAS_GEMM_DEFAULT = -1,
+    CUDA_R_32F = 0,
+    CUDA_R_16F = 2,
+    CUDA_R_16BF = 14,
+};
+
+#define MPSX_CUBLAS_FUNCTIONS(X)                                                                   \
+    X(cublasCreate, "_v2", cublasHandle_t *)                                                       \
+    X(cublasSetMathMode, "", cublasHandle_t, int mode)                                             \
+    X(cublasSetStream, "_v2", cublasHandle_t, CUstream)                                            \
+    X(cublasSetWorkspace, "_v2", cublasHandle_t, void *address, size_t size)                       \
+    X(cublasGemmStridedBatchedEx, "", cublasHandle_t, int a_operation, int b_operation, int m,     \
+      int n, int k, const void *alpha, const void *a, int a_type, int a_leading,                   \
+      long long a_batch_stride, const void *b, int b_type, int b_leading,                          \
+      long long b_batch_stride, const void *beta, void *c, int c_type, int c_leading,              \
+      long long c_batch_stride, int batch_count, int compute_type, int algorithm)
+
+#define MPSX_CUDA_DECLARE(name, suffix, ...) int (*name)(__VA_ARGS__);
+
+/* Each library's members may be called once it has been opened. */
+typedef struct {
+    MPSX_CUDA_DRIVER_FUNCTIONS(MPSX_CUDA_DECLARE)
+    MPSX_NVRTC_FUNCTIONS(MPSX_CUDA_DECLARE)
+    MPSX_CUBLAS_FUNCTIONS(MPSX_CUDA_DECLARE)
+} mpsx_nvidia_functions;
+
+extern mpsx_nvidia_functions mpsx_nvidia;
+
+/* Cheap after a success; a failure is tried afresh. */
+mpsx_status mpsx_cuda_open_driver(void);
+mpsx_status mpsx_cuda_open_nvrtc(void);
+mpsx_status mpsx_cuda_open_cublas(void);
+
+/* Once the driver is open. An architecture is 90 for compute capability 9.0. */
+int32_t mpsx_cuda_gpu_count(void);
+int mpsx_cuda_architecture(int ordinal);
+
+/* Once the driver and NVRTC are open: whether mpsx's kernels can be compiled for that GPU. A
+ * failure is MPSX_ERROR_UNAVAILABLE, and names the cure. */
+mpsx_status mpsx_cuda_check_gpu(int ordinal);
+
+/* Once NVRTC is open: the directory that holds it. False if that cannot be told. */
+bool mpsx_cuda_nvrtc_directory(char directory[PATH_MAX]);
+
+/* MPSX_OK, or a failure that says what mpsx was `doing`. */
+mpsx_status mpsx_cuda_check(CUresult result, const char *doing);

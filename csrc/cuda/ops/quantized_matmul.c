@@ -1,0 +1,190 @@
+/* Launches kernels/quantized_matmul.cu, after preparing its activations where it needs that. */
+#include "cuda/ops/quantized_matmul.h"
+
+#include "core/base/dtype.h"
+#include "cuda/kernels/arguments.h"
+#include "cuda/ops/quantized_variant.h"
+
+#define PREPARE_WARPS 4
+
+static void describe_preparation(uint32_t bits, mpsx_cuda_source *source) {
+    (void)bits;
+    *source = (mpsx_cuda_source){
+        .name = "cuda_prepare_activations",
+        .entry_point = "prepare_activations",
+        .files = {"cuda/kernels/prepare_activations.cu"},
+    };
+}
+
+static bool preparation_example(int32_t index, int architecture, uint32_t *bits) {
+    *bits = 0;
+    return index == 0 && architecture >= MPSX_CUDA_FIRST_MMA_ARCHITECTURE;
+}
+
+const mpsx_cuda_kernel mpsx_cuda_prepare_activations_kernel = {describe_preparation,
+                                                               preparation_example};
+
+bool mpsx_cuda_fits_tensor_cores(const mpsx_cuda_device *device,
+                                 const mpsx_matmul_command *command) {
+    mpsx_cuda_variant choice;
+    return mpsx_cuda_choose_variant(device, command, &choice);
+}
+
+static mpsx_cuda_matrix describe_matrix(const mpsx_view *view) {
+    if (!view->memory) {
+        return (mpsx_cuda_matrix){0};
+    }
+    return (mpsx_cuda_matrix){mpsx_view_address(view), view->strides[0], view->strides[1],
+                              view->dtype};
+}
+
+/* All but the addresses. The workspace holds the terms, and then the sums. */
+static mpsx_cuda_prepare_arguments plan_preparation(const mpsx_matmul_command *command,
+                                                    mpsx_cuda_variant choice) {
+    mpsx_cuda_blocking blocking = mpsx_cuda_describe_blocking(choice, command);
+    return (mpsx_cuda_prepare_arguments){
+        .source = describe_matrix(&command->a),
+        .tokens = (int)command->m,
+        .depth = (int)command->k,
+        .padded_depth = (int)mpsx_round_up(command->k, blocking.stage_depth),
+        .term_count = choice.terms,
+        .half_dtype = choice.half,
+        .span = 32 * choice.span_chunks,
+        .sums_stride = (int)mpsx_round_up(command->m, blocking.tokens),
+        .block_tokens = blocking.warp_groups ? blocking.tokens : 0,
+    };
+}
+
+static int prepared_token_bytes(const mpsx_cuda_prepare_arguments *preparation) {
+    return preparation->term_count * preparation->padded_depth * 2;
+}
+
+int64_t mpsx_cuda_quantized_workspace_bytes(const mpsx_cuda_device *device,
+                                            const mpsx_matmul_command *command) {
+    mpsx_cuda_variant choice;
+    if (!mpsx_cuda_choose_variant(device, command, &choice) || !choice.is_prepared) {
+        return 0;
+    }
+    mpsx_cuda_prepare_arguments preparation = plan_preparation(command, choice);
+    int64_t spans = preparation.padded_depth / preparation.span;
+    return (prepared_token_bytes(&preparation) + spans * 4) * preparation.sums_stride;
+}
+
+/* Points the product's arguments at what this step writes. */
+static mpsx_status add_preparation(mpsx_cuda_steps *steps, const mpsx_matmul_command *command,
+                                   mpsx_cuda_variant choice, char *workspace,
+                                   mpsx_cuda_quantized_arguments *product) {
+    mpsx_cuda_prepare_arguments arguments = plan_preparation(command, choice);
+    product->token_bytes = prepared_token_bytes(&arguments);
+    product->activations = arguments.terms = workspace;
+    product->sums = arguments.sums =
+        (float *)(arguments.terms + (int64_t)arguments.sums_stride * product->token_bytes);
+    product->activation_depth = arguments.padded_depth;
+    product->sums_stride = arguments.sums_stride;
+
+    const mpsx_cuda_function *function;
+    MPSX_TRY(
+        mpsx_cuda_find_own(steps->device, &mpsx_cuda_prepare_activations_kernel, 0, &function));
+    int64_t warps = command->m * (arguments.padded_depth / MPSX_CUDA_PREPARED_STEP);
+    mpsx_cuda_step step = {
+        .name = function->name,
+        .function = function->handle,
+        .grid = {(uint32_t)mpsx_divide_up(warps, PREPARE_WARPS), 1, 1},
+        .block = {32 * PREPARE_WARPS, 1, 1},
+    };
+    return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&arguments, sizeof arguments},
+                              1);
+}
+
+static mpsx_cuda_extra describe_extra(const mpsx_blocked_view *extra, mpsx_cuda_variant choice) {
+    mpsx_cuda_extra result = {0};
+    if (!extra->view.memory) {
+        return result;
+    }
+    result.data = mpsx_view_address(&extra->view);
+    if (!mpsx_cuda_is_constant_along(extra, 1)) {
+        result.row_stride = (int)extra->view.strides[1];
+    }
+    if (!mpsx_cuda_is_constant_along(extra, 0)) {
+        int64_t spans_in_group = extra->block[0] / (32 * choice.span_chunks);
+        result.group_stride = (int)extra->view.strides[0];
+        result.group_multiplier = (unsigned)mpsx_divide_up(INT64_C(1) << 31, spans_in_group);
+    }
+    return result;
+}
+
+static int64_t row_bytes(const mpsx_view *view, int32_t row_axis) {
+    return view->shape[row_axis] == 1 ? 0 : view->strides[row_axis] * mpsx_bits(view->dtype) / 8;
+}
+
+static int sign_bit(const mpsx_view *view) {
+    bool is_signed = view->memory && mpsx_is_signed_integer(view->dtype);
+    return is_signed ? 1 << (mpsx_bits(view->dtype) - 1) : 0;
+}
+
+static mpsx_cuda_quantized_arguments describe_arguments(const mpsx_matmul_command *command,
+                                                        mpsx_cuda_variant choice) {
+    const mpsx_codebook *book = command->b_codebook;
+    int sign = sign_bit(&command->b), center = choice.has_bytes ? 128 : 8;
+    return (mpsx_cuda_quantized_arguments){
+        .codes = mpsx_view_address(&command->b),
+        .activations = mpsx_view_address(&command->a),
+        .table = choice.has_table ? mpsx_view_address(&book->table.view) : NULL,
+        .scale = describe_extra(&book->scale, choice),
+        .minimum = describe_extra(&book->min_value, choice),
+        .zero_point = describe_extra(&book->zero_point, choice),
+        .source = describe_matrix(&command->a),
+        .addend = describe_matrix(&command->c),
+        .out = describe_matrix(&command->out),
+        .rows = (int)command->n,
+        .tokens = (int)command->m,
+        .depth = (int)command->k,
+        .activation_depth = (int)command->k,
+        .code_row_bytes = (int)row_bytes(&command->b, 1),
+        .token_bytes = (int)row_bytes(&command->a, 0),
+        .table_stride = (int)book->entry_stride,
+        .table_dtype = book->table.view.dtype,
+        .code_signs = (unsigned)sign * (choice.has_bytes ? 0x01010101 : 0x11111111),
+        .zero_point_sign = sign_bit(&book->zero_point.view),
+        .code_shift = center - sign - book->code_offset,
+        .alpha = command->alpha,
+        .beta = command->beta,
+    };
+}
+
+mpsx_status mpsx_cuda_add_quantized_matmul(mpsx_cuda_steps *steps,
+                                           const mpsx_matmul_command *command,
+                                           const mpsx_view *workspace) {
+    mpsx_cuda_variant choice = {.bits = 0};
+    mpsx_cuda_choose_variant(steps->device, command, &choice);
+    const mpsx_codebook *book = command->b_codebook;
+    const mpsx_view *weights[] = {&command->b, &book->scale.view, &book->min_value.view,
+                                  &book->zero_point.view, &book->table.view};
+    for (size_t index = 0; index < MPSX_COUNT_OF(weights); index++) {
+        mpsx_cuda_settle(steps, weights[index]);
+    }
+
+    mpsx_cuda_quantized_arguments arguments = describe_arguments(command, choice);
+    if (choice.is_prepared) {
+        MPSX_TRY(add_preparation(steps, command, choice, mpsx_view_address(workspace), &arguments));
+    }
+    const mpsx_cuda_function *function;
+    MPSX_TRY(mpsx_cuda_find_own(steps->device, &mpsx_cuda_quantized_matmul_kernel, choice.bits,
+                                &function));
+    mpsx_cuda_blocking blocking = mpsx_cuda_describe_blocking(choice, command);
+    mpsx_cuda_step step = {
+        .name = function->name,
+        .function = function->handle,
+        .grid = {blocking.blocks, 1, 1},
+        .block = {blocking.threads, 1, 1},
+        .shared_bytes = blocking.shared_bytes,
+    };
+    if (command->m <= blocking.tokens && arguments.code_row_bytes > 0) {
+        int64_t bytes = (command->n - 1) * arguments.code_row_bytes +
+                        command->k * mpsx_bits(command->b.dtype) / 8;
+        step.streamed = mpsx_view_address(&command->b);
+        step.streamed_bytes = (size_t)mpsx_min(bytes, steps->device->window_bytes);
+    }
+    return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&arguments, sizeof arguments},
+                              1);
+}

@@ -1,0 +1,41 @@
+/* Which variant of kernels/quantized_matmul.cu runs a product. The command's m, n and k are that
+ * kernel's tokens, rows and depth. */
+#pragma once
+
+#include "cuda/base/function.h"
+
+#define MPSX_CUDA_FIRST_MMA_ARCHITECTURE 80
+
+extern const mpsx_cuda_kernel mpsx_cuda_quantized_matmul_kernel;
+
+/* `bits` names the variant to the function cache. A chunk is 32 codes, and a dtype of 0 absent. */
+typedef union {
+    struct {
+        uint32_t tiling : 5, stages : 4;
+        uint32_t has_bytes : 1, has_table : 1, copy_words : 3;
+        uint32_t half : 2, terms : 2, is_prepared : 1;
+        uint32_t span_chunks : 3, has_offset : 1;
+        uint32_t scale_dtype : 2, minimum_dtype : 2, zero_point_nibbles : 2;
+        uint32_t unused : 3;
+    };
+    uint32_t bits;
+} mpsx_cuda_variant;
+
+/* False where none fits. */
+bool mpsx_cuda_choose_variant(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
+                              mpsx_cuda_variant *choice);
+
+/* How a variant divides a product among blocks. */
+typedef struct {
+    uint32_t blocks, threads, shared_bytes;
+    int tokens, stage_depth;
+    bool warp_groups;
+} mpsx_cuda_blocking;
+
+mpsx_cuda_blocking mpsx_cuda_describe_blocking(mpsx_cuda_variant choice,
+                                               const mpsx_matmul_command *command);
+
+/* Whether one value serves the whole of an axis of the codes. */
+static inline bool mpsx_cuda_is_constant_along(const mpsx_blocked_view *extra, int32_t axis) {
+    return extra->view.shape[axis] == 1 || extra->view.strides[axis] == 0;
+}

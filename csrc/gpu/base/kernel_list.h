@@ -1,0 +1,92 @@
+/* Every specialization of the portable kernels. */
+#pragma once
+
+#define MPSX_GPU_CODES(bits, lut) "#define BITS " #bits "\n#define LUT " #lut "\n"
+
+/* In the order of mpsx_gpu_packed_variant. */
+#define MPSX_GPU_PACKED_KERNELS(X, id, name, folder, file, threads, defines)                       \
+    X(id, "q4_" name, folder, file, threads, MPSX_GPU_CODES(4, 0) defines)                         \
+    X(id##_Q8, "q8_" name, folder, file, threads, MPSX_GPU_CODES(8, 0) defines)                    \
+    X(id##_LUT4, "lut4_" name, folder, file, threads, MPSX_GPU_CODES(4, 1) defines)                \
+    X(id##_LUT8, "lut8_" name, folder, file, threads, MPSX_GPU_CODES(8, 1) defines)
+
+/* For whole rows, and then the two launches for sliced ones. */
+#define MPSX_GPU_NORMALIZE_KERNELS(X, id, name)                                                    \
+    X(id, name, layers, normalize, GROUP_THREADS, "#define KIND " #id "\n#define STAGE WHOLE\n")   \
+    X(id##_MEASURE, name "_measure", layers, normalize, GROUP_THREADS,                             \
+      "#define KIND " #id "\n#define STAGE MEASURE\n")                                             \
+    X(id##_FINISH, name "_finish", layers, normalize, GROUP_THREADS,                               \
+      "#define KIND " #id "\n#define STAGE FINISH\n")
+
+/* X(identifier, name, folder, file and entry point, threads, defines) */
+/* clang-format off */
+#define MPSX_GPU_KERNELS(X) \
+    X(COPY, "copy", movement, copy, GROUP_THREADS, "") \
+    X(CONVERT, "convert", movement, convert, GROUP_THREADS, "") \
+    X(TRANSPOSE, "transpose", movement, transpose, GROUP_THREADS, "") \
+    X(PAD, "pad", movement, pad, GROUP_THREADS, "") \
+    X(MATMUL_SMALL, "matmul_small", products, matmul_small, GROUP_THREADS, "") \
+    X(MATMUL_FINISH, "matmul_finish", products, matmul_finish, GROUP_THREADS, "") \
+    X(AXPY, "axpy", products, matmul_axpy, GROUP_THREADS, "#define ROWS 1\n") \
+    X(FEW_AXPY, "few_rows_axpy", products, matmul_axpy, GROUP_THREADS, "#define ROWS AXPY_ROWS\n") \
+    X(GEMV, "gemv", products, matmul_dot, DOT_THREADS, "#define ROWS 1\n") \
+    X(FEW_ROWS, "few_rows", products, matmul_dot, DOT_THREADS, "#define ROWS DOT_ROWS\n") \
+    X(TILED, "matmul_tiled", products, matmul_tiled, TILED_THREADS, "") \
+    X(TILED_CODEBOOK, "codebook_matmul_tiled", products, matmul_tiled_codebook, TILED_THREADS, "") \
+    MPSX_GPU_PACKED_KERNELS(X, PACKED_GEMV, "gemv", products, matmul_dot_packed, DOT_THREADS, \
+                            "#define ROWS 1\n") \
+    MPSX_GPU_PACKED_KERNELS(X, PACKED_FEW_ROWS, "few_rows", products, matmul_dot_packed, DOT_THREADS, \
+                            "#define ROWS DOT_ROWS\n") \
+    X(USUAL_GEMV, "usual_q4_gemv", products, matmul_dot_packed, DOT_THREADS, \
+      MPSX_GPU_CODES(4, 0) "#define USUAL 1\n#define ROWS 1\n") \
+    X(USUAL_FEW_ROWS, "usual_q4_few_rows", products, matmul_dot_packed, DOT_THREADS, \
+      MPSX_GPU_CODES(4, 0) "#define USUAL 1\n#define ROWS DOT_ROWS\n") \
+    MPSX_GPU_PACKED_KERNELS(X, PACKED_AXPY, "axpy", products, matmul_axpy_packed, \
+                            GROUP_THREADS, "#define BANDED 0\n#define ROWS 1\n") \
+    MPSX_GPU_PACKED_KERNELS(X, PACKED_FEW_AXPY, "few_rows_axpy", products, matmul_axpy_packed, \
+                            GROUP_THREADS, "#define BANDED 0\n#define ROWS AXPY_ROWS\n") \
+    MPSX_GPU_PACKED_KERNELS(X, BANDED_AXPY, "banded_axpy", products, matmul_axpy_packed, \
+                            GROUP_THREADS, "#define BANDED 1\n#define ROWS 1\n") \
+    MPSX_GPU_PACKED_KERNELS(X, BANDED_FEW_AXPY, "banded_few_rows_axpy", products, matmul_axpy_packed, \
+                            GROUP_THREADS, "#define BANDED 1\n#define ROWS AXPY_ROWS\n") \
+    MPSX_GPU_PACKED_KERNELS(X, PACKED_TILED, "matmul_tiled", products, matmul_tiled_packed, \
+                            TILED_THREADS, "") \
+    MPSX_GPU_PACKED_KERNELS(X, UNPACK, "dequantize", dequantize, dequantize_packed, GROUP_THREADS, "") \
+    X(UNPACK_TABLES4, "lut4_tables_dequantize", dequantize, dequantize_packed, GROUP_THREADS, \
+      MPSX_GPU_CODES(4, 1) "#define BLOCK_TABLES 1\n") \
+    X(UNPACK_TABLES8, "lut8_tables_dequantize", dequantize, dequantize_packed, GROUP_THREADS, \
+      MPSX_GPU_CODES(8, 1) "#define BLOCK_TABLES 1\n") \
+    X(DEQUANTIZE, "dequantize", dequantize, dequantize, GROUP_THREADS, "") \
+    X(DEQUANTIZE_BANDS, "dequantize_bands", dequantize, dequantize_bands, GROUP_THREADS, "") \
+    X(LOOK_UP_VECTORS, "look_up_vectors", dequantize, look_up_vectors, GROUP_THREADS, "") \
+    X(GATHER, "gather", indexed, gather, GROUP_THREADS, "") \
+    X(GATHER_GRADIENT, "gather_gradient", indexed, gather_gradient, GROUP_THREADS, "") \
+    X(SCATTER, "scatter", indexed, scatter, GROUP_THREADS, "") \
+    X(SORT_INDICES, "sort_indices", indexed, sort_indices, GROUP_THREADS, "") \
+    X(MERGE_INDICES, "merge_indices", indexed, merge_indices, GROUP_THREADS, "") \
+    X(FLAG_REPEATS, "flag_repeats", indexed, flag_repeats, GROUP_THREADS, "") \
+    X(CHECK_INDICES, "check_indices", indexed, check_indices, GROUP_THREADS, "") \
+    X(CLEAR_FAULTED, "clear_faulted", indexed, clear_faulted, GROUP_THREADS, "") \
+    X(ELEMENTWISE, "elementwise", layers, elementwise, GROUP_THREADS, "") \
+    X(INTEGER_ARITHMETIC, "integer_arithmetic", layers, integer_arithmetic, GROUP_THREADS, "") \
+    X(ROPE, "rope", layers, rope, GROUP_THREADS, "") \
+    X(REDUCE, "reduce", layers, reduce, GROUP_THREADS, "") \
+    MPSX_GPU_NORMALIZE_KERNELS(X, RMS_NORM, "rms_norm") \
+    MPSX_GPU_NORMALIZE_KERNELS(X, LAYER_NORM, "layer_norm") \
+    MPSX_GPU_NORMALIZE_KERNELS(X, SOFTMAX, "softmax") \
+    X(ARGMAX, "argmax", layers, argmax, GROUP_THREADS, "#define FINISH 0\n") \
+    X(ARGMAX_FINISH, "argmax_finish", layers, argmax, GROUP_THREADS, "#define FINISH 1\n") \
+    X(ATTENTION, "attention", layers, attention, ATTENTION_THREADS, \
+      "#define QUERIES FEW_QUERIES\n#define BLOCKS 1\n#define WIDE 1\n") \
+    X(PREFILL_ATTENTION, "prefill_attention", layers, attention, ATTENTION_THREADS, \
+      "#define QUERIES MANY_QUERIES\n#define BLOCKS 1\n#define WIDE 1\n") \
+    X(GENERAL_ATTENTION, "general_attention", layers, attention, ATTENTION_THREADS, \
+      "#define QUERIES FEW_QUERIES\n#define BLOCKS 4\n#define WIDE 0\n") \
+    X(ATTENTION_FINISH, "attention_finish", layers, attention_finish, GROUP_THREADS, "")
+/* clang-format on */
+
+typedef enum {
+#define X(id, name, folder, file, threads, defines) KERNEL_##id,
+    MPSX_GPU_KERNELS(X)
+#undef X
+} mpsx_gpu_kernel_id;

@@ -1,0 +1,130 @@
+/* What the portable kernels need of CUDA, under NVRTC and with no headers. prelude_metal.h says
+ * what each name means. */
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+typedef unsigned short uint16_t;
+typedef int int32_t;
+typedef unsigned int uint32_t;
+typedef long int64_t;
+
+/* Metal's address spaces. `constant` is only ever the argument struct. */
+#define device
+#define thread
+#define threadgroup
+#define constant const
+
+/* CUDA's macro expands to the word `device`, which now means nothing. */
+#undef __device__
+#define FUNCTION __attribute__((__device__)) __forceinline__
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+#define INFINITY __int_as_float(0x7f800000)
+#define SHARED __shared__
+#define LIKELY(condition) __builtin_expect(condition, 1)
+
+#define READS(name, index) const uchar *name
+#define WRITES(name, index) uchar *name
+
+/* A kernel may define this, to limit its registers so that so many groups run side by side. */
+enum { RESIDENT_GROUPS = 0 };
+
+#define KERNEL(name, threads, Arguments, ...)                                                      \
+    extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS)                         \
+        name(const __grid_constant__ Arguments args, __VA_ARGS__)
+
+/* Every kernel is safe for programmatic dependent launch: it lets the next one start at once, and
+ * touches no memory until those before it are done. Launched plainly, these do nothing. */
+FUNCTION void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+FUNCTION void follow_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+#define BEGIN_KERNEL_EARLY                                                                         \
+    start_next_kernel();                                                                           \
+    const uint member = threadIdx.x;                                                               \
+    const long group = (long)blockIdx.y * gridDim.x + blockIdx.x
+
+#define BEGIN_KERNEL                                                                               \
+    BEGIN_KERNEL_EARLY;                                                                            \
+    follow_earlier_kernels()
+
+FUNCTION void group_barrier() {
+    __syncthreads();
+}
+
+FUNCTION uint swap_lanes(uint value, uint mask) {
+    return __shfl_xor_sync(0xffffffffu, value, mask);
+}
+
+FUNCTION bool claim(uint *word) {
+    return atomicExch(word, 1u) == 0;
+}
+
+FUNCTION long opaque(long value) {
+    asm volatile("" : "+l"(value));
+    return value;
+}
+
+FUNCTION uint multiply_high(uint a, uint b) {
+    return __umulhi(a, b);
+}
+
+FUNCTION float float_from_bits(uint bits) {
+    return __uint_as_float(bits);
+}
+
+FUNCTION uint float_to_bits(float value) {
+    return __float_as_uint(value);
+}
+
+FUNCTION float float16_to_float(uint bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((ushort)bits));
+    return value;
+}
+
+FUNCTION uint float_to_float16(float value) {
+    ushort bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+FUNCTION uint float_to_bfloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+    ushort bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#else
+    uint bits = __float_as_uint(value);
+    return value != value ? 0x7fffu : (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;
+#endif
+}
+
+FUNCTION float multiply_add(float a, float b, float c) {
+    return fmaf(a, b, c);
+}
+
+FUNCTION float exponential(float x) {
+    return expf(x);
+}
+
+FUNCTION float square_root(float x) {
+    return sqrtf(x);
+}
+
+FUNCTION float sine(float x) {
+    return sinf(x);
+}
+
+FUNCTION float cosine(float x) {
+    return cosf(x);
+}

@@ -1,0 +1,184 @@
+/* RMS norm, layer norm or softmax, as KIND says. The first pass over a row stays in registers, so
+ * a row of up to 4096 is read once.
+ *
+ * Where rows are sliced, STAGE is first MEASURE, which leaves each slice's Moments in the
+ * workspace, and then FINISH, which merges those and stores the slice. */
+#include "gpu/kernels/common/teams.h"
+
+#define RESIDENT_GROUPS (KIND == SOFTMAX ? 4 : 3)
+
+enum { RMS_NORM, LAYER_NORM, SOFTMAX };
+enum { WHOLE, MEASURE, FINISH };
+enum { VALUES, DEVIATIONS, SQUARES, MAXIMUM, EXPONENTIALS };
+
+#define JOINING(term) (term == MAXIMUM ? (int)LARGER : (int)REDUCE_SUM)
+
+struct Row {
+    Team team;
+    Source source;
+    long start, stride;
+    PassValues first;
+};
+
+template <int TERM> FUNCTION float term_of(float x) {
+    return TERM == SQUARES ? x * x : TERM == EXPONENTIALS ? exponential(x) : x;
+}
+
+FUNCTION float centered(float x, Moments moments) {
+    return KIND == LAYER_NORM ? x - moments.center - moments.correction : x - moments.center;
+}
+
+template <int TERM> FUNCTION float reduce_pass(Pass pass, PassValues x, Moments moments) {
+    const float nothing = TERM == MAXIMUM ? negative_infinity() : 0.0f;
+    /* The zeros past the end do not change a plain sum. */
+    const bool needs_mask = TERM != VALUES && KIND != RMS_NORM;
+    float total = nothing;
+    UNROLL
+    for (int run = 0; run < ROW_RUNS; run++) {
+        UNROLL
+        for (int i = 0; i < FLOAT_RUN; i++) {
+            float term = term_of<TERM>(centered(x.runs[run].at[i], moments));
+            total = combine<JOINING(TERM)>(total, needs_mask && i >= run_count(pass, run) ? nothing
+                                                                                          : term);
+        }
+    }
+    return total;
+}
+
+FUNCTION long first_column(Team team) {
+    return STAGE == WHOLE ? 0 : team.begin;
+}
+
+/* Of the slice, centered by the moments found so far. */
+template <int TERM>
+FUNCTION float reduce_row(Row row, Moments moments, threadgroup float *scratch) {
+    long begin = first_column(row.team), step = pass_length(row.team);
+    float total = reduce_pass<TERM>(pass_at(row.team, begin), row.first, moments);
+    for (long start = begin + step; start < row.team.end; start += step) {
+        Pass pass = pass_at(row.team, start);
+        PassValues x = load_pass(pass, row.source, row.start, row.stride);
+        total = combine<JOINING(TERM)>(total, reduce_pass<TERM>(pass, x, moments));
+    }
+    return reduce_team<JOINING(TERM)>(row.team, total, scratch);
+}
+
+/* `scratch` is for three reductions. */
+FUNCTION Moments measure(Row row, threadgroup float *scratch) {
+    Moments moments = {0.0f, 0.0f, 0.0f};
+    if (KIND == SOFTMAX) {
+        float greatest = reduce_row<MAXIMUM>(row, moments, scratch);
+        /* A slice that is all masked must add 0 to its row, and not NaN. */
+        moments.center = STAGE == MEASURE && greatest == negative_infinity() ? 0.0f : greatest;
+        moments.total = reduce_row<EXPONENTIALS>(row, moments, scratch + SIMD_GROUPS);
+        moments.center = greatest;
+        return moments;
+    }
+    if (KIND == LAYER_NORM) {
+        float length = (float)(row.team.end - first_column(row.team));
+        moments.center = reduce_row<VALUES>(row, moments, scratch) / length;
+        moments.correction =
+            reduce_row<DEVIATIONS>(row, moments, scratch + 2 * SIMD_GROUPS) / length;
+    }
+    moments.total = reduce_row<SQUARES>(row, moments, scratch + SIMD_GROUPS);
+    return moments;
+}
+
+/* Each thread of the team takes one of its row's slices, or none. */
+FUNCTION Moments merge_slices(constant Teams &teams, Team team, const device Moments *slices,
+                              threadgroup float *scratch) {
+    Moments own = {KIND == SOFTMAX ? negative_infinity() : 0.0f, 0.0f, 0.0f};
+    Moments row = {0.0f, 0.0f, 0.0f};
+    float length = 0.0f;
+    if (team.row < teams.rows && team.rank < teams.slices.value) {
+        const device Moments *slice = slices + (team.row * teams.slices.value + team.rank);
+        own.center = slice->center;
+        own.correction = slice->correction;
+        own.total = slice->total;
+        length = (float)smaller((long)teams.slice_length,
+                                (long)teams.length - team.rank * (long)teams.slice_length);
+    }
+    if (KIND == SOFTMAX) {
+        row.center = reduce_team<LARGER>(team, own.center, scratch);
+        own.total *= exponential(own.center - row.center);
+    } else if (KIND == LAYER_NORM) {
+        row.center =
+            reduce_team<REDUCE_SUM>(team, length * own.center, scratch) / (float)teams.length;
+        float distance = own.center - row.center + own.correction;
+        row.correction =
+            reduce_team<REDUCE_SUM>(team, length * distance, scratch + 2 * SIMD_GROUPS) /
+            (float)teams.length;
+        own.total += length * (distance - row.correction) * (distance - row.correction);
+    }
+    row.total = reduce_team<REDUCE_SUM>(team, own.total, scratch + SIMD_GROUPS);
+    return row;
+}
+
+FUNCTION RawPass fetch_optional(Pass pass, Source source, long stride) {
+    RawPass none = {};
+    return source.dtype == ABSENT ? none : fetch_pass(pass, source, 0, stride);
+}
+
+KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
+       READS(source_bytes, 2), READS(weight_bytes, 3), READS(bias_bytes, 4),
+       WRITES(moment_bytes, 5)) {
+    BEGIN_KERNEL_EARLY;
+    SHARED float scratch[3 * SIMD_GROUPS];
+    Team team = join_team(args.teams, group, member);
+    Place place = locate(args.walk, team.row);
+    Source source = open_source(source_bytes, args.source);
+    Source weight = open_source(weight_bytes, args.weight);
+    Source addend = open_source(bias_bytes, args.bias);
+    Destination out = open_destination(out_bytes, args.out);
+    weight.dtype = KIND == SOFTMAX || STAGE == MEASURE ? ABSENT : weight.dtype;
+    addend.dtype = KIND == LAYER_NORM ? addend.dtype : ABSENT;
+    Pass pass = pass_at(team, first_column(team));
+    follow_earlier_kernels();
+    RawPass first = fetch_pass(pass, source, place.at[1], args.source_stride);
+    RawPass weights = fetch_optional(pass, weight, args.weight_stride);
+    Row row = {team, source, place.at[1], args.source_stride, decode_pass(first, source.dtype)};
+
+    device Moments *slices = (device Moments *)moment_bytes;
+    Moments moments =
+        STAGE == FINISH ? merge_slices(args.teams, team, slices, scratch) : measure(row, scratch);
+    if (STAGE == MEASURE) {
+        if (team.leads) {
+            device Moments *slice = slices + (team.row * args.teams.slices.value + team.slice);
+            slice->center = moments.center;
+            slice->correction = moments.correction;
+            slice->total = moments.total;
+        }
+        return;
+    }
+
+    float factor =
+        1.0f / (KIND == SOFTMAX
+                    ? moments.total
+                    : square_root(moments.total / (float)args.teams.length + args.epsilon));
+    PassValues x = row.first;
+    for (long start = first_column(team) + pass_length(team);; start += pass_length(team)) {
+        PassValues scales = decode_pass(weights, weight.dtype);
+        UNROLL
+        for (int run = 0; run < ROW_RUNS; run++) {
+            UNROLL
+            for (int i = 0; i < FLOAT_RUN; i++) {
+                float value = centered(x.runs[run].at[i], moments);
+                value = (KIND == SOFTMAX ? exponential(value) : value) * factor;
+                x.runs[run].at[i] = weight.dtype == ABSENT ? value : value * scales.runs[run].at[i];
+            }
+        }
+        if (addend.dtype != ABSENT) {
+            PassValues addends = load_pass(pass, addend, 0, args.bias_stride);
+            UNROLL
+            for (int run = 0; run < ROW_RUNS; run++) {
+                x.runs[run] = add_runs<FLOAT_RUN>(x.runs[run], addends.runs[run]);
+            }
+        }
+        store_pass(pass, out, place.at[0], args.out_stride, x);
+        if (start >= team.end) {
+            break;
+        }
+        pass = pass_at(team, start);
+        weights = fetch_optional(pass, weight, args.weight_stride);
+        x = load_pass(pass, source, row.start, row.stride);
+    }
+}

@@ -1,0 +1,48 @@
+/* What the matrix product kernels share. */
+#include "gpu/kernels/common/elements.h"
+#include "gpu/kernels/common/indexing.h"
+
+struct Tile {
+    long row, column, k_begin, k_end, slice, inner_batch, outer_batch;
+};
+
+/* Neighbouring groups have the same columns, so they find each other's weights in the cache. */
+FUNCTION Tile tile_of(constant Product &product, long number, int rows, int columns) {
+    Tile tile;
+    tile.row = take_coordinate(number, product.row_tiles) * rows;
+    tile.column = take_coordinate(number, product.column_tiles) * columns;
+    tile.slice = take_coordinate(number, product.slices);
+    tile.inner_batch = take_coordinate(number, product.inner_batches);
+    tile.outer_batch = number;
+    tile.k_begin = tile.slice * product.slice_length;
+    tile.k_end = smaller(tile.k_begin + product.slice_length, (long)product.k);
+    return tile;
+}
+
+FUNCTION long offset_in(constant Matrix &source, Tile tile, long row, long column) {
+    return column * source.strides[COLUMN_AXIS] + row * source.strides[ROW_AXIS] +
+           tile.inner_batch * source.strides[INNER_BATCH_AXIS] +
+           tile.outer_batch * source.strides[OUTER_BATCH_AXIS];
+}
+
+FUNCTION void store_result(constant Product &product, device uchar *out_bytes,
+                           const device uchar *c_bytes, Tile tile, long row, long column,
+                           float sum) {
+    if (row >= product.m || column >= product.n) {
+        return;
+    }
+    float value = product.alpha * sum;
+    if (product.c.operand.dtype != ABSENT) {
+        Source c = open_source(c_bytes, product.c.operand);
+        value = multiply_add(product.beta, load_float(c, offset_in(product.c, tile, row, column)),
+                             value);
+    }
+    long at = offset_in(product.out, tile, row, column) + tile.slice * product.slice_stride;
+    store_float(open_destination(out_bytes, product.out.operand), at, value);
+}
+
+#define PRODUCT_BUFFERS                                                                            \
+    WRITES(out_bytes, 1), READS(c_bytes, 2), READS(a_bytes, 3), READS(b_bytes, 4)
+#define B_EXTRAS READS(b_scale, 5), READS(b_zero_point, 6), READS(b_min_value, 7), READS(b_table, 8)
+#define A_EXTRAS                                                                                   \
+    READS(a_scale, 9), READS(a_zero_point, 10), READS(a_min_value, 11), READS(a_table, 12)

@@ -1,0 +1,40 @@
+/* Plans the norms, whose kernel also serves softmax. */
+#include "gpu/base/teams.h"
+#include "gpu/ops/ops.h"
+
+/* Slicing a norm or a softmax takes a second launch, which a shorter row does not repay. */
+#define MAX_UNSLICED_LENGTH (3 * MPSX_GPU_PASS_PER_THREAD * GROUP_THREADS)
+
+_Static_assert(MPSX_GPU_MAX_SLICES <= GROUP_THREADS, "a thread merges one slice's Moments");
+
+static mpsx_status launch_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel,
+                                    const mpsx_row_command *row, const RowArguments *arguments,
+                                    mpsx_gpu_buffer moments) {
+    return MPSX_GPU_LAUNCH(planner, kernel, mpsx_gpu_team_groups(&arguments->teams), *arguments,
+                           mpsx_gpu_bind(&row->out), mpsx_gpu_bind(&row->source),
+                           mpsx_gpu_bind(&row->weight), mpsx_gpu_bind(&row->bias), moments);
+}
+
+mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id whole,
+                               const mpsx_row_command *row) {
+    RowArguments arguments = mpsx_gpu_row_arguments(row);
+    Teams *teams = &arguments.teams;
+    if (teams->length > MAX_UNSLICED_LENGTH && 1 << teams->team_shift == GROUP_THREADS) {
+        mpsx_gpu_slice_rows(planner, teams);
+    }
+    if (teams->slices.value == 1) {
+        return launch_normalize(planner, whole, row, &arguments, (mpsx_gpu_buffer){0});
+    }
+    mpsx_gpu_buffer moments =
+        mpsx_gpu_reserve(planner, teams->rows * teams->slices.value * (int64_t)sizeof(Moments));
+    MPSX_TRY(launch_normalize(planner, whole + 1, row, &arguments, moments));
+    return launch_normalize(planner, whole + 2, row, &arguments, moments);
+}
+
+mpsx_status mpsx_gpu_plan_rms_norm(mpsx_gpu_planner *planner, const mpsx_row_command *row) {
+    return mpsx_gpu_normalize(planner, KERNEL_RMS_NORM, row);
+}
+
+mpsx_status mpsx_gpu_plan_layer_norm(mpsx_gpu_planner *planner, const mpsx_row_command *row) {
+    return mpsx_gpu_normalize(planner, KERNEL_LAYER_NORM, row);
+}

@@ -1,0 +1,25 @@
+/* Plans a scatter. */
+#include "gpu/ops/ops.h"
+
+/* Up to this many, each thread of a scatter looks for repeats by itself. */
+#define MAX_UNSORTED_INDICES 16
+
+mpsx_status mpsx_gpu_plan_scatter(mpsx_gpu_planner *planner, const mpsx_index_command *scatter) {
+    int64_t length = scatter->out.shape[scatter->axis], count = scatter->indices.shape[0];
+    IndexArguments arguments =
+        mpsx_gpu_indexed_move(planner, scatter, &scatter->source, -length, length);
+    arguments.flagged = count > MAX_UNSORTED_INDICES;
+    mpsx_gpu_buffer flags = {0};
+    if (arguments.flagged) {
+        mpsx_gpu_buffer sorted;
+        MPSX_TRY(mpsx_gpu_sort_indices(planner, &scatter->indices, arguments.indices, &sorted));
+        flags = mpsx_gpu_reserve(planner, count);
+        MergeArguments entries = {.count = count};
+        MPSX_TRY(MPSX_GPU_LAUNCH(planner, KERNEL_FLAG_REPEATS, mpsx_gpu_groups_for(count), entries,
+                                 flags, sorted));
+    }
+    return MPSX_GPU_LAUNCH(planner, KERNEL_SCATTER,
+                           mpsx_gpu_sweep_groups(&arguments.copy.rows.sweep), arguments,
+                           mpsx_gpu_bind(&scatter->out), mpsx_gpu_bind(&scatter->source),
+                           mpsx_gpu_bind(&scatter->indices), MPSX_GPU_FAULT_BUFFER, flags);
+}
