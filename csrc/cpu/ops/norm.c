@@ -13,21 +13,34 @@ static const float *read_parameter(const mpsx_view *view, const mpsx_cpu_row *at
     return mpsx_cpu_read_floats(&line, mpsx_cpu_piece_length(at, start), buffer);
 }
 
-static void normalize(mpsx_cpu_row *at, bool is_centered) {
-    const mpsx_row_command *command = at->command;
-    double sum = 0, deviations[2] = {0, 0};
-    for (int64_t start = 0; is_centered && start < at->length; start += MPSX_CPU_ROW_PIECE) {
-        sum += mpsx_cpu_isa.reduce(MPSX_REDUCE_SUM, mpsx_cpu_read_piece(at, start),
-                                   mpsx_cpu_piece_length(at, start));
-    }
-    float mean = (float)(sum / (double)at->length);
+/* The mean difference of a row from some center, and the mean square of that difference. */
+typedef struct {
+    double mean, square;
+} deviation;
+
+static deviation deviation_from(mpsx_cpu_row *at, float center) {
+    double sums[2] = {0, 0};
     for (int64_t start = 0; start < at->length; start += MPSX_CPU_ROW_PIECE) {
-        mpsx_cpu_isa.sum_deviations(deviations, mpsx_cpu_read_piece(at, start), mean,
+        mpsx_cpu_isa.sum_deviations(sums, mpsx_cpu_read_piece(at, start), center,
                                     mpsx_cpu_piece_length(at, start));
     }
-    /* The rounding error of `mean` can exceed the row's whole spread, so it is measured too. */
-    double correction = is_centered ? deviations[0] / (double)at->length : 0;
-    double variance = deviations[1] / (double)at->length - correction * correction;
+    return (deviation){sums[0] / (double)at->length, sums[1] / (double)at->length};
+}
+
+static void normalize(mpsx_cpu_row *at, bool is_centered) {
+    const mpsx_row_command *command = at->command;
+    float mean = 0;
+    deviation found = deviation_from(at, mean);
+    /* Squares about a center far from the mean lose the variance, so the center moves closer. It
+     * takes two moves where rounding the mean loses more than the row's whole spread. */
+    for (int32_t move = 0; is_centered && move < 2 &&
+                           (isinf(found.square) || 2 * found.mean * found.mean > found.square);
+         move++) {
+        mean += (float)found.mean;
+        found = deviation_from(at, mean);
+    }
+    double correction = is_centered ? found.mean : 0;
+    double variance = found.square - correction * correction;
     float scale = (float)(1 / sqrt((variance < 0 ? 0 : variance) + command->epsilon));
     for (int64_t start = 0; start < at->length; start += MPSX_CPU_ROW_PIECE) {
         mpsx_cpu_line out = mpsx_cpu_line_from(at->out, start);
