@@ -164,6 +164,26 @@ def test_every_uncommitted_writer_counts(device):
     assert_holds(out, 1)
 
 
+@pytest.mark.parametrize("owner", ["the caller", "mpsx"])
+def test_an_uncommitted_write_is_seen_through_another_import(device, owner):
+    memory = full(device, (8,), 7)
+    out = memory if owner == "mpsx" else mpsx.from_dlpack(Foreign(memory))
+    second = mpsx.from_dlpack(Foreign(memory))
+    with device.command_buffer() as cb:
+        identity.encode(cb, full(device, (4,), 1), out=out[:4])
+        assert_holds(second[4:], 7)
+        with raises(RuntimeError, "uncommitted"):
+            second.numpy()
+    assert_holds(second[:4], 1)
+
+
+class Foreign:
+    """Another library's array over the same memory."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 def test_work_that_never_runs_writes_nothing_and_blocks_no_read(device):
     source, out = full(device, (4,), 1), full(device, (4,), 7)
     with pytest.raises(ZeroDivisionError), device.command_buffer() as cb:

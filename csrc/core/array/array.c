@@ -185,6 +185,9 @@ bool mpsx_array_is_read_only(const mpsx_array *array) {
 }
 
 void *mpsx_array_data(const mpsx_array *array) {
-    bool has_address = array != NULL && array->view.memory->address != NULL;
-    return has_address ? mpsx_view_address(&array->view) : NULL;
+    if (array == NULL || array->view.memory->address == NULL) {
+        return NULL;
+    }
+    atomic_store_explicit(&array->view.memory->is_exposed, true, memory_order_relaxed);
+    return mpsx_view_address(&array->view);
 }

@@ -99,6 +99,7 @@ mpsx_status mpsx_array_native(const mpsx_array *array, void **native, int64_t *o
     if (array->view.memory->size == 0) {
         return mpsx_fail(MPSX_ERROR_BUFFER, "an empty array has no buffer");
     }
+    array->view.memory->is_exposed = true;
     *native = array->device->allocator->native_buffer(array->view.memory, offset);
     *offset += array->view.offset;
     return MPSX_OK;

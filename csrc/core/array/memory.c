@@ -58,7 +58,7 @@ mpsx_status mpsx_memory_wrap(mpsx_device *device, char *address, int64_t size,
                              const mpsx_loan *loan, mpsx_memory **result) {
     mpsx_memory *memory;
     MPSX_TRY(create(device, &memory));
-    memory->is_loan = true;
+    memory->is_loan = memory->is_exposed = true;
     memory->read_only = loan->read_only;
     memory->release = loan->release;
     memory->context = loan->context;
@@ -78,7 +78,7 @@ mpsx_status mpsx_memory_wrap(mpsx_device *device, char *address, int64_t size,
 mpsx_status mpsx_memory_wrap_native(mpsx_device *device, void *native, mpsx_memory **result) {
     mpsx_memory *memory;
     MPSX_TRY(create(device, &memory));
-    memory->is_loan = true;
+    memory->is_loan = memory->is_exposed = true;
     mpsx_status status = device->allocator->wrap_native(memory, native);
     if (status != MPSX_OK) {
         free(memory);

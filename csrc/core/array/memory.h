@@ -10,8 +10,9 @@ typedef struct mpsx_memory {
     bool is_loan;
     bool is_temporary; /* it has no bytes until memory is planned; see core/ir/ir.h */
     bool read_only;
-    atomic_bool exported; /* another library may still have work queued on it when it is freed */
-    void *state;          /* the back end's */
+    atomic_bool exported;   /* another library may still have work queued on it when it is freed */
+    atomic_bool is_exposed; /* the caller knows its address, so a loan may be of the same bytes */
+    void *state;            /* the back end's */
 
     /* The rest is the core's. */
     atomic_long references;

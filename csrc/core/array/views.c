@@ -104,7 +104,8 @@ static const char *change_width(const mpsx_array *base, mpsx_layout *layout) {
     }
     layout->shape[last] = length * from / to;
     layout->strides[last] = 1;
-    bool is_aligned = (uintptr_t)mpsx_array_data(base) % mpsx_item_size(layout->dtype) == 0;
+    bool is_aligned =
+        ((uintptr_t)layout->memory->address + layout->offset) % mpsx_item_size(layout->dtype) == 0;
     for (int32_t axis = 0; axis < last; axis++) {
         is_aligned &= layout->shape[axis] == 1 || layout->strides[axis] * from % to == 0;
         layout->strides[axis] = layout->strides[axis] * from / to;

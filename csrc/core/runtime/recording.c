@@ -7,11 +7,15 @@
 #include "core/base/references.h"
 #include "core/ir/passes.h"
 
-/* In the list of its array's memory, under the core's lock, and in that of its recording. */
+/* A write that is encoded but not committed. It is in a list for its memory, under the core's lock,
+ * and in one for its recording. */
 typedef struct mpsx_pending_write {
     const mpsx_array *array;
     struct mpsx_pending_write *next_of_memory, **link_to_this, *next_of_recording;
 } pending_write;
+
+/* Exposed memories share one list, since two of them may be the same bytes. */
+static pending_write *exposed_writes;
 
 void mpsx_recording_free(mpsx_recording *recording) {
     if (recording != NULL) {
@@ -79,7 +83,8 @@ static bool add_pending_write(mpsx_recording *recording, mpsx_array *array) {
     if (write == NULL) {
         return false;
     }
-    pending_write **head = &array->view.memory->pending_writes;
+    mpsx_memory *memory = array->view.memory;
+    pending_write **head = memory->is_exposed ? &exposed_writes : &memory->pending_writes;
     mpsx_lock();
     *write = (pending_write){array, *head, head, recording->pending_writes};
     if (*head != NULL) {
@@ -145,14 +150,20 @@ void mpsx_clear_pending_writes(mpsx_recording *recording) {
     recording->pending_writes = NULL;
 }
 
-bool mpsx_has_pending_write(const mpsx_array *array) {
-    mpsx_lock();
-    const pending_write *write = array->view.memory->pending_writes;
+static bool any_overlaps(const pending_write *write, const mpsx_array *array) {
     while (write != NULL && !mpsx_views_overlap(&write->array->view, &array->view)) {
         write = write->next_of_memory;
     }
-    mpsx_unlock();
     return write != NULL;
+}
+
+bool mpsx_has_pending_write(const mpsx_array *array) {
+    const mpsx_memory *memory = array->view.memory;
+    mpsx_lock();
+    bool is_pending = any_overlaps(memory->pending_writes, array) ||
+                      (memory->is_exposed && any_overlaps(exposed_writes, array));
+    mpsx_unlock();
+    return is_pending;
 }
 
 static bool any_meets(mpsx_array *const *arrays, size_t count, const mpsx_memory *memory) {
