@@ -109,4 +109,5 @@ const mpsx_backend mpsx_cuda_backend = {
     .wait = mpsx_cuda_wait,
     .free_work = mpsx_cuda_free_work,
     .order_after = mpsx_cuda_order_after,
+    .order_after_lenders = mpsx_cuda_order_after_lenders,
 };

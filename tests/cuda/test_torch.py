@@ -73,6 +73,15 @@ def test_memory_that_was_exported_with_no_stream_outlasts_the_consumers_work(cud
         assert total.item() == 1024
 
 
+def test_an_import_that_is_exported_again_follows_its_producer(cuda, torch, stream):
+    tensor, consumer = torch.zeros(32, device="cuda"), torch.cuda.Stream()
+    for value in (1, 2):
+        torch.cuda._sleep(DELAY_CYCLES)
+        array = mpsx.from_dlpack(tensor.fill_(value))
+        with torch.cuda.stream(consumer):
+            assert torch.from_dlpack(array).sum().item() == 32 * value
+
+
 def test_an_export_leaves_a_capture_whole(cuda, torch):
     kernel = mpsx.CustomKernel("slow_ones", cuda=SLOW_ONES, threadgroup=32, device=cuda)
     x, y = (mpsx.zeros((32,), device=cuda) for _ in range(2))

@@ -73,4 +73,7 @@ typedef struct {
     void (*free_work)(mpsx_stream *stream, void *work);
     /* Optional: makes another library's stream wait for the work, or the host if that cannot. */
     mpsx_status (*order_after)(mpsx_stream *stream, void *work, void *native);
+    /* With `order_after`: makes it wait for what other libraries did to the arrays that they lent.
+     */
+    mpsx_status (*order_after_lenders)(mpsx_device *device, void *native);
 } mpsx_backend;

@@ -28,8 +28,13 @@ mpsx_status mpsx_array_export(mpsx_array *array, void *stream) {
         return mpsx_array_synchronize(array);
     }
     array->view.memory->exported = true;
-    bool is_unordered = (intptr_t)stream == -1;
-    return is_unordered ? MPSX_OK : mpsx_order_after_running(array->view.memory, stream);
+    if ((intptr_t)stream == -1) {
+        return MPSX_OK;
+    }
+    MPSX_TRY(mpsx_order_after_running(array->view.memory, stream));
+    return array->view.memory->is_loan
+               ? mpsx_backend_of(array->device)->order_after_lenders(array->device, stream)
+               : MPSX_OK;
 }
 
 static mpsx_status begin_transfer(mpsx_array *array, const void *values, size_t size) {

@@ -242,3 +242,20 @@ mpsx_status mpsx_cuda_order_after(mpsx_stream *owner, void *work, void *native) 
     CUresult result = mpsx_nvidia.cuStreamWaitEvent(native, end, 0);
     return mpsx_cuda_check(result, "order the consumer's stream");
 }
+
+/* A lender orders its work before the legacy stream, which a capture must not touch. */
+mpsx_status mpsx_cuda_order_after_lenders(mpsx_device *owner, void *native) {
+    const mpsx_cuda_device *device = mpsx_device_state(owner);
+    MPSX_CUDA_ENTER(device);
+    if (is_under_capture(native) || is_under_capture(NULL)) {
+        return MPSX_OK;
+    }
+    CUevent lent;
+    MPSX_CUDA_TRY(cuEventCreate(&lent, CU_EVENT_DEFAULT), "create an event");
+    CUresult result = mpsx_nvidia.cuEventRecord(lent, NULL);
+    if (result == CUDA_SUCCESS) {
+        result = mpsx_nvidia.cuStreamWaitEvent(native, lent, 0);
+    }
+    mpsx_nvidia.cuEventDestroy(lent);
+    return mpsx_cuda_check(result, "order the consumer's stream");
+}

@@ -34,3 +34,4 @@ void mpsx_cuda_close_stream(mpsx_stream *stream);
 bool mpsx_cuda_wait(mpsx_stream *stream, void *work, double timeout, mpsx_outcome *outcome);
 void mpsx_cuda_free_work(mpsx_stream *stream, void *work);
 mpsx_status mpsx_cuda_order_after(mpsx_stream *stream, void *work, void *native);
+mpsx_status mpsx_cuda_order_after_lenders(mpsx_device *device, void *native);
