@@ -35,7 +35,7 @@ def generating(model: Any, judge: Any, prompt: list[int], new_tokens: int) -> Co
 
     def sample() -> float:
         start = time.perf_counter()
-        stream = model.generate(prompt, 1 + new_tokens, stop_tokens=())
+        stream = model.generate(prompt, 1 + new_tokens, stop_tokens=(), settings={})
         tokens[:] = [next(stream)]
         prefilled = time.perf_counter()
         tokens.extend(stream)

@@ -15,7 +15,7 @@ COMMANDS = {
     "check": "run the conformance cases on every device",
     "info": "show the devices and versions, and why a back end is absent",
 }
-LLM_EXTRA = ("safetensors", "gguf", "tokenizers", "huggingface_hub", "jinja2", "tqdm")
+LLM_EXTRA = ("gguf", "tokenizers", "huggingface_hub", "jinja2", "tqdm")
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
 

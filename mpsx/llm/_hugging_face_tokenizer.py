@@ -123,9 +123,10 @@ def add_tokens(
 
 
 def chat_template(checkpoint: Checkpoint, settings: dict[str, Any]) -> tuple[str | None, Path]:
-    if (file := checkpoint.folder / "chat_template.jinja").exists():
+    file = checkpoint.folder / "chat_template.jinja"
+    if (stored := checkpoint.read_bytes(file.name)) is not None:
         try:
-            return file.read_text("utf-8-sig"), file
+            return stored.decode("utf-8-sig"), file
         except UnicodeError as error:
             raise mpsx.InvalidValueError(f"{file} is not UTF-8: {error}") from None
     file, template = checkpoint.folder / "tokenizer_config.json", settings.get("chat_template")
@@ -158,7 +159,7 @@ def chat_controls(settings: dict[str, Any], texts: list[str], template: str) -> 
 
 def read(checkpoint: Checkpoint) -> Vocabulary:
     path = checkpoint.folder / "tokenizer.json"
-    if not path.exists():
+    if checkpoint.read_bytes(path.name) is None:
         raise mpsx.InvalidValueError(
             f"there is no {path}; tokenizer.model and vocab.json are not read"
         )
