@@ -46,7 +46,11 @@ CONFORMANCE = ["pytest", "-xq", "--capture=sys", "--device=metal", "-k", CASES]
 SANITIZED = ["tests.standin", "--sanitize", "--"]
 CHECKS = {
     "outside names": ["tools.check_apple_names"],
-    "Apple's headers": ["tools.check_sdk", "csrc/metal/apple/operand.m", "csrc/metal/base/memory.m"],
+    "Apple's headers": [
+        "tools.check_sdk",
+        "csrc/metal/apple/operand.m",
+        "csrc/metal/base/memory.m",
+    ],
     "stand-in build": [*SANITIZED, "true"],
     "stand-in run": [*SANITIZED, sys.executable, "-m", *CONFORMANCE, "tests/test_conformance.py"],
 }

@@ -18,7 +18,12 @@ def compiles(tree, source):
     ("edited", "before", "after", "source"),
     [
         ("mpsx.h", "MPSX_ADD = 0,", "MPSX_ADD = 0, MPSX_NEW = 99,", "core/ops/elementwise.c"),
-        ("mpsx.h", "MPSX_REDUCE_SUM = 0,", "MPSX_REDUCE_SUM = 0, MPSX_NEW = 99,", "core/ops/reduce.c"),
+        (
+            "mpsx.h",
+            "MPSX_REDUCE_SUM = 0,",
+            "MPSX_REDUCE_SUM = 0, MPSX_NEW = 99,",
+            "core/ops/reduce.c",
+        ),
         ("mpsx.h", "MPSX_FLOAT32 = 1,", "MPSX_FLOAT32 = 1, MPSX_NEW = 99,", "core/base/dtype.c"),
         ("mpsx.h", "MPSX_SWIGLU = 5,", "", "core/ops/elementwise.c"),
         ("mpsx.h", "MPSX_SWIGLU = 5,", "MPSX_SWIGLU = 99,", "gpu/base/planner.c"),
