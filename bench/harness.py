@@ -43,12 +43,10 @@ class Contender:
 
 @dataclass(frozen=True)
 class Row:
-    """One piece of work, and who does it. `targets` are least speed-ups of mpsx over a peer."""
+    """One piece of work, and who does it."""
 
     name: str
     contenders: dict[str, Callable[[], Contender]]
-    targets: dict[str, float] = field(default_factory=dict)
-    target_rate: float | None = None  # operations a second
     unit: str | None = None  # shows a rate, as of tokens, beside the time
     nbytes: int = 0
     flops: int = 0

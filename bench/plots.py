@@ -13,31 +13,33 @@ Record = dict[str, Any]
 
 
 def draw_speedups(rows: list[Record]) -> Figure | None:
-    """One bar for each comparison that has a target, losses included."""
-    bars = [
-        (f"{row['name']}  vs {name}", peer["speedup"], peer["target"])
-        for row in rows
-        for name, peer in row["contenders"].items()
-        if "met" in peer and not row["curve"]
-    ]
+    """One bar for each row, against its fastest peer. Losses are orange."""
+    bars = []
+    for row in rows:
+        # A name in parentheses is a part of mpsx's own time, and no peer.
+        peers = [
+            (peer["speedup"], f"{row['name']}  vs {name}")
+            for name, peer in row["contenders"].items()
+            if "speedup" in peer and not name.startswith("(")
+        ]
+        if peers and not row["curve"]:
+            bars.append(min(peers))
     if not bars:
         return None
-    labels, speedups, targets = zip(*bars, strict=True)
+    speedups, labels = zip(*bars, strict=True)
     places = range(len(bars))
     figure = Figure(figsize=(11, 1.4 + 0.3 * len(bars)), layout="constrained")
     axes = figure.subplots()
-    colours = ["tab:blue" if speedup >= target else "tab:orange" for _, speedup, target in bars]
+    colours = ["tab:blue" if speedup >= 1 else "tab:orange" for speedup in speedups]
     drawn = axes.barh(places, [speedup - 1 for speedup in speedups], left=1, color=colours)
     axes.bar_label(drawn, [f"{speedup:.2f}x" for speedup in speedups], padding=3, fontsize=8)
-    axes.scatter(targets, places, marker="|", color="black", label="target", zorder=3)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_yticks(places, labels, fontsize=8)
     axes.set(xscale="log", xlabel="times as fast as the peer", ylim=(len(bars) - 0.4, -0.6))
-    axes.set_xlim(min(*speedups, *targets, 1) / 1.5, max(*speedups, *targets, 1) * 1.6)
+    axes.set_xlim(min(*speedups, 1) / 1.5, max(*speedups, 1) * 1.6)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")
-    axes.legend(loc="lower right")
     return figure
 
 

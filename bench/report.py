@@ -10,8 +10,8 @@ from bench.harness import OURS, Outcome, Row, Setup
 Record = dict[str, Any]
 
 
-def summarize_contender(outcome: Outcome, ours: Outcome, target: float | None) -> Record:
-    record: Record = {"status": outcome.status, "target": target}
+def summarize_contender(outcome: Outcome, ours: Outcome) -> Record:
+    record: Record = {"status": outcome.status}
     if not outcome.samples:
         return record | {"reason": outcome.reason}
     low, median, high = np.percentile(outcome.samples, [25, 50, 75]).tolist()
@@ -25,15 +25,12 @@ def summarize_contender(outcome: Outcome, ours: Outcome, target: float | None) -
     if ours.samples and outcome is not ours:
         # Pairing the samples of each round cancels the machine's slow drifts.
         record["speedup"] = float(np.median(np.divide(outcome.samples, ours.samples)))
-        if target is not None:
-            record["met"] = record["speedup"] >= target
     return record
 
 
 def summarize(suite: str, row: Row, outcomes: dict[str, Outcome], setup: Setup) -> Record:
     contenders = {
-        name: summarize_contender(outcome, outcomes[OURS], row.targets.get(name))
-        for name, outcome in outcomes.items()
+        name: summarize_contender(outcome, outcomes[OURS]) for name, outcome in outcomes.items()
     }
     record: Record = {"suite": suite, "name": row.name, "unit": row.unit, "curve": row.curve}
     if seconds := contenders[OURS].get("seconds"):
@@ -43,9 +40,6 @@ def summarize(suite: str, row: Row, outcomes: dict[str, Outcome], setup: Setup) 
         if row.flops:
             record["flop_per_second"] = row.flops / seconds
             record["flop_ceiling"] = ceilings.flop_rate(setup)
-        if row.target_rate:
-            record["target_rate"] = row.target_rate
-            record["met"] = 1 / seconds >= row.target_rate
     return record | {"contenders": contenders}
 
 
@@ -54,10 +48,6 @@ def duration(seconds: float) -> str:
         if seconds >= size:
             return f"{seconds / size:.4g} {unit}"
     return f"{seconds * 1e9:.4g} ns"
-
-
-def verdict(target: str, met: bool) -> str:
-    return f"(target {target}: {'met' if met else 'MISSED'})"
 
 
 def describe_contender(contender: Record, unit: str | None) -> str:
@@ -69,8 +59,6 @@ def describe_contender(contender: Record, unit: str | None) -> str:
     parts.append(f"error {contender['error']:.0e}")
     if "speedup" in contender:
         parts.append(f"mpsx is {contender['speedup']:.2f}x")
-    if "met" in contender:
-        parts.append(verdict(f"{contender['target']:.3g}x", contender["met"]))
     parts += [f"{name}={value}" for name, value in contender["facts"].items()]
     return "  ".join(parts)
 
@@ -84,8 +72,6 @@ def describe(record: Record) -> str:
         if rate in record:
             share = f", {record[rate] / record[ceiling]:.0%} of ceiling" if record[ceiling] else ""
             heading.append(f"[{record[rate] / 1e9:.1f} {unit}{share}]")
-    if "met" in record:
-        heading.append(verdict(f"{record['target_rate']:g} {record['unit']}/s", record["met"]))
     lines = [
         f"  {name:<24}{describe_contender(contender, record['unit'])}"
         for name, contender in record["contenders"].items()

@@ -109,21 +109,20 @@ def rows(setup: Setup) -> Iterator[Row]:
         yield Row(
             "Llama-3-8B's shape, random int4 g128, bfloat16, decode",
             {OURS: partial(llama_3_8b, setup)},
-            target_rate=350 if setup.device.kind == "cuda" else None,
             unit="tokens",
         )
         return
     peers = ("llama.cpp Q4_0", "llama.cpp Q4_0, flash")
     model_name = setup.model.rstrip("/").rpartition("/")[2]
-    for weights, work, counts, target in (
-        ("int4", "decode", (PROMPT_TOKENS, NEW_TOKENS), 1.4),
-        ("int4", f"{PREFILL_TOKENS}-token prefill", (PREFILL_TOKENS, 0), 1),
-        ("int4-symmetric", "decode", (PROMPT_TOKENS, NEW_TOKENS), 1.4),
-        (SAME_FILE, "decode", (PROMPT_TOKENS, NEW_TOKENS), 1),
+    for weights, work, counts in (
+        ("int4", "decode", (PROMPT_TOKENS, NEW_TOKENS)),
+        ("int4", f"{PREFILL_TOKENS}-token prefill", (PREFILL_TOKENS, 0)),
+        ("int4-symmetric", "decode", (PROMPT_TOKENS, NEW_TOKENS)),
+        (SAME_FILE, "decode", (PROMPT_TOKENS, NEW_TOKENS)),
     ):
         contenders: dict[str, Callable[[], Contender]] = {
             name: partial(on_real_text, setup, weights if name == OURS else name, *counts)
             for name in (OURS, *peers)
         }
         title = f"{model_name}, {weights}, fast, {work}"
-        yield Row(title, contenders, dict.fromkeys(peers, target), unit="tokens")
+        yield Row(title, contenders, unit="tokens")

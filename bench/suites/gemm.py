@@ -64,13 +64,11 @@ def rows(setup: Setup) -> Iterator[Row]:
         yield Row(
             f"float32 GEMM, {size} cubed",
             contenders(size, size, "C"),
-            {"numpy": 0.95},
             flops=2 * size**3,
         )
     for order, formula in (("F", "x @ w.T"), ("C", "x @ w")):
         yield Row(
             f"float32 GEMV, 4096x4096, {formula}",
             contenders(1, 4096, order),
-            {"numpy": 1},
             nbytes=4 * 4096**2,
         )

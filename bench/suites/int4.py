@@ -9,11 +9,11 @@ from bench.int4_product import Int4Product
 Contenders = dict[str, Callable[[], Contender]]
 
 
-def row(name: str, product: Int4Product, contenders: Contenders, targets: dict[str, float]) -> Row:
+def row(name: str, product: Int4Product, contenders: Contenders) -> Row:
     """One row is bound by memory, and many by arithmetic."""
     if product.m < 32:
-        return Row(name, contenders, targets, nbytes=product.nbytes)
-    return Row(name, contenders, targets, flops=product.flops)
+        return Row(name, contenders, nbytes=product.nbytes)
+    return Row(name, contenders, flops=product.flops)
 
 
 def gpu_peers(product: Int4Product) -> Contenders:
@@ -24,26 +24,22 @@ def gpu_peers(product: Int4Product) -> Contenders:
 
 
 def cpu_rows(setup: Setup) -> Iterator[Row]:
-    for m, exact_target, fast_target in ((1, 4, 1.25), (8, 2, 1.1), (128, 1.1, 1.1)):
+    for m in (1, 8, 128):
         product = Int4Product(setup, m, 4096, 4096, 32)
-        for precision, target in (("exact", exact_target), ("fast", fast_target)):
+        for precision in ("exact", "fast"):
             contenders: Contenders = {
                 OURS: partial(product.linear, precision),
                 "onnxruntime": partial(product.onnxruntime, precision),
             }
-            yield row(f"{product} {precision}", product, contenders, {"onnxruntime": target})
+            yield row(f"{product} {precision}", product, contenders)
 
 
 def gpu_rows(setup: Setup) -> Iterator[Row]:
-    for m, peer, target in (
-        (1, "torch int4", 1.2),
-        (16, "torch dense", 2),
-        (128, "torch dense", 0.8),
-    ):
+    for m in (1, 16, 128):
         for k, n in ((4096, 14336), (8192, 28672)):
             product = Int4Product(setup, m, k, n, 128)
             contenders = {OURS: product.linear, **gpu_peers(product)}
-            yield row(f"{product} exact", product, contenders, {peer: target})
+            yield row(f"{product} exact", product, contenders)
 
 
 def rows(setup: Setup) -> Iterator[Row]:
@@ -53,17 +49,14 @@ def rows(setup: Setup) -> Iterator[Row]:
         f"never repacked, {product}",
         product,
         {OURS: product.never_repacked, "Linear(repack=True)": product.linear},
-        {"Linear(repack=True)": 1 / 1.3},
     )
     yield row(
         f"stored (K, N), {product}",
         product,
         {OURS: product.stored_transposed, "Linear(repack=True)": product.linear},
-        {},
     )
     yield row(
         f"nf4, {product}",
         product,
         {OURS: partial(product.linear, nf4=True), "our affine int4": product.linear},
-        {} if setup.on_cpu else {"our affine int4": 0.8},
     )

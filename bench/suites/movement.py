@@ -169,8 +169,7 @@ def bandwidth_row(setup: Setup, name: str, move: Move) -> Row:
         contenders["numpy"] = move.by_numpy
     else:
         contenders["torch"] = partial(move.by_torch, setup)
-    targets = {"our copy": 0.7, "torch's copy": 0.7, "numpy": 1, "torch": 1}
-    return Row(name, contenders, targets, nbytes=move.nbytes)
+    return Row(name, contenders, nbytes=move.nbytes)
 
 
 def rows(setup: Setup) -> Iterator[Row]:

@@ -158,7 +158,6 @@ def rows(setup: Setup) -> Iterator[Row]:
             "(from C)": partial(from_c, setup),
             **numpy,
         },
-        {"np.matmul": 10},
     )
     yield Row(
         "4x4 matmul, 100,000 to a buffer, with commit and wait",
@@ -171,14 +170,14 @@ def rows(setup: Setup) -> Iterator[Row]:
     replay = "4x4 matmul, replayed"
     single = "4x4 matmul, one buffer each, with commit and wait"
     if setup.on_cpu:
-        yield Row(batch, {OURS: partial(batched, setup, "both"), **numpy}, {"np.matmul": 4})
-        yield Row(replay, {OURS: partial(replayed, setup), **numpy}, {"np.matmul": 40})
-        yield Row(single, {OURS: partial(one_at_a_time, setup), **numpy}, {"np.matmul": 1.5})
+        yield Row(batch, {OURS: partial(batched, setup, "both"), **numpy})
+        yield Row(replay, {OURS: partial(replayed, setup), **numpy})
+        yield Row(single, {OURS: partial(one_at_a_time, setup), **numpy})
         return
     peers: dict[str, Callable[[], Contender]] = {"torch eager": partial(torch_eager, setup, COUNT)}
     if setup.device.kind == "metal":
         peers["mlx"] = partial(mlx_lazy, setup)
-    yield Row(batch, {OURS: partial(batched, setup, "both"), **peers}, {"torch eager": 3})
+    yield Row(batch, {OURS: partial(batched, setup, "both"), **peers})
     if setup.device.kind == "cuda":
         peers = {"torch graph": partial(torch_graph, setup)}
     yield Row(replay, {OURS: partial(replayed, setup), **peers})

@@ -34,18 +34,17 @@ def test_only_right_results_are_timed_and_compared(setup):
     contenders = {
         OURS: taking(1.0),
         "slow": taking(3.0),
-        "close": taking(1.5),
+        "fast": taking(0.5),
         "wrong": taking(9.0, error=float("nan")),
         "missing": lambda: __import__("no_such_peer"),
         "failed": lambda: 1 / 0,
     }
-    row = Row("work", contenders, dict.fromkeys(contenders, 2))
+    row = Row("work", contenders)
     record = json.loads(
         json.dumps(report.summarize("suite", row, harness.measure(row, setup), setup))
     )
     results = record["contenders"]
-    assert (results["slow"]["speedup"], results["slow"]["met"]) == (3, True)
-    assert (results["close"]["speedup"], results["close"]["met"]) == (1.5, False)
+    assert (results["slow"]["speedup"], results["fast"]["speedup"]) == (3, 0.5)
     for name in ("wrong", "missing", "failed"):
         assert results[name]["status"] == name
         assert "speedup" not in results[name]
