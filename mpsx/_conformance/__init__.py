@@ -1,12 +1,16 @@
-"""The cases that every device must pass, each checked against NumPy in float64."""
+"""The cases that every device must pass, each checked against NumPy in float64.
 
-from . import arrays, custom, gradients, matmul, nn_cases, quantized
+They come from each module here that defines `cases()`.
+"""
+
+import importlib
+import pkgutil
+
 from .case import Case
 
 __all__ = ["CASES", "Case"]
 
+_MODULES = [importlib.import_module(f".{m.name}", __name__) for m in pkgutil.iter_modules(__path__)]
 CASES: list[Case] = [
-    case
-    for module in (matmul, quantized, arrays, gradients, custom, nn_cases)
-    for case in module.cases()
+    case for module in _MODULES if hasattr(module, "cases") for case in module.cases()
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -14,17 +14,8 @@ import mpsx.nn
 
 from .arrays import any_bits, sample_indices
 from .codes import Coding
-from .operand import (
-    FLOATS,
-    PLAIN,
-    WHOLE,
-    Layout,
-    Operand,
-    Random,
-    Shape,
-    Values,
-    sample,
-)
+from .functions import FUNCTIONS
+from .operand import FLOATS, PLAIN, WHOLE, Layout, Operand, Random, Shape, Values, sample
 from .problem import ARITHMETIC, ROUNDOFF, Problem, Tolerance
 from .quantized import Factor
 
@@ -37,32 +28,10 @@ LLAMA3 = {
 }
 
 
-def _sigmoid(x: Values) -> Values:
-    return np.asarray(np.exp(-np.logaddexp(0, -x)))
-
-
 def _softmax(x: Values, axis: int) -> Values:
     with np.errstate(invalid="ignore"):
         weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
         return np.asarray(weights / weights.sum(axis, keepdims=True))
-
-
-_erf = np.vectorize(math.erf, otypes=[np.float64])
-
-# The class, its arguments, the function, and the size of what float32 rounds on the way.
-ELEMENTWISE: dict[str, tuple[str, Mapping[str, str], Callable[..., Any], Callable[..., Any]]] = {
-    "add": ("Add", {}, np.add, lambda a, b: 0),
-    "multiply": ("Multiply", {}, np.multiply, lambda a, b: 0),
-    "swiglu": ("SwiGLU", {}, lambda gate, up: gate * _sigmoid(gate) * up, np.multiply),
-    "silu": ("SiLU", {}, lambda x: x * _sigmoid(x), np.abs),
-    "gelu": ("GELU", {}, lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))), np.abs),
-    "gelu-tanh": (
-        "GELU",
-        {"approximate": "tanh"},
-        lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
-        np.abs,
-    ),
-}
 
 
 def elementwise(
@@ -72,6 +41,7 @@ def elementwise(
     b: Shape | None = None,
     *,
     spread: float = 1.0,
+    among: tuple[float, ...] = (),
     dtype: str = "float32",
     b_dtype: str | None = None,
     out_dtype: str | None = None,
@@ -79,20 +49,25 @@ def elementwise(
     out_layout: Layout = PLAIN,
     in_place: bool = False,
 ) -> Problem:
-    name, arguments, reference, size = ELEMENTWISE[function]
+    """With `among`, each source repeats those values in order."""
+    row = FUNCTIONS[function]
     sources = [sample(rng, a, dtype, out_layout if in_place else layout)]
     if spread != 1:
         sources = [Operand(spread * sources[0].exact, dtype, sources[0].layout)]
     if b is not None:
         sources.append(sample(rng, b, b_dtype or dtype, layout))
+    if among:
+        sources = [Operand(np.resize(among, s.values.shape), s.dtype, s.layout) for s in sources]
     values = [source.exact if dtype in FLOATS else source.values for source in sources]
-    expected = np.asarray(reference(*values))
+    with np.errstate(all="ignore"):
+        expected = np.asarray(row.reference(*values))
+        scale = row.error_scale(*values) if row.error_scale else expected
     tolerance = None
     if dtype in FLOATS:
-        rounded = ROUNDOFF["float32"] * np.abs(expected)
-        tolerance = Tolerance(rounded + ARITHMETIC * np.abs(size(*values)))
+        allowed = ROUNDOFF["float32"] * np.abs(expected) + ARITHMETIC * np.abs(scale)
+        tolerance = Tolerance(allowed, signed_zeros=bool(among))
     return Problem(
-        partial(getattr(mpsx.nn, name), **arguments),
+        partial(getattr(mpsx.nn, row.kernel), **row.arguments),
         sources,
         expected,
         out_dtype or dtype,

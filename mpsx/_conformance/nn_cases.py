@@ -7,18 +7,8 @@ from math import inf, nan
 
 from .case import Case, each, family, rows
 from .codes import INT4, INT8, NF4, SYMMETRIC, Coding
-from .nn import (
-    ELEMENTWISE,
-    LLAMA3,
-    argmax,
-    attention,
-    elementwise,
-    embedding,
-    norm,
-    rope,
-    scatter,
-    softmax,
-)
+from .functions import FUNCTIONS
+from .nn import LLAMA3, argmax, attention, elementwise, embedding, norm, rope, scatter, softmax
 from .operand import DESTINATION_VIEWS, FLOATS, INTEGERS, PLAIN, Layout
 
 _ROWS = ((1,), (3, 31), (2, 3, 33), (2, 577), (1, 4101), (0, 8))
@@ -38,20 +28,23 @@ def _common(case: Callable[..., Case], prefix: str = "", in_place: bool = True) 
 
 def _elementwise() -> Iterator[Case]:
     broadcasts = rows("a b", ((3, 1, 5), (4, 1)), ((70,), ()), ((), ()), ((1, 4), (0, 4)))
-    for function, (name, arguments, _, _) in ELEMENTWISE.items():
-        is_binary = function in ("add", "multiply", "swiglu")
-        case = family(
-            name, elementwise, function=function, a=(5, 67), b=(5, 67) if is_binary else None
-        )
-        prefix = "tanh-" if arguments else ""
+    special = (0.0, -0.0, inf, -inf, nan, 1.0, -1.0, 20.0, -20.0, 1000.0, -1000.0)
+    for index, (name, function) in enumerate(FUNCTIONS.items()):
+        b = (5, 67) if function.is_binary else None
+        case = family(function.kernel, elementwise, function=name, a=(5, 67), b=b)
+        prefix = "".join(f"{value}-" for value in function.arguments.values())
         yield from _common(case, prefix)
-        if is_binary:
-            yield case("broadcasting", broadcasts)
-            yield case("mixed-dtypes", dtype="float16", b_dtype="bfloat16", out_dtype="float32")
-        if function in ("add", "multiply"):
-            yield case("integers", each(dtype=INTEGERS[function == "add" :: 2]), b=(67,))
-        else:
-            yield case(f"{prefix}large-values", each(spread=(10.0, 100.0, 1e15)))
+        yield case(f"{prefix}large-values", each(spread=(10.0, 100.0, 1e15)))
+        yield case(f"{prefix}near-zero", each(spread=(0.1, 1e-2, 1e-4, 1e-15)))
+        # A column against a row gives every pair. Some of their products overflow float16.
+        pairs = {"a": (len(special), 1), "b": (len(special),), "out_dtype": "float32"} if b else {}
+        yield case(f"{prefix}special-values", each(dtype=FLOATS), among=special, **pairs)
+        if b:
+            yield case(f"{prefix}broadcasting", broadcasts)
+            mixed = rows("dtype b_dtype out_dtype", ("float16", "bfloat16", "float32"))
+            yield case(f"{prefix}mixed-dtypes", mixed)
+        if function.takes_integers:
+            yield case(f"{prefix}integers", each(dtype=INTEGERS[index % 2 :: 2]), b=b and (67,))
 
 
 def _rows() -> Iterator[Case]:

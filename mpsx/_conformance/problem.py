@@ -30,6 +30,7 @@ class Tolerance:
     elementwise: Values | float
     relative: float = 1e-5  # of the norms
     typical: Values | float = 0.0  # an element's size, for where chance made the result smaller
+    signed_zeros: bool = False  # whether a zero must have the right sign
 
 
 def _encode(kernel: Any, cb: mpsx.CommandBuffer, *sources: mpsx.NDArray, out: mpsx.NDArray) -> None:
@@ -109,6 +110,8 @@ def compare(got: Values, problem: Problem) -> None:
         finite = np.isfinite(expected)
         close = finite & (error <= allowed + _TINIEST[problem.out_dtype])
     _report(~(close | (got == expected) | (np.isnan(got) & np.isnan(expected))), got, expected)
+    if tolerance.signed_zeros:
+        _report((expected == 0) & (np.signbit(got) != np.signbit(expected)), got, expected)
 
     if np.count_nonzero(finite) >= _SMALLEST_SAMPLE:
         typical = np.broadcast_to(tolerance.typical, expected.shape)

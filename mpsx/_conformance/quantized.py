@@ -11,7 +11,6 @@ import numpy as np
 
 import mpsx
 
-from . import extremes
 from .case import Case, each, family, rows
 from .codes import INT4, INT8, NF4, PER_ROW, PER_TENSOR, SYMMETRIC, Coding, Quantized, affine_mixes
 from .matmul import TILE_EDGES, sized, typical_product
@@ -396,5 +395,5 @@ def _dequantizers() -> Iterator[Case]:
 
 
 def cases() -> Iterator[Case]:
-    for part in (_affine_products, _table_products, _linear, extremes.cases, _dequantizers):
+    for part in (_affine_products, _table_products, _linear, _dequantizers):
         yield from part()

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mpsx
 from mpsx import nn
 
-from .examples import AFFINE, EXAMPLES, INDICES, LLAMA3, X, weight
+from .released_kernels import AFFINE, EXAMPLES, INDICES, LLAMA3, X, weight
 
 PARENTS = {
     "MultiaryBase": ["MultiaryKernel", "MultiaryGradientKernel"],

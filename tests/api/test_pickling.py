@@ -11,8 +11,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import mpsx
+from mpsx._conformance.problem import compare
 
-from .examples import EXAMPLES, X, weight
+from ..kernel_cases import PICKLABLE_KERNELS, Call, variants_of
+from .released_kernels import EXAMPLES, X, weight
 
 # Written once. Whatever mpsx becomes, it must go on reading these.
 VERSION_1 = json.loads(Path(__file__).with_name("pickles_version_1.json").read_text())
@@ -24,31 +26,38 @@ class Scaled(mpsx.MatrixMultiplication):
         self.note = note
 
 
-def test_every_kernel_has_an_example_and_a_kept_pickle():
-    public = {name: getattr(module, name) for module in (mpsx, mpsx.nn) for name in module.__all__}
-    kernels = {
-        name
-        for name, value in public.items()
-        if isinstance(value, type) and issubclass(value, mpsx.MultiaryBase)
-        if not name.endswith(("Base", "Kernel"))
-    }
-    assert kernels == set(EXAMPLES) == set(VERSION_1) - {"CustomKernel"}
+def distinct_calls(name, device):
+    """A call for each set of parameters that the kernel has in its conformance cases."""
+    calls = (Call.of(variant, device) for variant in variants_of(name))
+    return {repr(call.kernel): call for call in calls}.values()
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", PICKLABLE_KERNELS)
 def test_copies_and_pickles_compute_the_same(device, name):
+    for call in distinct_calls(name, device):
+        kernel, expected = call.kernel, call.run().tobytes()
+        kernel.label = "product é"
+        loaded = [pickle.loads(pickle.dumps(kernel, protocol)) for protocol in (0, 4, 5)]
+        copies = [copy.copy(kernel), copy.deepcopy(kernel), loaded[0].copy(device=str(device))]
+        assert [twin.device for twin in loaded + copies] == [None] * 3 + [device] * 3
+        for twin in loaded + copies:
+            if call.problem.held:
+                # A pickle makes weights contiguous, which may change the order of the sums.
+                compare(call.run(twin), call.problem)
+            else:
+                assert call.run(twin).tobytes() == expected, kernel
+            assert (type(twin), twin.label) == (type(kernel), kernel.label)
+            twin.label = "changed"
+        assert kernel.label != "changed"
+
+
+@pytest.mark.parametrize("name", sorted(VERSION_1.keys() - {"CustomKernel"}))
+def test_a_released_pickle_opens_whole(device, name):
     example = EXAMPLES[name](device)
-    kernel = example.kernel.copy(device=device)
-    expected = example.run(device)
-    loaded = [pickle.loads(pickle.dumps(kernel, protocol)) for protocol in (0, 4, 5)]
-    loaded.append(pickle.loads(base64.b64decode(VERSION_1[name])))
-    copies = [copy.copy(kernel), copy.deepcopy(kernel), loaded[0].copy(device=str(device))]
-    assert [twin.device for twin in loaded + copies] == [None] * 4 + [device] * 3
-    for twin in loaded + copies:
-        assert_array_equal(example.run(device, twin), expected)
-        assert (type(twin), twin.label) == (type(kernel), kernel.label)
-        twin.label = "changed"
-    assert kernel.label != "changed"
+    loaded = pickle.loads(base64.b64decode(VERSION_1[name]))
+    assert (type(loaded), loaded.device) == (type(example.kernel), None)
+    assert repr(loaded.copy(device)) == repr(example.kernel.copy(device))
+    assert_array_equal(example.run(device, loaded), example.run(device))
 
 
 def test_a_kept_custom_kernel():

@@ -1,4 +1,7 @@
-"""Hypothesis strategies for the arguments of the conformance problems."""
+"""Hypothesis strategies for the conformance problems whose arguments depend on each other.
+
+A problem that is not here is fuzzed all the same, by variations.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -8,6 +11,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from mpsx._conformance import arrays, custom, gradients, matmul, nn, quantized
 from mpsx._conformance.codes import PER_ROW, PER_TENSOR, Coding
+from mpsx._conformance.functions import FUNCTIONS
 from mpsx._conformance.operand import DTYPES, FLOATS, INTEGERS, NIBBLES, PLAIN, WHOLE, Layout
 
 PROBLEMS = {}
@@ -289,20 +293,21 @@ def binary_gradient(draw):
     return draw_pair(draw)
 
 
-@problem(nn.elementwise, dtype=floats, spread=one_of([1.0, 20.0]), **BOTH_LAYOUTS)
-def activation(draw):
-    function = draw(one_of(["silu", "gelu", "gelu-tanh"]))
-    return {"function": function, "a": draw_shape(draw), "in_place": draw(flags)}
+@st.composite
+def elementwise(draw, name, dtypes):
+    arguments = {"function": name, "dtype": draw(dtypes)}
+    arguments |= draw(st.fixed_dictionaries(BOTH_LAYOUTS))
+    if FUNCTIONS[name].is_binary:
+        others = maybe_floats if dtypes is floats else st.none()
+        return arguments | draw_pair(draw) | {"b_dtype": draw(others), "out_dtype": draw(others)}
+    spread = draw(one_of([1.0, 20.0, 1e-3])) if dtypes is floats else 1.0
+    return arguments | {"a": draw_shape(draw), "spread": spread, "in_place": draw(flags)}
 
 
-@problem(nn.elementwise, dtype=floats, b_dtype=maybe_floats, out_dtype=maybe_floats, **BOTH_LAYOUTS)
-def binary(draw):
-    return {"function": draw(one_of(["add", "multiply", "swiglu"])), **draw_pair(draw)}
-
-
-@problem(nn.elementwise, dtype=index_dtypes, **BOTH_LAYOUTS)
-def integer_arithmetic(draw):
-    return {"function": draw(one_of(["add", "multiply"])), **draw_pair(draw)}
+for name, function in FUNCTIONS.items():
+    PROBLEMS[name] = nn.elementwise, elementwise(name, floats)
+    if function.takes_integers:
+        PROBLEMS[f"{name}-integers"] = nn.elementwise, elementwise(name, index_dtypes)
 
 
 @problem(nn.norm, dtype=floats, parameter_dtype=maybe_floats, in_place=flags, **BOTH_LAYOUTS)
@@ -310,12 +315,6 @@ def norm(draw):
     shape, (name, most) = draw_shape(draw), draw(one_of([("RMSNorm", 1), ("LayerNorm", 2)]))
     axes, parameters = draw(st.integers(0, len(shape))), draw(st.integers(0, most))
     return {"name": name, "shape": shape, "axes": axes, "parameters": parameters}
-
-
-@problem(nn.softmax, dtype=floats, masked=flags, in_place=flags, **BOTH_LAYOUTS)
-def softmax(draw):
-    shape = draw_shape(draw)
-    return {"shape": shape, "dim": draw_axis(draw, shape)}
 
 
 @problem(

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import json
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mpsx
-from mpsx import nn
-from mpsx._conformance.nn import LLAMA3
 
-from .support import counting, full, run_python, upload
+from ..kernel_cases import PICKLABLE_KERNELS, Call, variants_of
+from .support import counting, run_python
 
 # Pickle's own opcodes can call anything, so only the values that mpsx is handed are changed.
 SCALARS = st.one_of(
@@ -34,28 +32,6 @@ VALUES = st.recursive(
     ),
     max_leaves=18,
 )
-
-
-def subjects():
-    """Each object, with sources on which it works."""
-    x, indices = upload("cpu", counting(4, 8)), full("cpu", (4,), 1, "int32")
-    weight = mpsx.quantize(counting(8, 8), group_size=3, device="cpu")
-    table = mpsx.quantize(counting(8, 8), "nf4", device="cpu")
-    codes, *extras = weight.sources
-    yield mpsx.MatrixMultiplication(2.0, label="product"), (x, x.T)
-    yield mpsx.QuantizedMatrixMultiplication(weight.descriptor), (codes, x.T, *extras)
-    yield mpsx.AffineInt4Dequantize(weight.descriptor), weight.sources
-    yield mpsx.VectorLUTDequantize(0), (codes, full("cpu", (16, 2), 1))
-    yield mpsx.Linear(weight, x[0]), (x,)
-    yield mpsx.Gather(1), (x, indices)
-    yield mpsx.StridedSlice([2, -1], [0, 5], [4, None]), (x,)
-    yield mpsx.Pad([1, 0], [0, 1], fill_values=range(9)), (x,)
-    yield mpsx.Pad(mpsx.ImageCoordinate(1, 1, 0)), (x[None],)
-    yield nn.LayerNorm([8]), (x,)
-    yield nn.ArgMax(0, True), (x,)
-    yield nn.RoPE(dims=4, scaling=LLAMA3, divisors=[1, 2]), (x, indices)
-    yield nn.Embedding(table), (indices,)
-    yield nn.Attention(0.5), (x[None], x[None], x[None])
 
 
 class Reduced:
@@ -107,14 +83,11 @@ def damage(data, value):
 
 
 def pickle_check(directory):
-    cases = list(subjects())
-    for kernel, sources in cases:
-        loaded = pickle.loads(pickle.dumps(kernel)).copy("cpu")
-        np.testing.assert_array_equal(loaded(*sources).numpy(), kernel(*sources).numpy())
+    variants = st.one_of([st.sampled_from(variants_of(name)) for name in PICKLABLE_KERNELS])
 
-    @given(st.sampled_from(cases), st.data())
-    def check(case, data):
-        kernel, sources = case
+    @given(variants, st.data())
+    def check(variant, data):
+        _, kernel, sources, _ = Call.of(variant, mpsx.device("cpu"))
         with contextlib.suppress(mpsx.Error):
             loaded = damage(data, kernel).restore()
             repr(copy.copy(loaded))

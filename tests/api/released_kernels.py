@@ -1,4 +1,7 @@
-"""One of each kernel, with parameters that are not the defaults, and sources for it."""
+"""The kernels that pickles_version_1.json holds, with sources for them.
+
+Like that file, this records a release, so a newer kernel is not added to it.
+"""
 
 from typing import NamedTuple
 
