@@ -6,8 +6,10 @@ DEV := .venv/dev
 FREE := .venv/free-threaded
 OLDEST := .venv/oldest
 
-SOURCES := setup.py pyproject.toml tools/libmpsx.py $(shell find csrc -type f) \
-	$(wildcard mpsx/*.pyx mpsx/*.pxd)
+GENERATED := mpsx/abi.pxd $(wildcard mpsx/*/*generated_*.py)
+CYTHON_FILES := $(filter-out $(GENERATED),$(shell find mpsx -name '*.pyx' -o -name '*.pxd'))
+SOURCES := setup.py pyproject.toml tools/libmpsx.py tools/generate.py tools/declarations.py \
+	$(shell find csrc -type f) $(CYTHON_FILES)
 C_FILES := $(shell find csrc tests bench -name '*.[chm]' -o -name '*.mm' -o -name '*.cu' \
 	-o -name '*.cuh')
 
@@ -20,8 +22,8 @@ OLDEST_TESTS := tests/formats tests/llm tests/cli tests/api tests/test_conforman
 	--deselect tests/api/test_dlpack.py::test_read_only_is_kept \
 	tests/cuda/test_compile.py::test_the_cache_is_used_when_sound_and_replaced_when_not
 
-.PHONY: run test test-free-threaded test-oldest lint format peers bench clean
-.PHONY: check-package check-names check-sdk check-faults
+.PHONY: run test test-free-threaded test-oldest lint format docs peers bench clean
+.PHONY: check-links check-package check-names check-sdk check-faults
 
 # The demo, from an ordinary install with only the required dependencies.
 run: $(RUN)/installed
@@ -47,7 +49,7 @@ test-oldest: $(OLDEST)/installed
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
-	PATH="$(DEV)/bin:$$PATH" cython-lint mpsx/*.pyx mpsx/*.pxd
+	PATH="$(DEV)/bin:$$PATH" cython-lint $(CYTHON_FILES)
 	$(DEV)/bin/mypy
 	@$(DEV)/bin/clang-format --dry-run --Werror $(C_FILES)
 
@@ -60,6 +62,14 @@ peers: $(DEV)/peers
 
 bench: $(DEV)/installed $(DEV)/bench
 	$(DEV)/bin/python -m bench --json build/bench.json --plots build/plots $(ARGS)
+
+# The API reference, from the docstrings. Open build/docs/index.html.
+docs: $(DEV)/installed
+	rm -rf build/docs
+	$(DEV)/bin/python -m tools.build_reference
+
+check-links: docs
+	$(DEV)/bin/python -m tools.check_links
 
 check-package: $(DEV)/installed
 	$(DEV)/bin/python -m tools.check_package
@@ -74,12 +84,13 @@ check-faults: $(DEV)/installed
 	$(DEV)/bin/python -m tools.check_planted_faults
 
 clean:
-	rm -rf .venv build dist mpsx.egg-info mpsx/include mpsx/*.so mpsx/*.dylib
+	rm -rf .venv build dist mpsx.egg-info mpsx/include $(GENERATED)
+	rm -f mpsx/*.so mpsx/*/*.so mpsx/*.dylib
 
 $(RUN)/pyvenv.cfg $(DEV)/pyvenv.cfg $(OLDEST)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
-$(RUN)/installed: $(RUN)/pyvenv.cfg $(SOURCES) $(shell find mpsx -name '*.py')
+$(RUN)/installed: $(RUN)/pyvenv.cfg $(SOURCES) $(shell find mpsx -name '*.py' -o -name '*.pyi')
 	$(RUN)/bin/pip install --quiet .
 	touch $@
 

@@ -11,9 +11,19 @@ from setuptools.command.build_ext import build_ext
 
 # Build front ends leave the project's directory off the import path.
 sys.path.insert(0, str(Path(__file__).resolve().parent))
-from tools import libmpsx
+from tools import generate, libmpsx
 
 HEADER = "include/mpsx.h"
+CYTHON_DIRECTIVES = {
+    "language_level": 3,
+    "auto_pickle": False,
+    "freethreading_compatible": True,
+    "annotation_typing": False,
+    # Plain builtin functions, whose signatures inspect reads from their docstrings.
+    "binding": False,
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
+}
 
 
 def replace_file(source: Path, target: Path) -> None:
@@ -24,7 +34,7 @@ def replace_file(source: Path, target: Path) -> None:
 
 
 class BuildWithLibrary(build_ext):
-    """Puts libmpsx and its header in the package, beside the extensions."""
+    """Puts libmpsx and its header at the top of the package, where the extensions look."""
 
     def build_extensions(self) -> None:
         package = Path(self.build_lib) / "mpsx"
@@ -41,22 +51,25 @@ class BuildWithLibrary(build_ext):
             replace_file(Path(self.build_lib) / "mpsx" / name, Path("mpsx") / name)
 
 
-beside_the_extension = "@loader_path" if libmpsx.IS_MACOS else "$ORIGIN"
-modules = Extension(
-    "*",
-    ["mpsx/*.pyx"],
-    include_dirs=["csrc", "mpsx"],
-    libraries=["mpsx"],
-    depends=["csrc/mpsx.h"],
-    extra_compile_args=["-O2", "-g0"],
-    extra_link_args=[f"-Wl,-rpath,{beside_the_extension}"],
-)
+def extensions_in(folders: str, way_to_library: str) -> Extension:
+    origin = "@loader_path" if libmpsx.IS_MACOS else "$ORIGIN"
+    return Extension(
+        "*",
+        [f"{folders}/*.pyx"],
+        include_dirs=["csrc"],
+        libraries=["mpsx"],
+        depends=["csrc/mpsx.h"],
+        extra_compile_args=["-O2", "-g0"],
+        extra_link_args=[f"-Wl,-rpath,{origin}{way_to_library}"],
+    )
 
+
+generate.generate()
 setup(
     cmdclass={"build_ext": BuildWithLibrary},
     ext_modules=cythonize(
-        [modules],
+        [extensions_in("mpsx", ""), extensions_in("mpsx/*", "/..")],
         build_dir="build/cython",
-        compiler_directives={"language_level": 3, "auto_pickle": False},
+        compiler_directives=CYTHON_DIRECTIVES,
     ),
 )

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from mpsx import _arguments, _host
-from mpsx._array import NDArray
-from mpsx._creation import asarray, from_nibbles
-from mpsx._device import device as as_device
-from mpsx._dtypes import as_dtype
-from mpsx._errors import InvalidValueError, own_errors
+from mpsx._arrays.creation import asarray, from_nibbles
+from mpsx._arrays.ndarray import NDArray
+from mpsx._base import arguments
+from mpsx._base.dtypes import as_dtype
+from mpsx._base.errors import InvalidValueError, own_errors
+from mpsx._interop import host
+from mpsx._native.device import device as as_device
 
 FORMAT_VERSION = 1
 
 
 def check_version(version: object, subject: str) -> None:
-    number = _arguments.int64(version, f"the format version of this pickled {subject}")
+    number = arguments.int64(version, f"the format version of this pickled {subject}")
     if number > FORMAT_VERSION:
         raise InvalidValueError(
             f"this {subject} was pickled in format version {number}, and this mpsx reads up to "
@@ -43,20 +44,20 @@ def _has_rows_of_whole_bytes(nibbles: NDArray) -> bool:
     return step == 1 and all(count % 2 == 0 for count in (nibbles.shape[-1], *row_strides))
 
 
-def _stored_bytes(array: NDArray) -> _host.HostArray:
+def _stored_bytes(array: NDArray) -> host.HostArray:
     if array.dtype.bits > 4:
         values = array.numpy(copy=not array.device.shares_host_memory)
     elif _has_rows_of_whole_bytes(array):
         return _stored_bytes(array.view("uint8"))
     else:
-        values = _host.pack_nibbles(np.atleast_1d(array.numpy()))
+        values = host.pack_nibbles(np.atleast_1d(array.numpy()))
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
 
 
 # Pickles name this function, so its module, name and parameters must never change.
 def restore_array(version: int, name: str, shape: Any, data: Any, device: str) -> NDArray:
     check_version(version, "NDArray")
-    dtype, shape = as_dtype(name), _arguments.shape(shape)
+    dtype, shape = as_dtype(name), arguments.shape(shape)
     rows, length = shape[:-1], shape[-1] if shape else 1
     row_bytes = (length * dtype.bits + 7) // 8
     with own_errors("this pickled NDArray is damaged"):

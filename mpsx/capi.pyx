@@ -1,14 +1,13 @@
-# cython: freethreading_compatible=True, binding=False, annotation_typing=False
-# cython: embedsignature=True, embedsignature.format=clinic
 """For Cython extensions to cimport: see capi.pxd. It has nothing for Python code."""
 
-from mpsx cimport _library, abi
-from mpsx._array cimport NDArray, array_pointer
-from mpsx._commands cimport CommandBuffer, Program, buffer_pointer, program_pointer
-from mpsx._device cimport CommandQueue, as_device, queue_pointer
-from mpsx._kernel cimport Kernel, handle_on, state_pointer
+from mpsx cimport abi
+from mpsx._arrays.ndarray cimport NDArray, array_pointer
+from mpsx._kernels.encoding cimport Kernel, handle_on, state_pointer
+from mpsx._native cimport library
+from mpsx._native.commands cimport CommandBuffer, Program, buffer_pointer, program_pointer
+from mpsx._native.device cimport CommandQueue, as_device, queue_pointer
 
-from mpsx import _arguments, _errors
+from mpsx._base import arguments, errors
 
 
 cdef mpsx_device *device_handle(object device) except NULL:
@@ -16,15 +15,15 @@ cdef mpsx_device *device_handle(object device) except NULL:
 
 
 cdef mpsx_queue *queue_handle(object queue) except NULL:
-    return queue_pointer(_arguments.instance_of(CommandQueue)(queue, "queue"))
+    return queue_pointer(arguments.instance_of(CommandQueue)(queue, "queue"))
 
 
 cdef mpsx_command_buffer *command_buffer_handle(object command_buffer) except NULL:
-    return buffer_pointer(_arguments.instance_of(CommandBuffer)(command_buffer, "command_buffer"))
+    return buffer_pointer(arguments.instance_of(CommandBuffer)(command_buffer, "command_buffer"))
 
 
 cdef mpsx_program *program_handle(object program) except NULL:
-    return program_pointer(_arguments.instance_of(Program)(program, "program"))
+    return program_pointer(arguments.instance_of(Program)(program, "program"))
 
 
 cdef mpsx_array *array_handle(object array) except NULL:
@@ -36,14 +35,14 @@ cdef mpsx_state *state_handle(object state) except NULL:
 
 
 cdef mpsx_kernel *retain_kernel_handle(object kernel, object device) except NULL:
-    handle = handle_on(_arguments.instance_of(Kernel)(kernel, "kernel"), as_device(device))
+    handle = handle_on(arguments.instance_of(Kernel)(kernel, "kernel"), as_device(device))
     abi.mpsx_kernel_retain(handle.pointer)
     return handle.pointer
 
 
 cdef object array_from_handle(mpsx_array *array):
     if array == NULL:
-        raise _errors.InvalidValueError("array is NULL")
+        raise errors.InvalidValueError("array is NULL")
     cdef NDArray result = NDArray.__new__(NDArray)
     abi.mpsx_array_retain(array)
     result.pointer = array
@@ -51,4 +50,4 @@ cdef object array_from_handle(mpsx_array *array):
 
 
 cdef int check(mpsx_status status) except -1:
-    return _library.check(status)
+    return library.check(status)

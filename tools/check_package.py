@@ -12,7 +12,17 @@ from pathlib import Path
 from tools.libmpsx import CSRC, LIBRARY_NAME
 
 LARGEST_WHEEL = 5_000_000
-MUST_SHIP = [LIBRARY_NAME, "include/mpsx.h", "abi.pxd", "capi.pxd", "py.typed", "_array.pyi"]
+MUST_SHIP = [
+    LIBRARY_NAME,
+    "include/mpsx.h",
+    "abi.pxd",
+    "capi.pxd",
+    "py.typed",
+    "__init__.pyi",
+    "_arrays/ndarray.pyi",
+    "nn/__init__.pyi",
+    "nn/_generated_kernels.py",
+]
 
 
 def wheel_problems(wheel: Path) -> list[str]:

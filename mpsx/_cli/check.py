@@ -16,7 +16,7 @@ import mpsx
 from mpsx._cli import info
 from mpsx._cli.check_worker import MESSAGE_LINES, Result, Worker
 from mpsx._conformance import CASES, Case
-from mpsx._library import cache_directory
+from mpsx._native.library import cache_directory
 
 # `auto` comes last, to be run as the new record makes it.
 ROUTES = ("portable", "apple", "auto")

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 
 import mpsx
-from mpsx._device import KINDS
-from mpsx._library import abi_version
+from mpsx._native.device import KINDS
+from mpsx._native.library import abi_version
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from mpsx import nn
-from mpsx._allocation import empty
-from mpsx._array import NDArray
-from mpsx._creation import asarray
-from mpsx._dequantize import AffineInt4Dequantize, LUTDequantize
-from mpsx._descriptors import AffineQuantizationDescriptor
-from mpsx._movement import Identity
+from mpsx._arrays.allocation import empty
+from mpsx._arrays.creation import asarray
+from mpsx._arrays.ndarray import NDArray
+from mpsx._base.descriptors import AffineQuantizationDescriptor
+from mpsx._kernels.movement import Identity
+from mpsx._quantization.dequantize import AffineInt4Dequantize, LUTDequantize
 
 
 def to_floats(values: NDArray) -> NDArray:

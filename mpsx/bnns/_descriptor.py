@@ -7,16 +7,17 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from mpsx import _arguments, _host
-from mpsx._allocation import empty, zeros
-from mpsx._array import NDArray
-from mpsx._creation import DeviceLike, asarray
-from mpsx._device import Device
-from mpsx._device import device as as_device
-from mpsx._dtypes import DTypeLike, float32, int32, uint8
-from mpsx._errors import InvalidValueError, own_errors
-from mpsx._public import public
-from mpsx._records import Field
+from mpsx._arrays.allocation import empty, zeros
+from mpsx._arrays.creation import DeviceLike, asarray
+from mpsx._arrays.ndarray import NDArray
+from mpsx._base import arguments
+from mpsx._base.dtypes import DTypeLike
+from mpsx._base.errors import InvalidValueError, own_errors
+from mpsx._base.generated_dtypes import float32, int32, uint8
+from mpsx._base.public import public
+from mpsx._base.records import Field
+from mpsx._interop import host
+from mpsx._native.device import Device, device as as_device
 from mpsx.bnns import _dequantize, _random
 from mpsx.bnns._enums import (
     DataLayout,
@@ -44,7 +45,7 @@ class NDArrayDescriptor(Fields):
     """
 
     batch_size = Field(
-        _arguments.integer_between(1, 2**44),
+        arguments.integer_between(1, 2**44),
         "How many such arrays follow one another at `data`. The struct does not record it.",
     )
 
@@ -169,7 +170,7 @@ class NDArrayDescriptor(Fields):
         batch_size: int = 1,
     ) -> Self:
         """Allocates memory in which every element is `value`."""
-        number = _arguments.number(value, "value")
+        number = arguments.number(value, "value")
         return cls._generate(lambda *_: number, shape, data_type, batch_size)
 
     @classmethod
@@ -296,10 +297,10 @@ class NDArrayDescriptor(Fields):
         array = descriptor.to_array()
         with own_errors(f"cannot fill shape {array.shape}"):
             values = produce(array.shape, array.dtype)
-        descriptor._fill(_host.stage(values, array.dtype, array.shape))
+        descriptor._fill(host.stage(values, array.dtype, array.shape))
         return descriptor
 
-    def _fill(self, values: _host.HostArray) -> None:
+    def _fill(self, values: host.HostArray) -> None:
         """Writes unpacked values into newly allocated memory."""
         array, axes = self.to_array(), self._batch_axes()
         if values.shape != array.shape and (values.ndim > 1 or values.size != array.size):

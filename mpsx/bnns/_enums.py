@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mpsx import _arguments
-from mpsx._dtypes import DType, as_dtype, find_dtype
-from mpsx._errors import InvalidTypeError, InvalidValueError
-from mpsx._public import public
+from mpsx._base import arguments
+from mpsx._base.dtypes import DType, as_dtype, find_dtype
+from mpsx._base.errors import InvalidTypeError, InvalidValueError
+from mpsx._base.public import public
 
 E = TypeVar("E", bound=IntEnum)
 
@@ -100,7 +100,7 @@ class DataLayout(IntEnum):
 
 
 def _member(kind: type[E], value: Any, name: str) -> E:
-    number = _arguments.integer(value, name)
+    number = arguments.integer(value, name)
     try:
         return kind(number)
     except ValueError:
@@ -108,7 +108,7 @@ def _member(kind: type[E], value: Any, name: str) -> E:
 
 
 def as_flags(value: Any, name: str) -> NDArrayFlags:
-    return NDArrayFlags(_arguments.integer_between(0, 2**32 - 1)(value, name))
+    return NDArrayFlags(arguments.integer_between(0, 2**32 - 1)(value, name))
 
 
 def as_layout(value: Any, name: str) -> DataLayout:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpsx import _arguments
-from mpsx._allocation import wrap
-from mpsx._array import NDArray, host_address, wait_for_values
-from mpsx._creation import asarray
-from mpsx._device import Device
-from mpsx._dtypes import DType
-from mpsx._errors import InvalidValueError, SharingError
+from mpsx._arrays.allocation import wrap
+from mpsx._arrays.creation import asarray
+from mpsx._arrays.ndarray import NDArray, host_address, wait_for_values
+from mpsx._base import arguments
+from mpsx._base.dtypes import DType
+from mpsx._base.errors import InvalidValueError, SharingError
+from mpsx._native.device import Device
 from mpsx.bnns._shape import Axes
 
 
@@ -46,7 +46,7 @@ class Memory(NamedTuple):
             raise SharingError(f"{device} cannot share host memory")
         if self.owner is not None:
             wait_for_values([self.owner])  # the new array will not know what is to write the owner
-        lengths, strides = (_arguments.lengths(values, name) for values in axes)
+        lengths, strides = (arguments.lengths(values, name) for values in axes)
         return wrap(device, dtype, lengths, strides, self.address, self.read_only, self.owner)
 
 
@@ -74,5 +74,5 @@ def as_memory(value: Any, name: str) -> Memory:
     if value is None:
         return Memory()
     if isinstance(value, int | np.integer):
-        return Memory(_arguments.address(value, name))
+        return Memory(arguments.address(value, name))
     return memory_of(shared_array(value))

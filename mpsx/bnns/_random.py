@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mpsx import _arguments
-from mpsx._dtypes import DType
-from mpsx._errors import InvalidTypeError, InvalidValueError, own_errors
-from mpsx._host import HostArray
+from mpsx._base import arguments
+from mpsx._base.dtypes import DType
+from mpsx._base.errors import InvalidTypeError, InvalidValueError, own_errors
+from mpsx._interop.host import HostArray
 
 
 def _choose_generator(seed: Any, generator: Any) -> np.random.Generator:
@@ -20,7 +20,7 @@ def _choose_generator(seed: Any, generator: Any) -> np.random.Generator:
             return np.random.default_rng(seed)
     if seed is not None:
         raise InvalidValueError("give a seed or a generator, not both")
-    return _arguments.instance_of(np.random.Generator)(generator, "generator")
+    return arguments.instance_of(np.random.Generator)(generator, "generator")
 
 
 def drawer(
@@ -34,7 +34,7 @@ def drawer(
 def _finite_floats(dtype: DType, **values: Any) -> list[float]:
     if "float" not in dtype.name:
         raise InvalidTypeError(f"these random values are floats, not {dtype}")
-    numbers = [_arguments.real(value, name) for name, value in values.items()]
+    numbers = [arguments.real(value, name) for name, value in values.items()]
     with np.errstate(over="ignore"):
         if not all(math.isfinite(dtype.dtype.type(number)) for number in numbers):
             raise InvalidValueError(f"{values} must be finite in {dtype}")
@@ -69,10 +69,10 @@ def normal(
 def integers(
     generator: np.random.Generator, shape: tuple[int, ...], dtype: DType, low: Any, high: Any
 ) -> HostArray:
-    if "int" not in dtype.name:
+    if not dtype._is_integer:
         raise InvalidTypeError(f"these random values are integers, not {dtype}")
-    lowest = 0 if dtype.name.startswith("u") else -(2 ** (dtype.bits - 1))
-    low = _arguments.integer_between(lowest, lowest + 2**dtype.bits - 1)(low, "low")
-    high = _arguments.integer_between(low + 1, lowest + 2**dtype.bits)(high, "high")
+    lowest, highest = dtype._limits
+    low = arguments.integer_between(lowest, highest)(low, "low")
+    high = arguments.integer_between(low + 1, highest + 1)(high, "high")
     values: HostArray = generator.integers(low, high, shape, dtype._unpacked)
     return values

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mpsx import _arguments
-from mpsx._errors import InvalidValueError, SharingError
-from mpsx._public import public
+from mpsx._base import arguments
+from mpsx._base.errors import InvalidValueError, SharingError
+from mpsx._base.public import public
 from mpsx.bnns._enums import DataLayout, as_layout
 
 MAX_RANK = 8
 
-size_list = _arguments.tuple_of(_arguments.address, MAX_RANK)
+size_list = arguments.tuple_of(arguments.address, MAX_RANK)
 
 _NOT_STRIDED = (
     DataLayout.NONE,
@@ -120,7 +120,7 @@ def as_shape(value: Any, name: str = "shape") -> Shape:
     """A Shape, or NumPy's lengths for a contiguous array in C order."""
     if isinstance(value, Shape):
         return value
-    return _shape_in_order(_arguments.shape(value, name), None, c_order=True)
+    return _shape_in_order(arguments.shape(value, name), None, c_order=True)
 
 
 def _rising_strides(lengths: Sequence[int], strides: Sequence[int]) -> list[int] | None:

@@ -6,9 +6,9 @@ import ctypes
 import math
 from typing import Any, TypeVar
 
-from mpsx import _arguments
-from mpsx._errors import InvalidTypeError, InvalidValueError, MisuseError
-from mpsx._records import Field
+from mpsx._base import arguments
+from mpsx._base.errors import InvalidTypeError, InvalidValueError, MisuseError
+from mpsx._base.records import Field
 from mpsx.bnns._enums import as_data_type, as_flags, as_layout
 from mpsx.bnns._memory import Memory, as_memory
 from mpsx.bnns._shape import MAX_RANK, size_list
@@ -37,14 +37,14 @@ def _eight_sizes(value: Any, name: str) -> tuple[int, ...]:
 
 
 def _float32(value: Any, name: str) -> float:
-    number = _arguments.real(value, name)
+    number = arguments.real(value, name)
     if math.isinf(ctypes.c_float(number).value) and not math.isinf(number):
         raise InvalidValueError(f"{name} is too large for float32: {number}")
     return number
 
 
 def _address_or_none(value: Any, name: str) -> int | None:
-    return None if value is None else _arguments.address(value, name)
+    return None if value is None else arguments.address(value, name)
 
 
 class _Member(Field[T]):

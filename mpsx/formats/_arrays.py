@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 import mpsx
-from mpsx._creation import DeviceLike
-from mpsx._host import HostArray
+from mpsx._arrays.creation import DeviceLike
+from mpsx._interop.host import HostArray
 
 
 def on_host(values: Any) -> HostArray:

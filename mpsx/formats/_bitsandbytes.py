@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import mpsx
-from mpsx._creation import DeviceLike
-from mpsx._host import HostArray
-from mpsx._quantize import NF4_TABLE
+from mpsx._arrays.creation import DeviceLike
+from mpsx._interop.host import HostArray
+from mpsx._quantization.quantize import NF4_TABLE
 from mpsx.formats import _arrays
 from mpsx.formats._files import reading
 from mpsx.formats._layers import HostTensors, Layer, prefixes
@@ -45,7 +45,7 @@ def table_of(state: Mapping[str, Any]) -> HostArray:
 def from_bitsandbytes(
     packed: Any, state: Mapping[str, Any], *, device: DeviceLike = None
 ) -> mpsx.QuantizedArray:
-    """The results of `quantize_4bit`, with the state as `QuantState.as_dict()` gives it.
+    """A weight from `quantize_4bit`'s uint8 bytes and its `QuantState.as_dict()`.
 
     It needs "shape", "blocksize" and "absmax". Without "quant_map" the table is NF4's.
     """

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import mpsx
-from mpsx._creation import DeviceLike
-from mpsx._public import public
+from mpsx._arrays.creation import DeviceLike
+from mpsx._base.public import public
 from mpsx.formats import _bitsandbytes, _gptq, _mlx, _saved
 from mpsx.formats._files import PathLike, download, locate, reading
 from mpsx.formats._folder import Folder

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import mpsx
-from mpsx._arguments import wrong_type
+from mpsx._base.arguments import wrong_type
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 
 import mpsx
-from mpsx._creation import DeviceLike
-from mpsx._host import HostArray
+from mpsx._arrays.creation import DeviceLike
+from mpsx._interop.host import HostArray
 from mpsx.formats._files import gguf_parts, reading
 from mpsx.formats._gguf_blocks import from_gguf
 from mpsx.formats._open_file import OpenFile, open_all

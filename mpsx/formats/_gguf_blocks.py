@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mpsx
-from mpsx._creation import DeviceLike
-from mpsx._host import HostArray
+from mpsx._arrays.creation import DeviceLike
+from mpsx._interop.host import HostArray
 from mpsx.formats import _arrays
 
 IQ4_NL_TABLE = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import mpsx
-from mpsx._creation import DeviceLike
-from mpsx._host import HostArray
+from mpsx._arrays.creation import DeviceLike
+from mpsx._interop.host import HostArray
 from mpsx.formats import _arrays
 from mpsx.formats._layers import HostTensors, Layer, prefixes
 from mpsx.formats._reordered import ReorderedArray

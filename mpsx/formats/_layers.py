@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from mpsx._host import HostArray
+from mpsx._interop.host import HostArray
 from mpsx.formats._reordered import Weight
 
 HostTensors: TypeAlias = Mapping[str, HostArray]

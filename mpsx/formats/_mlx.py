@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import mpsx
-from mpsx._creation import DeviceLike
+from mpsx._arrays.creation import DeviceLike
 from mpsx.formats import _arrays
 from mpsx.formats._layers import HostTensors, Layer, prefixes
 
@@ -19,7 +19,7 @@ def from_mlx(
     group_size: int | None = None,
     device: DeviceLike = None,
 ) -> mpsx.QuantizedArray:
-    """The three results of `mlx.core.quantize`, shared where the device can.
+    """An (N, K) weight from the three results of `mlx.core.quantize`, shared where possible.
 
     The group size follows from the shapes. Give it to have `bits` checked against them.
     """

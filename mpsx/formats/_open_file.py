@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import mpsx
-from mpsx._host import HostArray
+from mpsx._interop.host import HostArray
 from mpsx.formats._files import reading
 
 LFS_POINTER = b"version https://git-lfs"

@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 import mpsx
-from mpsx._creation import DeviceLike
-from mpsx._public import public
+from mpsx._arrays.creation import DeviceLike
+from mpsx._base.public import public
 
 
 @public

@@ -5,24 +5,23 @@ The safetensors package reads only by path, and writes only tensors that are all
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 import mpsx
-from mpsx._host import HostArray
+from mpsx._base.dtypes import BY_CODE
+from mpsx._interop.host import HostArray
 from mpsx.formats._files import reading
 from mpsx.formats._open_file import OpenFile
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "F32": np.dtype(np.float32),
-    "F16": np.dtype(np.float16),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    "BOOL": np.dtype(np.bool_),
-    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+FAMILIES = {"float": "F", "bfloat": "BF", "int": "I", "uint": "U", "bool": "BOOL"}
+DTYPES = {
+    re.sub("[a-z]+", lambda family: FAMILIES[family[0]], dtype.name): dtype.dtype
+    for dtype in BY_CODE.values()
+    if dtype.bits > 4
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 METADATA = "__metadata__"

@@ -9,8 +9,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 import mpsx
-from mpsx._creation import DeviceLike
-from mpsx._host import HostArray, pack_nibbles
+from mpsx._arrays.creation import DeviceLike
+from mpsx._base.dtypes import find_dtype
+from mpsx._interop.host import HostArray, pack_nibbles
 from mpsx.formats import _arrays, _safetensors
 from mpsx.formats._files import PathLike, as_path
 from mpsx.formats._layers import HostTensors, Layer
@@ -55,10 +56,10 @@ def write_array(file: BinaryIO, array: mpsx.NDArray) -> None:
 
 def restored(values: HostArray, source: dict[str, Any], device: DeviceLike) -> mpsx.NDArray:
     array, shape = _arrays.on_device(values, device), tuple(source["shape"])
-    if source["dtype"] in ("int4", "uint4"):
+    if (dtype := find_dtype(source["dtype"])) and dtype.bits == 4:
         length = shape[-1] if shape else 1
         if values.dtype == np.uint8 and values.shape == (*shape[:-1], -(-length // 2)):
-            array = array.view(source["dtype"])[..., :length].reshape(shape)
+            array = array.view(dtype)[..., :length].reshape(shape)
     if (array.dtype.name, array.shape) != (source["dtype"], shape):
         raise mpsx.InvalidValueError(
             f"{source['name']!r} is {array.dtype.name} {array.shape}, where the metadata says "

@@ -1,8 +1,5 @@
 """A Llama-family decoder, written on mpsx's public API alone. Loading needs the `llm` extra."""
 
-from mpsx.llm._config import Config
-from mpsx.llm._load import load
-from mpsx.llm._model import Llama
-from mpsx.llm._tokenizer import Tokenizer
+from mpsx._base.public import export_from_stub
 
-__all__ = ["Config", "Llama", "Tokenizer", "load"]
+export_from_stub(__name__)

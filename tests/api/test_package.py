@@ -43,16 +43,21 @@ def printed_by(code):
 
 def test_import_leaves_out_what_is_slow():
     loaded = printed_by("import sys, mpsx; print(*sys.modules)")
-    assert "mpsx._array" in loaded
-    assert not loaded & {"ml_dtypes", "mpsx._kernel", "mpsx.nn", "mpsx.llm", "mpsx.formats"}
+    assert "mpsx._arrays.ndarray" in loaded
+    assert not loaded & {"ml_dtypes", "mpsx._kernels", "mpsx.nn", "mpsx.llm", "mpsx.formats"}
 
 
 def test_dir_lists_what_is_not_yet_loaded():
     listed = printed_by("import mpsx; print(*dir(mpsx))")
-    public = {name for name in listed if not name.startswith("_")}
-    assert public == {*mpsx.__all__, "bnns", "formats", "llm", "nn"}
+    assert listed == {*mpsx.__all__, "bnns", "formats", "llm", "nn"}
     with pytest.raises(AttributeError, match="no attribute 'Linnear'"):
         _ = mpsx.Linnear
+
+
+@pytest.mark.parametrize("module", [mpsx.nn, mpsx.bnns, mpsx.formats, mpsx.llm])
+def test_dir_of_a_submodule_lists_public_names_alone(module):
+    assert dir(module) == module.__all__
+    assert all(getattr(module, name).__module__.startswith(module.__name__) for name in dir(module))
 
 
 def test_threads_load_names_at_once():
@@ -105,14 +110,15 @@ def test_every_class_has_its_own_repr():
 
 def test_stubs_match_the_compiled_modules(tmp_path):
     pytest.importorskip("mypy")
-    modules = [f"mpsx.{stub.stem}" for stub in Path(mpsx.__file__).parent.glob("*.pyi")]
+    stubs = Path(mpsx.__file__).parent.glob("*/[a-z]*.pyi")
+    modules = [f"mpsx.{stub.parent.name}.{stub.stem}" for stub in stubs]
     # Checking the rest of the package is mypy's own job.
     config = tmp_path / "mypy.ini"
     skipped = "mpsx.bnns.*,mpsx.formats.*,mpsx.llm.*"
     config.write_text(f"[mypy]\nfollow_imports = silent\n[mypy-{skipped}]\nfollow_imports = skip")
     # What Cython adds to a module, and a table that the modules import.
     allowed = tmp_path / "allowed"
-    allowed.write_text(r"mpsx\.\w+\.(__pyx_capi__|__test__|BY_CODE)")
+    allowed.write_text(r"mpsx\.[\w.]+\.(__pyx_capi__|__test__|BY_CODE)")
     options = ["--mypy-config-file", config, "--allowlist", allowed]
     command = [sys.executable, "-m", "mypy.stubtest", *options, *modules]
     run = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)

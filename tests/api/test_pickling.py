@@ -74,7 +74,7 @@ def test_a_kept_custom_kernel():
         ({"version": 2}, "version 2.*upgrade"),
         ({"version": None}, "version"),
         ({"parameters": None}, "damaged"),
-        ({"parameters": {"label": None}}, "other parameters"),
+        ({"parameters": {"label": None, "newer": 1}}, "other parameters"),
         ({"parameters": {"label": None, "axis": 2**40}}, "axis"),
     ],
 )

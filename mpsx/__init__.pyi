@@ -1,0 +1,94 @@
+# The one list of public names. Type checkers read it, and so does __init__.py.
+
+from mpsx import bnns as bnns, formats as formats, llm as llm, nn as nn
+from mpsx._arrays.allocation import (
+    empty as empty,
+    from_metal_buffer as from_metal_buffer,
+    zeros as zeros,
+)
+from mpsx._arrays.creation import asarray as asarray, from_dlpack as from_dlpack, pack as pack
+from mpsx._arrays.ndarray import NDArray as NDArray
+from mpsx._base.descriptors import (
+    AffineQuantizationDescriptor as AffineQuantizationDescriptor,
+    LUTQuantizationDescriptor as LUTQuantizationDescriptor,
+    NDArrayDescriptor as NDArrayDescriptor,
+    QuantizationDescriptor as QuantizationDescriptor,
+)
+from mpsx._base.dtypes import DType as DType
+from mpsx._base.enums import (
+    EdgeMode as EdgeMode,
+    QuantizationScheme as QuantizationScheme,
+    Status as Status,
+)
+from mpsx._base.errors import (
+    CompileError as CompileError,
+    DeviceError as DeviceError,
+    DeviceLostError as DeviceLostError,
+    Error as Error,
+    InvalidTypeError as InvalidTypeError,
+    InvalidValueError as InvalidValueError,
+    MisuseError as MisuseError,
+    OutOfMemoryError as OutOfMemoryError,
+    OutOfRangeError as OutOfRangeError,
+    SharingError as SharingError,
+    UnavailableError as UnavailableError,
+)
+from mpsx._base.generated_dtypes import *
+from mpsx._base.installation import get_include as get_include, get_library_dir as get_library_dir
+from mpsx._base.profile import ProfileEntry as ProfileEntry
+from mpsx._kernels.base import MultiaryBase as MultiaryBase
+from mpsx._kernels.custom import CustomKernel as CustomKernel
+from mpsx._kernels.custom_info import (
+    CustomKernelInfo as CustomKernelInfo,
+    IntegerDivisionParams as IntegerDivisionParams,
+)
+from mpsx._kernels.encoding import (
+    GatherGradientState as GatherGradientState,
+    GradientState as GradientState,
+)
+from mpsx._kernels.matmul import (
+    MatrixMultiplication as MatrixMultiplication,
+    MatrixMultiplicationPrimaryGradient as MatrixMultiplicationPrimaryGradient,
+    MatrixMultiplicationSecondaryGradient as MatrixMultiplicationSecondaryGradient,
+)
+from mpsx._kernels.movement import (
+    Gather as Gather,
+    GatherGradient as GatherGradient,
+    Identity as Identity,
+    StridedSlice as StridedSlice,
+    StridedSliceGradient as StridedSliceGradient,
+)
+from mpsx._kernels.pad import ImageCoordinate as ImageCoordinate, Pad as Pad
+from mpsx._kernels.tree import (
+    BinaryKernel as BinaryKernel,
+    BinaryPrimaryGradientKernel as BinaryPrimaryGradientKernel,
+    BinarySecondaryGradientKernel as BinarySecondaryGradientKernel,
+    MultiaryGradientKernel as MultiaryGradientKernel,
+    MultiaryKernel as MultiaryKernel,
+    UnaryGradientKernel as UnaryGradientKernel,
+    UnaryKernel as UnaryKernel,
+)
+from mpsx._native.commands import CommandBuffer as CommandBuffer, Program as Program
+from mpsx._native.device import (
+    CommandQueue as CommandQueue,
+    Device as Device,
+    device as device,
+    devices as devices,
+)
+from mpsx._native.library import (
+    get_num_threads as get_num_threads,
+    set_num_threads as set_num_threads,
+)
+from mpsx._quantization.dequantize import (
+    AffineInt4Dequantize as AffineInt4Dequantize,
+    LUTDequantize as LUTDequantize,
+    VectorLUTDequantize as VectorLUTDequantize,
+)
+from mpsx._quantization.products import (
+    Linear as Linear,
+    QuantizedMatrixMultiplication as QuantizedMatrixMultiplication,
+)
+from mpsx._quantization.quantize import quantize as quantize
+from mpsx._quantization.quantized_array import QuantizedArray as QuantizedArray
+
+__version__: str

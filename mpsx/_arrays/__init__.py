@@ -1,0 +1,1 @@
+"""NDArray, and the functions that make one."""

@@ -1,0 +1,85 @@
+"""Makes NDArrays over new memory, and over memory that another object owns."""
+
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int32_t, int64_t, uintptr_t
+
+from mpsx cimport abi
+from mpsx._arrays.ndarray cimport NDArray, allocate, store_lengths
+from mpsx._native.device cimport Device, as_device
+from mpsx._native.library cimport check, release_owner
+
+from mpsx._base import arguments
+from mpsx._base.dtypes import as_dtype
+from mpsx._base.errors import InvalidValueError
+
+
+cdef int describe(abi.mpsx_descriptor *descriptor, shape, dtype) except -1:
+    descriptor.dtype = as_dtype(dtype)._code
+    descriptor.rank = store_lengths(descriptor.shape, arguments.shape(shape))
+    return 0
+
+
+# inspect.signature reads only literal defaults, hence the dtype's name.
+def empty(shape, dtype="float32", *, device=None):
+    """A new array of that shape and dtype, in C order, with whatever values its memory had."""
+    cdef abi.mpsx_descriptor descriptor
+    describe(&descriptor, shape, dtype)
+    return allocate(as_device(device).pointer, &descriptor)
+
+
+def zeros(shape, dtype="float32", *, device=None):
+    """A new array of zeros of that shape and dtype, in C order."""
+    cdef abi.mpsx_descriptor descriptor
+    describe(&descriptor, shape, dtype)
+    cdef Device target = as_device(device)
+    cdef NDArray array = NDArray.__new__(NDArray)
+    with nogil:
+        status = abi.mpsx_array_zeros(target.pointer, &descriptor, &array.pointer)
+    check(status)
+    return array
+
+
+cdef const int64_t *store_strides(int64_t *steps, strides, int32_t rank) except? NULL:
+    if strides is None:
+        return NULL
+    if store_lengths(steps, arguments.lengths(strides, "strides")) != rank:
+        raise InvalidValueError(f"strides {strides} do not match a shape of rank {rank}")
+    return steps
+
+
+def from_metal_buffer(handle, shape, dtype, *, strides=None, offset=0, device=None):
+    """An array over the MTLBuffer at that address, which it retains.
+
+    The buffer must have shared storage. The first element is `offset` bytes in, and `strides`
+    count elements, with None for C order.
+    """
+    cdef abi.mpsx_descriptor descriptor
+    cdef int64_t steps[abi.MPSX_MAX_RANK]
+    cdef uintptr_t native = arguments.address(handle, "handle")
+    cdef int64_t start = arguments.int64(offset, "offset")
+    describe(&descriptor, shape, dtype)
+    given_steps = store_strides(steps, strides, descriptor.rank)
+    cdef Device target = as_device("metal" if device is None else device)
+    cdef NDArray array = NDArray.__new__(NDArray)
+    with nogil:
+        status = abi.mpsx_array_wrap_native(
+            target.pointer, &descriptor, <void *>native, start, given_steps, &array.pointer)
+    check(status)
+    return array
+
+
+def wrap(device, dtype, shape, strides, uintptr_t address, bint read_only, owner):
+    """An array over the memory at `address`, which lasts while `owner` is alive."""
+    cdef abi.mpsx_descriptor descriptor
+    cdef int64_t steps[abi.MPSX_MAX_RANK]
+    describe(&descriptor, shape, dtype)
+    cdef abi.mpsx_loan loan = abi.mpsx_loan(
+        <void *>address, store_strides(steps, strides, descriptor.rank), read_only, release_owner,
+        <void *>owner)
+    cdef Device target = as_device(device)
+    cdef NDArray array = NDArray.__new__(NDArray)
+    with nogil:
+        status = abi.mpsx_array_wrap(target.pointer, &descriptor, &loan, &array.pointer)
+    check(status)
+    Py_INCREF(owner)
+    return array

@@ -1,0 +1,1 @@
+"""Errors, dtypes and argument checks, in plain Python that needs no device."""

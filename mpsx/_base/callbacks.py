@@ -1,0 +1,14 @@
+"""What methods of NDArray and QuantizedArray need from the layers that are built on those classes.
+
+mpsx/__init__.py, which is above every layer, supplies each function.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+compare: Callable[..., Any]
+reduce_truth: Callable[..., Any]
+apply_ufunc: Callable[..., Any]
+pickle_array: Callable[..., Any]
+save_weights: Callable[..., None]
+load_weights: Callable[..., Any]

@@ -1,0 +1,1 @@
+"""Exchanges memory with NumPy and other libraries: the buffer protocol and DLPack."""

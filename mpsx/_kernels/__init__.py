@@ -1,0 +1,1 @@
+"""What every kernel has, and the kernels on plain arrays that mirror Apple's."""

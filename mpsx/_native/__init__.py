@@ -1,0 +1,1 @@
+"""libmpsx's devices, queues, command buffers and Programs."""

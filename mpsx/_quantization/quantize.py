@@ -1,0 +1,287 @@
+"""Rounds float weights to 4 or 8 bits, a cache-sized chunk of rows at a time.
+
+The fitting functions see a chunk with one group in each column, which lets NumPy reduce over whole
+rows of memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpsx._arrays.creation import DeviceLike, asarray
+from mpsx._arrays.ndarray import NDArray
+from mpsx._base import arguments
+from mpsx._base.descriptors import (
+    AffineQuantizationDescriptor,
+    LUTQuantizationDescriptor,
+    QuantizationDescriptor,
+)
+from mpsx._base.errors import InvalidValueError, own_errors
+from mpsx._base.generated_dtypes import int4, int8, uint4
+from mpsx._interop import host, producers
+from mpsx._interop.host import HostArray
+from mpsx._native.device import device as as_device
+from mpsx._quantization.quantized_array import QuantizedArray
+
+_CHUNK_ELEMENTS = 2**16
+# How often a 4-bit range is refitted, by least squares, to the codes that it gave.
+_REFITS = 2
+# float16's subnormals are 2^-24 apart, so a step below this would be more than 6% too coarse.
+_SMALLEST_HALF_STEP = 2.0**-20
+
+# NormalFloat4: quantiles of the normal distribution, scaled to [-1, 1], with an exact zero.
+NF4_TABLE = (
+    -1.0,
+    -0.6961928009986877,
+    -0.5250730514526367,
+    -0.39491748809814453,
+    -0.28444138169288635,
+    -0.18477343022823334,
+    -0.09105003625154495,
+    0.0,
+    0.07958029955625534,
+    0.16093020141124725,
+    0.24611230194568634,
+    0.33791524171829224,
+    0.44070982933044434,
+    0.5626170039176941,
+    0.7229568362236023,
+    1.0,
+)
+
+
+class _Groups(NamedTuple):
+    """Values with a group in each column, and each group's extremes."""
+
+    values: HostArray
+    low: HostArray
+    high: HostArray
+
+    @property
+    def magnitude(self) -> HostArray:
+        return np.maximum(-self.low, self.high)
+
+
+_Fit = tuple[HostArray, list[HostArray]]
+_ScaleType = type[np.floating[Any]]
+
+
+def _round_up(values: HostArray, kind: _ScaleType) -> HostArray:
+    """Rounding this way never narrows the range that the codes cover."""
+    rounded = values.astype(kind)
+    return np.where(rounded < values, np.nextafter(rounded, kind(np.inf)), rounded)
+
+
+def _in_steps(values: HostArray, scale: HostArray) -> HostArray:
+    steps: HostArray = values / np.where(scale == 0, 1, scale).astype(np.float32)
+    return steps
+
+
+def _nearest_codes(values: HostArray, scale: HostArray, lowest: int, highest: int) -> HostArray:
+    steps = _in_steps(values, scale)
+    np.rint(steps, out=steps)
+    return np.clip(steps, lowest, highest, out=steps)
+
+
+def _dot(a: HostArray, b: HostArray) -> HostArray:
+    products: HostArray = np.einsum("ij,ij->j", a, b)
+    return products
+
+
+def _slope(levels: HostArray, errors: HostArray) -> HostArray:
+    """For each group, the multiple of `levels` that is nearest to `errors`."""
+    return _in_steps(_dot(levels, errors), _dot(levels, levels))
+
+
+def _fit_int4(groups: _Groups, kind: _ScaleType) -> _Fit:
+    low, high = groups.low, groups.high
+    for _ in range(_REFITS):
+        step = (high - low) / 15
+        steps = _in_steps(groups.values - low, step)
+        codes = np.clip(np.rint(steps), 0, 15)
+        errors = np.subtract(steps, codes, out=steps)
+        mean_code = codes.mean(axis=0)
+        stretch = _slope(np.subtract(codes, mean_code, out=codes), errors)
+        shift = errors.mean(axis=0) - stretch * mean_code
+        low, high = low + shift * step, high + (shift + 15 * stretch) * step
+    minimum = -_round_up(-low, kind)
+    scale = _round_up((high - minimum) / 15, kind)
+    codes = _nearest_codes(groups.values - minimum.astype(np.float32), scale, 0, 15)
+    return codes, [scale, minimum]
+
+
+def _fit_int4_symmetric(groups: _Groups, kind: _ScaleType) -> _Fit:
+    # The sign of the scale gives the longer side of the range, -8, to the larger extreme.
+    sign = np.where(groups.high > -groups.low, kind(-1), kind(1))
+    magnitude = groups.magnitude
+    for _ in range(_REFITS):
+        steps = _in_steps(groups.values, sign * magnitude / 8)
+        codes = np.clip(np.rint(steps), -8, 7)
+        magnitude = magnitude * (1 + _slope(codes, steps - codes))
+    scale = sign * _round_up(magnitude / 8, kind)
+    return _nearest_codes(groups.values, scale, -8, 7) + 8, [scale]
+
+
+def _fit_int8(groups: _Groups, kind: _ScaleType) -> _Fit:
+    scale = _round_up(groups.magnitude / 127, kind)
+    return _nearest_codes(groups.values, scale, -127, 127), [scale]
+
+
+def _fit_nf4(groups: _Groups, kind: _ScaleType) -> _Fit:
+    # The format defines the scale as the largest magnitude, so it is not refitted.
+    scale = _round_up(groups.magnitude, kind)
+    steps = _in_steps(groups.values, scale)
+    codes = np.zeros(steps.shape, np.uint8)
+    for below, above in pairwise(NF4_TABLE):
+        codes += (steps > (below + above) / 2).view(np.uint8)
+    return codes, [scale]
+
+
+class _Scheme(NamedTuple):
+    descriptor: Callable[[tuple[int, ...] | None], QuantizationDescriptor]
+    fit: Callable[[_Groups, _ScaleType], _Fit]
+    extra_count: int
+    steps: int  # about how many scales make up a group's largest value
+    table: tuple[float, ...] | None = None
+
+
+_SCHEMES = {
+    "int4": _Scheme(
+        lambda block: AffineQuantizationDescriptor(uint4, has_min_value=True, block_shape=block),
+        _fit_int4,
+        extra_count=2,
+        steps=8,
+    ),
+    "int4-symmetric": _Scheme(
+        lambda block: AffineQuantizationDescriptor(
+            int4, implicit_zero_point=True, block_shape=block
+        ),
+        _fit_int4_symmetric,
+        extra_count=1,
+        steps=8,
+    ),
+    "int8": _Scheme(
+        lambda block: AffineQuantizationDescriptor(int8, block_shape=block),
+        _fit_int8,
+        extra_count=1,
+        steps=127,
+    ),
+    "nf4": _Scheme(
+        lambda block: LUTQuantizationDescriptor(uint4, has_scale=True, block_shape=block),
+        _fit_nf4,
+        extra_count=1,
+        steps=1,
+        table=NF4_TABLE,
+    ),
+}
+
+
+def quantize(
+    w: object, scheme: str = "int4", *, group_size: int = 32, device: DeviceLike = None
+) -> QuantizedArray:
+    """Rounds floats `w` (..., K) to codes of that shape, in groups along K. The last may be short.
+
+    The schemes are "int4" (a scale and a minimum for each group), "int4-symmetric", "int8" and
+    "nf4" (a scale for each). Those are float16 where they all fit, and otherwise float32. With no
+    `device`, the result is on an NDArray's own device, or else the default one.
+    """
+    chosen = _SCHEMES[arguments.one_of(*_SCHEMES)(scheme, "scheme")]
+    group_size = arguments.integer_between(1, 2**63 - 1)(group_size, "group_size")
+    weights = _readable(w)
+    target = as_device(
+        weights.device if device is None and isinstance(weights, NDArray) else device
+    )
+    *rows, length = weights.shape
+    group_size = min(group_size, max(length, 1))
+    descriptor = chosen.descriptor((*[1] * len(rows), group_size) if length % group_size else None)
+
+    with own_errors("quantize"), np.errstate(all="ignore"):
+        bits = descriptor.dtype.bits
+        arrays = _round(weights, chosen, group_size, bits, np.float16)
+        arrays = arrays or _round(weights, chosen, group_size, bits, np.float32)
+    if arrays is None:
+        raise InvalidValueError("quantize: the range of a group is too wide for float32")
+    if chosen.table is not None:
+        arrays.insert(1, np.array(chosen.table, np.float32))
+    # The copies are aligned, and counted in the device's allocated_bytes.
+    codes, *extras = (asarray(array, device=target, copy=True) for array in arrays)
+    return QuantizedArray(descriptor, codes.view(descriptor.dtype)[..., :length], *extras)
+
+
+def _readable(w: object) -> NDArray | HostArray:
+    weights: NDArray | HostArray | None
+    if isinstance(w, NDArray) or producers.is_on_cuda(w):
+        weights = asarray(w)
+    elif (weights := host.view_memory(w)) is None:
+        weights = host.from_python(w, None)
+    if isinstance(weights, np.ndarray):
+        host.require_real(weights)
+    if weights.ndim == 0:
+        raise InvalidValueError("quantize: the weights need at least one axis")
+    return weights
+
+
+def _round(
+    weights: NDArray | HostArray, scheme: _Scheme, group_size: int, bits: int, kind: _ScaleType
+) -> list[HostArray] | None:
+    """The bytes of the codes, and the extras; or None if the extras do not fit in `kind`."""
+    *rows, length = weights.shape
+    widths = [-(-length * bits // 8)] + [-(-length // group_size)] * scheme.extra_count
+    kinds = [np.uint8] + [kind] * scheme.extra_count
+    arrays = [np.empty((math.prod(rows), width), k) for width, k in zip(widths, kinds, strict=True)]
+    done = 0
+    for chunk in _row_chunks(weights):
+        groups = _group(chunk, group_size, done)
+        codes, extras = scheme.fit(groups, kind)
+        if not all(np.isfinite(extra).all() for extra in extras):
+            return None
+        if kind is np.float16 and _underflows(groups.magnitude / scheme.steps):
+            return None
+        codes = codes.astype(np.int8).T.reshape(len(chunk), -1)[:, :length]
+        stored = host.pack_nibbles(codes) if bits == 4 else codes.view(np.uint8)
+        for array, part in zip(arrays, [stored, *extras], strict=True):
+            array[done : done + len(chunk)] = part.reshape(len(chunk), -1)
+        done += len(chunk)
+    return [array.reshape(*rows, array.shape[1]) for array in arrays]
+
+
+def _underflows(steps: HostArray) -> bool:
+    return bool(((steps > 0) & (steps < _SMALLEST_HALF_STEP)).any())
+
+
+def _row_chunks(weights: NDArray | HostArray) -> Iterator[HostArray]:
+    """Every row, in order, in two-dimensional pieces."""
+    if weights.size == 0:
+        return
+    if weights.ndim == 1:
+        weights = weights[None]
+    slice_size = weights.size // len(weights)
+    if weights.ndim > 2 and slice_size > _CHUNK_ELEMENTS:
+        for part in weights:
+            yield from _row_chunks(part)
+        return
+    count = max(_CHUNK_ELEMENTS // slice_size, 1)
+    for start in range(0, len(weights), count):
+        part = weights[start : start + count]
+        values = part.numpy() if isinstance(part, NDArray) else part
+        yield values.reshape(-1, weights.shape[-1])
+
+
+def _group(chunk: HostArray, group_size: int, first_row: int) -> _Groups:
+    rows = chunk.astype(np.float32, copy=False)
+    if shortfall := -rows.shape[1] % group_size:
+        rows = np.pad(rows, ((0, 0), (0, shortfall)), "edge")
+    values = np.ascontiguousarray(rows.reshape(-1, group_size).T)
+    groups = _Groups(values, values.min(axis=0), values.max(axis=0))
+    if not np.isfinite(groups.magnitude).all():
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        raise InvalidValueError(
+            f"quantize: weights must be finite in float32, but row {first_row + row} has "
+            f"{chunk[row, column]} in column {column}"
+        )
+    return groups

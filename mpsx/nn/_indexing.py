@@ -1,0 +1,47 @@
+"""Kernels that read or write rows at indices."""
+
+from mpsx._arrays.creation import DeviceLike
+from mpsx._base.arguments import int32
+from mpsx._base.public import public
+from mpsx._kernels import constructors
+from mpsx._kernels.base import Parameter, Parameters
+from mpsx._kernels.encoding import Handle
+from mpsx._kernels.tree import BinaryKernel, UnaryKernel
+from mpsx._quantization.weighted import WeightedKernel, split_weight
+
+
+@public
+class Embedding(WeightedKernel, UnaryKernel):
+    """The rows of an (N, D) array or QuantizedArray at the source `indices`.
+
+    Only those rows are dequantized. A negative index is out of range. Integer indices of shape
+    (...) give floats of shape (..., D).
+    """
+
+    def __init__(
+        self, weight: object, *, device: DeviceLike = None, label: str | None = None
+    ) -> None:
+        self._setup(device, weight=weight, label=label)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return constructors.embedding(*split_weight(parameters["weight"]))
+
+
+@public
+class Scatter(BinaryKernel):
+    """`out.index_copy_(dim, indices, values)`, from the sources `values, indices`.
+
+    `out` is required, and the rest of it is left alone, as a KV cache needs. Of repeated indices
+    the last wins. `indices` is (I,) integers, and `values` has the shape of `out`, but with length
+    I on `dim`.
+    """
+
+    dim = Parameter(int32, "The axis of `out` that is indexed.")
+
+    def __init__(
+        self, dim: int = 0, *, device: DeviceLike = None, label: str | None = None
+    ) -> None:
+        self._setup(device, dim=dim, label=label)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return constructors.scatter(parameters["dim"])

@@ -1,0 +1,83 @@
+"""Kernels that rescale each row."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from mpsx._arrays.creation import DeviceLike
+from mpsx._base import arguments
+from mpsx._base.arguments import int32, optional, real
+from mpsx._base.errors import InvalidValueError
+from mpsx._base.public import public
+from mpsx._kernels import constructors
+from mpsx._kernels.base import Parameter, Parameters
+from mpsx._kernels.encoding import Handle
+from mpsx._kernels.tree import MultiaryKernel, UnaryKernel
+
+
+class _Normalization(MultiaryKernel):
+    _centered: ClassVar[bool]
+    normalized_shape = Parameter(
+        optional(arguments.shape), "The last axes' lengths; None is the last axis, of any length."
+    )
+    eps = Parameter(real, "What is added under the square root.")
+
+    def _create(self, parameters: Parameters) -> Handle:
+        shape = parameters["normalized_shape"]
+        if shape == ():
+            raise InvalidValueError(f"{type(self).__name__}: normalized_shape needs an axis")
+        return constructors.normalization(shape or (), parameters["eps"], centered=self._centered)
+
+
+@public
+class RMSNorm(_Normalization):
+    """`x / sqrt(mean(x * x) + eps) * weight`, from the sources `x[, weight]`.
+
+    All are floats. `weight` has the normalized shape, and the result has `x`'s shape and dtype.
+    """
+
+    _centered = False
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int] | None = None,
+        eps: float = 1e-6,
+        *,
+        device: DeviceLike = None,
+        label: str | None = None,
+    ) -> None:
+        self._setup(device, normalized_shape=normalized_shape, eps=eps, label=label)
+
+
+@public
+class LayerNorm(_Normalization):
+    """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, from `x[, weight[, bias]]`.
+
+    All are floats. `weight` and `bias` have the normalized shape, and the result is like `x`.
+    """
+
+    _centered = True
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int] | None = None,
+        eps: float = 1e-5,
+        *,
+        device: DeviceLike = None,
+        label: str | None = None,
+    ) -> None:
+        self._setup(device, normalized_shape=normalized_shape, eps=eps, label=label)
+
+
+@public
+class Softmax(UnaryKernel):
+    """`exp(x) / sum(exp(x))` along one axis of floats. The result has `x`'s shape and dtype."""
+
+    dim = Parameter(int32, "The axis that sums to 1.")
+
+    def __init__(
+        self, dim: int = -1, *, device: DeviceLike = None, label: str | None = None
+    ) -> None:
+        self._setup(device, dim=dim, label=label)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return constructors.softmax(parameters["dim"])
