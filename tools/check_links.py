@@ -13,8 +13,9 @@ from urllib.parse import unquote, urlsplit
 
 from markdown_it import MarkdownIt
 
+from tools.build_reference import REFERENCE
+
 ROOT = Path(__file__).resolve().parent.parent
-REFERENCE = ROOT / "build/docs"
 
 
 class Page(HTMLParser):

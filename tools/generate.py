@@ -63,9 +63,7 @@ def dtypes_module(csrc: Path) -> str:
         "from mpsx._base.dtypes import BY_CODE, DType\n",
         f"__all__ = {[name for _, name, _, _ in rows]}\n",
     ]
-    for key, name, (bits, kind, *_), _ in rows:
-        lines.append(f"{name}: DType = BY_CODE[constants.{key}]")
-        lines.append(f'"""The {bits}-bit {kind.lower()} dtype `{name}`."""')
+    lines += [f"{name}: DType = BY_CODE[constants.{key}]" for key, name, _, _ in rows]
     return "\n".join([*lines, ""])
 
 
