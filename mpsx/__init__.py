@@ -2,7 +2,7 @@
 
 import sys
 
-import mpsx._arrays.creation  # so that a library which cannot load fails the import
+import mpsx._native.library  # so that a library which cannot load fails the import
 from mpsx._base import callbacks
 from mpsx._base.public import deferred, export_from_stub
 

@@ -1,7 +1,5 @@
 """The pickled form of arrays, and the format version of everything that mpsx pickles."""
 
-from __future__ import annotations
-
 import math
 from pickle import PickleBuffer
 from typing import Any

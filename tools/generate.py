@@ -7,6 +7,7 @@ import ast
 import re
 import textwrap
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from tools.declarations import cython_declarations, enum_members
@@ -17,6 +18,9 @@ NOTICE = "# Written by tools/generate.py from csrc/. Edit the source, and build 
 STRINGS = r'(?:"(?:\\.|[^"\\])*"\s*)+'
 # A row starts with its ID and its name, and ends with a string. Plain cells come after the name.
 ROW = re.compile(rf'\bX\((\w+), "(\w+)",\s*([^"]*?),\s*({STRINGS})\)')
+
+# A class's name, base, one setting, summary and details.
+ClassParts = tuple[str, str, str, str, str]
 
 ELEMENTWISE_BASES = {"1": "UnaryElementwise", "2": "BinaryElementwise"}
 ELEMENTWISE_SHAPES = {
@@ -67,30 +71,48 @@ def dtypes_module(csrc: Path) -> str:
     return "\n".join([*lines, ""])
 
 
-def kernel_class(name: str, base: str, constant: str, summary: str, details: str) -> str:
+def kernel_class(name: str, base: str, setting: str, summary: str, details: str) -> str:
     if not summary:
         raise ValueError(f"the row for {name} needs a docstring")
     paragraphs = (textwrap.fill(text, 92) for text in (summary, details))
     docstring = "\n\n".join(paragraphs).replace("\\", "\\\\").replace('"', '\\"')
-    body = f'"""{docstring}\n"""\n\n_code = constants.{constant}\n'
+    body = f'"""{docstring}\n"""\n\n{setting}\n'
     return f"@public\nclass {name}({base}):\n{textwrap.indent(body, '    ')}"
 
 
-def kernels_module(csrc: Path) -> str:
+def kernel_classes(csrc: Path, header: str) -> Iterator[ClassParts]:
     functions = read_table(csrc, "elementwise")
     variants = Counter(name for _, name, _, _ in functions)
-    classes = {}
     for key, name, (arity, dtypes, *_), summary in functions:
         if variants[name] == 1:  # a class with variants is written by hand
             details = f"{ELEMENTWISE_SHAPES[arity]} {ELEMENTWISE_DTYPES[dtypes]}"
-            classes[name] = kernel_class(name, ELEMENTWISE_BASES[arity], key, summary, details)
+            yield name, ELEMENTWISE_BASES[arity], f"_code = constants.{key}", summary, details
+        yield from gradient_classes(key, name, header)
     for key, name, (_, may_be_empty, *_), summary in read_table(csrc, "reduction"):
         details = REDUCTION_SHAPES + " None of them may be empty." * (may_be_empty == "false")
-        classes[name] = kernel_class(name, "Reduction", f"REDUCE_{key}", summary, details)
+        yield name, "Reduction", f"_code = constants.REDUCE_{key}", summary, details
+
+
+def gradient_classes(key: str, name: str, header: str) -> Iterator[ClassParts]:
+    """Those of a binary function that mpsx.h has an enum member for."""
+    for side, source in (("Primary", "a"), ("Secondary", "b")):
+        if (member := f"GRADIENT_{key}_{side.upper()}") in enum_members(header):
+            yield (
+                f"{name}{side}Gradient",
+                f"Binary{side}GradientKernel",
+                f"_gradient = constants.{member}",
+                f"The gradient of `{name}` for `{source}`, summed over broadcast axes.",
+                f"Floats in the forward result's shape give floats in the shape of `{source}`.",
+            )
+
+
+def kernels_module(csrc: Path, header: str) -> str:
+    classes = {parts[0]: kernel_class(*parts) for parts in kernel_classes(csrc, header)}
     head = [
-        '"""A class for each elementwise function and each reduction."""\n',
+        '"""A class for each elementwise function, gradient of one, and reduction."""\n',
         "from mpsx._base import generated_constants as constants",
         "from mpsx._base.public import public",
+        "from mpsx._kernels.tree import BinaryPrimaryGradientKernel, BinarySecondaryGradientKernel",
         "from mpsx.nn._elementwise import BinaryElementwise, UnaryElementwise",
         "from mpsx.nn._reductions import Reduction\n",
         f"__all__ = {list(classes)}\n",
@@ -104,7 +126,7 @@ def generate(csrc: Path = CSRC, package: Path = CSRC.parent / "mpsx") -> None:
         "abi.pxd": "# The comments in mpsx.h are the reference.\n" + cython_declarations(header),
         "_base/generated_constants.py": constants_module(csrc, header),
         "_base/generated_dtypes.py": dtypes_module(csrc),
-        "nn/_generated_kernels.py": kernels_module(csrc),
+        "nn/_generated_kernels.py": kernels_module(csrc, header),
     }
     for name, text in files.items():
         write_if_changed(package / name, NOTICE + text)

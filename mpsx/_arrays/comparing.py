@@ -1,7 +1,5 @@
 """Comparisons of arrays. NumPy makes them, and the result goes to the array's device."""
 
-from __future__ import annotations
-
 from numbers import Number
 from typing import Any
 

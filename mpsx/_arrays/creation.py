@@ -1,7 +1,5 @@
 """Makes NDArrays from other objects, sharing their memory where that is possible."""
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 import numpy as np

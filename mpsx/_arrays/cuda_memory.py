@@ -1,7 +1,5 @@
 """Other libraries' arrays on a GPU, from DLPack or from the CUDA array interface."""
 
-from __future__ import annotations
-
 import ctypes
 from contextlib import suppress
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """NumPy's basic indexing, as arithmetic on shapes and strides."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mpsx._base.arguments import MAX_RANK, show, unboxed

@@ -3,8 +3,6 @@
 Each converter takes the value, and the name to give it in an error.
 """
 
-from __future__ import annotations
-
 import operator
 import reprlib
 from collections.abc import Callable, Mapping, Set

@@ -1,7 +1,5 @@
 """Descriptions of arrays, and of how quantized codes become floats."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import Any, ClassVar

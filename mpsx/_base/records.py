@@ -1,7 +1,5 @@
 """Small value classes whose fields are checked when they are written."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 from mpsx._base.arguments import Converter

@@ -1,7 +1,5 @@
 """Reads host values as NumPy arrays, and lays them out for libmpsx to copy."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any, TypeAlias
 

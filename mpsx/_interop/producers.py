@@ -1,7 +1,5 @@
 """Asks other libraries' arrays where they are, and takes their memory through DLPack."""
 
-from __future__ import annotations
-
 import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """The matrix product, and its gradients."""
 
-from __future__ import annotations
-
 from mpsx._arrays.creation import DeviceLike
 from mpsx._base import generated_constants as constants
 from mpsx._base.arguments import real

@@ -1,7 +1,5 @@
 """Kernels that copy, gather and slice, and their gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any

@@ -1,7 +1,5 @@
 """Padding, as in numpy.pad and Apple's MPSNNPad."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

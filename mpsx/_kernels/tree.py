@@ -1,7 +1,5 @@
 """Apple's tree of abstract kernels: forward and gradient, unary and binary."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar, overload
 

@@ -1,7 +1,5 @@
 """Kernels that turn codes into the floats that they stand for."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mpsx._arrays.creation import DeviceLike

@@ -4,8 +4,7 @@ The fitting functions see a chunk with one group in each column, which lets NumP
 rows of memory.
 """
 
-from __future__ import annotations
-
+import copy
 import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -17,9 +16,8 @@ from mpsx._arrays.creation import DeviceLike, asarray
 from mpsx._arrays.ndarray import NDArray
 from mpsx._base import arguments
 from mpsx._base.descriptors import (
-    AffineQuantizationDescriptor,
-    LUTQuantizationDescriptor,
-    QuantizationDescriptor,
+    AffineQuantizationDescriptor as Affine,
+    LUTQuantizationDescriptor as LUT,
 )
 from mpsx._base.errors import InvalidValueError, own_errors
 from mpsx._base.generated_dtypes import int4, int8, uint4
@@ -143,41 +141,18 @@ def _fit_nf4(groups: _Groups, kind: _ScaleType) -> _Fit:
 
 
 class _Scheme(NamedTuple):
-    descriptor: Callable[[tuple[int, ...] | None], QuantizationDescriptor]
+    descriptor: Affine | LUT
     fit: Callable[[_Groups, _ScaleType], _Fit]
-    extra_count: int
     steps: int  # about how many scales make up a group's largest value
+    extra_count: int = 1
     table: tuple[float, ...] | None = None
 
 
 _SCHEMES = {
-    "int4": _Scheme(
-        lambda block: AffineQuantizationDescriptor(uint4, has_min_value=True, block_shape=block),
-        _fit_int4,
-        extra_count=2,
-        steps=8,
-    ),
-    "int4-symmetric": _Scheme(
-        lambda block: AffineQuantizationDescriptor(
-            int4, implicit_zero_point=True, block_shape=block
-        ),
-        _fit_int4_symmetric,
-        extra_count=1,
-        steps=8,
-    ),
-    "int8": _Scheme(
-        lambda block: AffineQuantizationDescriptor(int8, block_shape=block),
-        _fit_int8,
-        extra_count=1,
-        steps=127,
-    ),
-    "nf4": _Scheme(
-        lambda block: LUTQuantizationDescriptor(uint4, has_scale=True, block_shape=block),
-        _fit_nf4,
-        extra_count=1,
-        steps=1,
-        table=NF4_TABLE,
-    ),
+    "int4": _Scheme(Affine(uint4, has_min_value=True), _fit_int4, steps=8, extra_count=2),
+    "int4-symmetric": _Scheme(Affine(int4, implicit_zero_point=True), _fit_int4_symmetric, steps=8),
+    "int8": _Scheme(Affine(int8), _fit_int8, steps=127),
+    "nf4": _Scheme(LUT(uint4, has_scale=True), _fit_nf4, steps=1, table=NF4_TABLE),
 }
 
 
@@ -198,7 +173,8 @@ def quantize(
     )
     *rows, length = weights.shape
     group_size = min(group_size, max(length, 1))
-    descriptor = chosen.descriptor((*[1] * len(rows), group_size) if length % group_size else None)
+    descriptor = copy.copy(chosen.descriptor)
+    descriptor.block_shape = (*[1] * len(rows), group_size) if length % group_size else None
 
     with own_errors("quantize"), np.errstate(all="ignore"):
         bits = descriptor.dtype.bits

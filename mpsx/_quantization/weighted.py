@@ -1,7 +1,5 @@
 """The base of the kernels that hold a weight."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any, Self, TypeAlias
 

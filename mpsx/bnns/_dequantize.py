@@ -1,7 +1,5 @@
 """BNNS's conversions to floats, run as mpsx kernels."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpsx import nn

@@ -1,7 +1,5 @@
 """NDArrayDescriptor: the ways to make one, and the arrays that it describes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 

@@ -1,7 +1,5 @@
 """The constants of BNNS, and how its data types match mpsx's."""
 
-from __future__ import annotations
-
 from enum import IntEnum, IntFlag
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Random values that stay inside their range once they are rounded to the element type."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

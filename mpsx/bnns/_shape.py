@@ -1,7 +1,5 @@
 """BNNS shapes, and their translation to and from NumPy's order of axes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

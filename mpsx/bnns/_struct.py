@@ -43,10 +43,6 @@ def _float32(value: Any, name: str) -> float:
     return number
 
 
-def _address_or_none(value: Any, name: str) -> int | None:
-    return None if value is None else arguments.address(value, name)
-
-
 class _Member(Field[T]):
     def read(self, instance: Fields) -> T:
         return self.checked(instance, getattr(instance._struct, self.name))
@@ -57,7 +53,7 @@ class _Member(Field[T]):
 
 class _Pointer(_Member[int | None]):
     def __init__(self, doc: str) -> None:
-        super().__init__(_address_or_none, doc)
+        super().__init__(arguments.optional(arguments.address), doc)
 
     def __set__(self, instance: Fields, value: object) -> None:
         instance._point(self.name, as_memory(value, self.name))
@@ -80,7 +76,7 @@ class Fields:
     _storage: _Struct
     _memories: dict[str, Memory] | None
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         fields = super().__new__(cls)
         fields._storage = _Struct()
         fields._memories = {}

@@ -1,11 +1,5 @@
 from mpsx.nn._attention import Attention as Attention
-from mpsx.nn._elementwise import (
-    GELU as GELU,
-    AddPrimaryGradient as AddPrimaryGradient,
-    AddSecondaryGradient as AddSecondaryGradient,
-    MultiplyPrimaryGradient as MultiplyPrimaryGradient,
-    MultiplySecondaryGradient as MultiplySecondaryGradient,
-)
+from mpsx.nn._elementwise import GELU as GELU
 from mpsx.nn._generated_kernels import *
 from mpsx.nn._indexing import Embedding as Embedding, Scatter as Scatter
 from mpsx.nn._normalization import LayerNorm as LayerNorm, RMSNorm as RMSNorm, Softmax as Softmax

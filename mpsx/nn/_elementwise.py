@@ -1,4 +1,4 @@
-"""The bases of the classes that expand from elementwise_table.h, GELU, and the gradients."""
+"""The bases of the classes that expand from elementwise_table.h, and GELU."""
 
 from typing import ClassVar
 
@@ -11,8 +11,6 @@ from mpsx._kernels.base import Parameter, Parameters
 from mpsx._kernels.encoding import Handle
 from mpsx._kernels.tree import (
     BinaryKernel,
-    BinaryPrimaryGradientKernel,
-    BinarySecondaryGradientKernel,
     MultiaryKernel,
     UnaryKernel,
 )
@@ -50,31 +48,3 @@ class GELU(UnaryKernel):
     def _create(self, parameters: Parameters) -> Handle:
         is_exact = parameters["approximate"] == "none"
         return constructors.elementwise(constants.GELU if is_exact else constants.GELU_TANH)
-
-
-@public
-class AddPrimaryGradient(BinaryPrimaryGradientKernel):
-    """The gradient of an Add for `a`: floats in its shape, summed over broadcast axes."""
-
-    _gradient = constants.GRADIENT_ADD_PRIMARY
-
-
-@public
-class AddSecondaryGradient(BinarySecondaryGradientKernel):
-    """The gradient of an Add for `b`: floats in its shape, summed over broadcast axes."""
-
-    _gradient = constants.GRADIENT_ADD_SECONDARY
-
-
-@public
-class MultiplyPrimaryGradient(BinaryPrimaryGradientKernel):
-    """The gradient of a Multiply for `a`: floats in its shape, summed over broadcast axes."""
-
-    _gradient = constants.GRADIENT_MULTIPLY_PRIMARY
-
-
-@public
-class MultiplySecondaryGradient(BinarySecondaryGradientKernel):
-    """The gradient of a Multiply for `b`: floats in its shape, summed over broadcast axes."""
-
-    _gradient = constants.GRADIENT_MULTIPLY_SECONDARY

@@ -1,7 +1,5 @@
 """Rotary position embedding, and the ways in which models scale its frequencies."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

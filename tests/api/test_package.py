@@ -43,7 +43,7 @@ def printed_by(code):
 
 def test_import_leaves_out_what_is_slow():
     loaded = printed_by("import sys, mpsx; print(*sys.modules)")
-    assert "mpsx._arrays.ndarray" in loaded
+    assert "mpsx._native.library" in loaded
     assert not loaded & {"ml_dtypes", "mpsx._kernels", "mpsx.nn", "mpsx.llm", "mpsx.formats"}
 
 
