@@ -79,6 +79,15 @@ class Checkpoint(Mapping[str, Weight]):
                 # The config and the tokenizer are of use without the weights.
                 self._failure = copy.copy(error)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_folder" in state:
+            vars(self).update(state)
+            return
+        # A pickle from 0.1.0 kept no open files, so open its path again.
+        Checkpoint.__init__(self, state["path"], state["device"], mapped=state["_mapped"])
+        if state["_repository"] and self._failure:  # its weights were not yet downloaded
+            self._repository, self._failure = state["_repository"], None
+
     @cached_property
     def _readers(self) -> dict[str, Callable[[], Weight]]:
         """A repository's are made at first use, so that its config can refuse a model sooner."""

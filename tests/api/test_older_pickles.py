@@ -59,3 +59,13 @@ def test_a_parameter_newer_than_the_pickle_takes_its_default():
 def test_a_missing_parameter_without_a_default_is_refused():
     with pytest.raises(mpsx.InvalidValueError, match="other parameters"):
         restored_without(mpsx.VectorLUTDequantize(0), "vector_axis")
+
+
+def test_a_released_checkpoint_opens_its_path(tmp_path):
+    path = tmp_path / "weights.safetensors"
+    mpsx.formats.save(path, {"x": [1.0, 2.0]})
+    state = {"device": mpsx.device("cpu"), "path": path, "is_gguf": False, "config": {}}
+    state |= {"_repository": None, "_mapped": False, "_single": False}
+    checkpoint = mpsx.formats.Checkpoint.__new__(mpsx.formats.Checkpoint)
+    checkpoint.__setstate__(state)
+    assert checkpoint["x"].tolist() == [1, 2]
