@@ -26,29 +26,12 @@ static mpsx_status open_device(int32_t index, mpsx_device_info *info) {
     return MPSX_OK;
 }
 
-static mpsx_status compile_custom(mpsx_device *device, const mpsx_custom *custom, void **function) {
-    (void)device;
-    *function = (void *)custom->function;
-    return MPSX_OK;
-}
-
-static void free_custom(mpsx_device *device, void *function) {
-    (void)device;
-    (void)function;
-}
-
 const mpsx_backend mpsx_cpu_backend = {
     .allocator =
         {
             .shares_host_memory = true,
             .allocate = mpsx_cpu_allocate,
-            .wrap = mpsx_cpu_wrap,
             .free = mpsx_cpu_free,
-        },
-    .target =
-        {
-            .compile_custom = compile_custom,
-            .free_custom = free_custom,
         },
     .survives_fork = true,
     .count_devices = count_devices,

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/base/error.h"
 #include "core/base/system.h"
 
 #define COMMAND_COST 20.0
@@ -18,13 +17,14 @@ static const struct {
 #undef X
 };
 
-static void prepare(const mpsx_command *command, mpsx_cpu_step *step) {
+static mpsx_cpu_step *prepare(const mpsx_command *command, mpsx_cpu_step *step) {
     step->command = command;
     step->run = implementations[command->op].run;
     step->name = implementations[command->op].name;
     if (command->op == MPSX_OP_MATMUL) {
         mpsx_cpu_prepare_matmul(step);
     }
+    return step;
 }
 
 static double size_of(const mpsx_view *view) {
@@ -80,7 +80,7 @@ mpsx_status mpsx_cpu_compile(mpsx_stream *stream, const mpsx_command_list *list,
         return mpsx_fail_host_memory();
     }
     made->cost = mpsx_cpu_list_cost(list);
-    made->count = list->count;
+    made->list = *list;
     for (int64_t index = 0; index < list->count; index++) {
         prepare(list->commands[index], &made->steps[index]);
     }
@@ -98,22 +98,15 @@ static bool may_go_on(const mpsx_cpu_context *context) {
     return context->outcome->status != MPSX_ERROR_MEMORY;
 }
 
-void mpsx_cpu_run_list(const mpsx_command_list *list, mpsx_cpu_context *context) {
+void mpsx_cpu_run_list(const mpsx_command_list *list, const mpsx_cpu_step *steps,
+                       mpsx_cpu_context *context) {
     double start = mpsx_now();
     for (int64_t index = 0; index < list->count && may_go_on(context); index++) {
-        mpsx_cpu_step step;
-        prepare(list->commands[index], &step);
+        mpsx_cpu_step unplanned;
+        const mpsx_cpu_step *step =
+            steps ? &steps[index] : prepare(list->commands[index], &unplanned);
         context->command_index = index;
-        step.run(&step, context);
-    }
-    context->outcome->seconds = mpsx_now() - start;
-}
-
-void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context) {
-    double start = mpsx_now();
-    for (int64_t index = 0; index < plan->count && may_go_on(context); index++) {
-        context->command_index = index;
-        plan->steps[index].run(&plan->steps[index], context);
+        step->run(step, context);
     }
     context->outcome->seconds = mpsx_now() - start;
 }
@@ -121,7 +114,7 @@ void mpsx_cpu_run_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context) {
 mpsx_status mpsx_cpu_time_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context,
                                mpsx_timing *timings) {
     context->outcome->seconds = 0;
-    for (int64_t index = 0; index < plan->count && may_go_on(context); index++) {
+    for (int64_t index = 0; index < plan->list.count && may_go_on(context); index++) {
         MPSX_TRY(mpsx_profile_may_go_on());
         const mpsx_cpu_step *step = &plan->steps[index];
         mpsx_timing *timing = &timings[index];

@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 
-#include "core/base/error.h"
 #include "core/base/system.h"
 #include "cpu/plan.h"
 
@@ -14,7 +13,7 @@
 
 typedef struct work {
     const mpsx_command_list *list;
-    const mpsx_cpu_plan *plan; /* in place of a list */
+    const mpsx_cpu_plan *plan; /* the list's, or NULL */
     mpsx_outcome outcome;
     atomic_bool is_done;
     struct work *next;
@@ -55,11 +54,7 @@ static stream_state *state_of(mpsx_stream *stream) {
 static void run(mpsx_cpu_context *context, const mpsx_command_list *list, const mpsx_cpu_plan *plan,
                 mpsx_outcome *outcome) {
     context->outcome = outcome;
-    if (plan) {
-        mpsx_cpu_run_plan(plan, context);
-    } else {
-        mpsx_cpu_run_list(list, context);
-    }
+    mpsx_cpu_run_list(list, plan ? plan->steps : NULL, context);
     if (context->shared_size > LARGEST_KEPT_SHARED_SIZE) {
         mpsx_cpu_release_shared(context);
     }
@@ -127,7 +122,7 @@ mpsx_status mpsx_cpu_submit(mpsx_stream *stream, const mpsx_command_list *list, 
 }
 
 mpsx_status mpsx_cpu_launch(mpsx_stream *stream, void *plan, void **result, mpsx_outcome *outcome) {
-    return start(stream, NULL, plan, result, outcome);
+    return start(stream, &((mpsx_cpu_plan *)plan)->list, plan, result, outcome);
 }
 
 mpsx_status mpsx_cpu_profile(mpsx_stream *stream, void *plan, mpsx_timing *timings,

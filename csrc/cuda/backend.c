@@ -3,6 +3,7 @@
 
 #include "cuda/base/memory.h"
 #include "cuda/base/stream.h"
+#include "cuda/base/toolkit.h"
 #include "cuda/ops/custom.h"
 #include "cuda/plan.h"
 #include "cuda/profile.h"
@@ -16,22 +17,16 @@ static mpsx_status count_devices(int32_t *count) {
     return MPSX_OK;
 }
 
-static mpsx_status read_attribute(int handle, int attribute, int *value) {
-    return mpsx_cuda_check(mpsx_nvidia.cuDeviceGetAttribute(value, attribute, handle),
-                           "describe the GPU");
-}
-
 static mpsx_status describe(mpsx_cuda_device *device, int handle, mpsx_device_info *info) {
-    int driver, nvrtc_major = 0, nvrtc_minor = 0;
-    MPSX_TRY(
-        read_attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->multiprocessors));
-    MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-                            &device->shared_bytes));
-    MPSX_TRY(read_attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE,
-                            &device->window_bytes));
+    int driver = mpsx_cuda_driver_version(), nvrtc_major = 0, nvrtc_minor = 0;
+    MPSX_TRY(mpsx_cuda_read_attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                      &device->multiprocessors));
+    MPSX_TRY(mpsx_cuda_read_attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                                      &device->shared_bytes));
+    MPSX_TRY(mpsx_cuda_read_attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE,
+                                      &device->window_bytes));
     MPSX_CUDA_TRY(cuDeviceTotalMem(&device->memory_bytes, handle), "describe the GPU");
     MPSX_CUDA_TRY(cuDeviceGetName(info->name, sizeof info->name, handle), "describe the GPU");
-    MPSX_CUDA_TRY(cuDriverGetVersion(&driver), "describe the GPU");
     mpsx_nvidia.nvrtcVersion(&nvrtc_major, &nvrtc_minor);
     device->architecture = mpsx_cuda_architecture(device->ordinal);
     snprintf(info->details, sizeof info->details,

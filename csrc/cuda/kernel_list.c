@@ -1,11 +1,15 @@
-#include "cuda/kernel_list.h"
-
+/* Lists the kernels, so that the tests can compile each of them with no GPU. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cuda/ops/quantized_matmul.h"
 #include "cuda/ops/quantized_variant.h"
 #include "cuda/ops/tiny.h"
+
+/* Names kernel `index` of those that run on an architecture, or fails with MPSX_ERROR_INDEX after
+ * the last. With `compile`, also compiles it. */
+MPSX_PRIVATE_API mpsx_status mpsx_cuda_test_kernel(int32_t index, int32_t architecture,
+                                                   bool compile, char name[64]);
 
 static bool recipe_at(int32_t index, int architecture, mpsx_cuda_recipe *found) {
     if (index < (int32_t)MPSX_COUNT_OF(mpsx_cuda_tiny_kernels)) {

@@ -47,7 +47,7 @@ bool mpsx_try_reshape(mpsx_layout *layout, int32_t rank, const int64_t *shape);
 
 /* Whether stepping along `outer` continues where `inner` ends. */
 static inline bool mpsx_axes_join(const mpsx_layout *layout, int32_t outer, int32_t inner) {
-    return layout->shape[inner] == 1 ||
+    return layout->shape[inner] == 1 || layout->shape[outer] == 1 ||
            layout->strides[outer] == layout->strides[inner] * layout->shape[inner];
 }
 

@@ -22,6 +22,16 @@ static mpsx_status create(mpsx_device *device, mpsx_memory **result) {
     return MPSX_OK;
 }
 
+/* Hands over new memory if `status` says that it got its bytes, and frees it otherwise. */
+static mpsx_status finish(mpsx_memory *memory, mpsx_status status, mpsx_memory **result) {
+    if (status == MPSX_OK) {
+        *result = memory;
+    } else {
+        free(memory);
+    }
+    return status;
+}
+
 mpsx_status mpsx_memory_provide(mpsx_memory *memory, int64_t size, bool zeroed) {
     mpsx_device *device = memory->device;
     memory->size = size;
@@ -45,13 +55,7 @@ mpsx_status mpsx_memory_allocate(mpsx_device *device, int64_t size, bool zeroed,
                                  mpsx_memory **result) {
     mpsx_memory *memory;
     MPSX_TRY(create(device, &memory));
-    mpsx_status status = size > 0 ? mpsx_memory_provide(memory, size, zeroed) : MPSX_OK;
-    if (status != MPSX_OK) {
-        free(memory);
-        return status;
-    }
-    *result = memory;
-    return MPSX_OK;
+    return finish(memory, size > 0 ? mpsx_memory_provide(memory, size, zeroed) : MPSX_OK, result);
 }
 
 mpsx_status mpsx_memory_wrap(mpsx_device *device, char *address, int64_t size,
@@ -65,27 +69,16 @@ mpsx_status mpsx_memory_wrap(mpsx_device *device, char *address, int64_t size,
     if (size > 0) {
         memory->address = address;
         memory->size = size;
-        mpsx_status status = device->allocator->wrap(memory);
-        if (status != MPSX_OK) {
-            free(memory);
-            return status;
-        }
     }
-    *result = memory;
-    return MPSX_OK;
+    bool is_checked = size > 0 && device->allocator->wrap != NULL;
+    return finish(memory, is_checked ? device->allocator->wrap(memory) : MPSX_OK, result);
 }
 
 mpsx_status mpsx_memory_wrap_native(mpsx_device *device, void *native, mpsx_memory **result) {
     mpsx_memory *memory;
     MPSX_TRY(create(device, &memory));
     memory->is_loan = memory->is_exposed = true;
-    mpsx_status status = device->allocator->wrap_native(memory, native);
-    if (status != MPSX_OK) {
-        free(memory);
-        return status;
-    }
-    *result = memory;
-    return MPSX_OK;
+    return finish(memory, device->allocator->wrap_native(memory, native), result);
 }
 
 void mpsx_memory_retain(mpsx_memory *memory) {

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "core/base/dtype.h"
-#include "core/base/shape.h"
 #include "core/base/system.h"
 
 enum { SEARCH_STEPS = 1024 };

@@ -9,10 +9,8 @@ mpsx_status mpsx_array_view(mpsx_array *base, int32_t rank, const int64_t *shape
                             const int64_t *strides, int64_t offset, mpsx_array **array) {
     MPSX_REQUIRE(base);
     MPSX_REQUIRE(array);
-    if (rank > 0) {
-        MPSX_REQUIRE(shape);
-        MPSX_REQUIRE(strides);
-    }
+    MPSX_REQUIRE_ITEMS(shape, rank);
+    MPSX_REQUIRE_ITEMS(strides, rank);
     MPSX_TRY(mpsx_check_shape(rank, shape));
     mpsx_memory *memory = base->view.memory;
     mpsx_layout layout;
@@ -46,9 +44,7 @@ mpsx_status mpsx_array_reshape(mpsx_array *base, int32_t rank, const int64_t *sh
                                mpsx_array **array) {
     MPSX_REQUIRE(base);
     MPSX_REQUIRE(array);
-    if (rank > 0) {
-        MPSX_REQUIRE(shape);
-    }
+    MPSX_REQUIRE_ITEMS(shape, rank);
     mpsx_layout layout;
     mpsx_layout_load(&layout, &base->view);
     mpsx_descriptor wanted;

@@ -23,6 +23,10 @@ typedef struct {
     const int64_t *block;
 } mpsx_blocked_view;
 
+static inline bool mpsx_changes_along(const mpsx_blocked_view *extra, int32_t axis) {
+    return extra->view.memory && extra->view.shape[axis] > 1 && extra->view.strides[axis] != 0;
+}
+
 /* A codebook: how a view of 4- or 8-bit codes becomes floats. Its arrays are the "extras".
  *   affine  scale * (code - code_offset - zero_point) + min_value
  *   LUT     table[block][code] * scale, where the codes are unsigned

@@ -45,9 +45,7 @@ mpsx_status mpsx_kernel_identity(mpsx_kernel **kernel) {
 
 mpsx_status mpsx_kernel_reshape(int32_t rank, const int64_t *shape, mpsx_kernel **kernel) {
     MPSX_TRY_FOR(&reshape_type, mpsx_check_rank(rank));
-    if (rank > 0) {
-        MPSX_REQUIRE(shape);
-    }
+    MPSX_REQUIRE_ITEMS(shape, rank);
     mpsx_descriptor wanted = {.rank = 0};
     mpsx_append_axes(&wanted, rank, shape);
     return mpsx_kernel_create(&reshape_type, &wanted, sizeof wanted, kernel);

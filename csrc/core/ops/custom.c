@@ -152,7 +152,7 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
 
 static void destroy(mpsx_kernel *kernel) {
     const parameters *self = mpsx_parameters(kernel);
-    if (!kernel->device->is_orphaned) {
+    if (kernel->device->target->takes_source && !kernel->device->is_orphaned) {
         kernel->device->target->free_custom(kernel->device, self->function);
     }
     if (self->release != NULL) {
@@ -229,7 +229,9 @@ static mpsx_status compile(mpsx_device *device, const mpsx_custom *custom, param
     }
     mpsx_custom completed = *custom;
     memcpy(completed.threadgroup, self->threadgroup, sizeof completed.threadgroup);
-    return device->target->compile_custom(device, &completed, &self->function);
+    self->function = (void *)custom->function;
+    return takes_source ? device->target->compile_custom(device, &completed, &self->function)
+                        : MPSX_OK;
 }
 
 mpsx_status mpsx_kernel_custom(mpsx_device *device, const mpsx_custom *custom,
@@ -239,10 +241,10 @@ mpsx_status mpsx_kernel_custom(mpsx_device *device, const mpsx_custom *custom,
     parameters self = {.release = custom->release, .context = custom->context};
     MPSX_TRY_FOR(&type, compile(device, custom, &self));
     mpsx_status status = mpsx_kernel_create(&type, &self, sizeof self, kernel);
-    if (status != MPSX_OK) {
+    if (status == MPSX_OK) {
+        (*kernel)->device = device;
+    } else if (device->target->takes_source) {
         device->target->free_custom(device, self.function);
-        return status;
     }
-    (*kernel)->device = device;
-    return MPSX_OK;
+    return status;
 }

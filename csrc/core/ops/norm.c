@@ -63,9 +63,7 @@ static const mpsx_kernel_type layer_type = {
 
 static mpsx_status create(const mpsx_kernel_type *type, mpsx_op op, int32_t rank,
                           const int64_t *shape, double epsilon, mpsx_kernel **kernel) {
-    if (rank > 0) {
-        MPSX_REQUIRE(shape);
-    }
+    MPSX_REQUIRE_ITEMS(shape, rank);
     MPSX_TRY_FOR(type, mpsx_check_shape(rank, shape));
     if (epsilon < 0 || !isfinite((float)epsilon)) {
         return mpsx_fail(MPSX_ERROR_VALUE, "%s: eps must be finite and not negative, but is %g",

@@ -5,21 +5,15 @@
 #include "core/ops/common/staging.h"
 
 typedef struct {
-    mpsx_padding padding; /* the mode is never ZERO; without fill values, their count is -1 */
-    mpsx_scalar fill_values[];
+    mpsx_padding padding; /* the mode is never ZERO, and its own fill values are not used */
+    bool fills_by_index;  /* there is one for each index of the last axis, and not one for all */
+    int64_t fill_count;
+    mpsx_scalar fills[];
 } parameters;
 
-static const mpsx_scalar *list_fills(const parameters *self, int64_t *count) {
-    bool has_values = self->padding.fill_value_count >= 0;
-    *count = has_values ? self->padding.fill_value_count : 1;
-    return has_values ? self->fill_values : &self->padding.fill_value;
-}
-
 static mpsx_status check_fills(const parameters *self, const mpsx_descriptor *result) {
-    int64_t count;
-    const mpsx_scalar *fills = list_fills(self, &count);
-    if (fills == self->fill_values &&
-        (result->rank == 0 || count != result->shape[result->rank - 1])) {
+    int64_t count = self->fill_count;
+    if (self->fills_by_index && (result->rank == 0 || count != result->shape[result->rank - 1])) {
         return mpsx_fail(MPSX_ERROR_VALUE,
                          "fill_values has %" PRId64 " values, but needs one for each index of the "
                          "last axis of the result, of shape %s",
@@ -27,7 +21,7 @@ static mpsx_status check_fills(const parameters *self, const mpsx_descriptor *re
     }
     for (int64_t i = 0; i < count && !mpsx_is_float(result->dtype); i++) {
         uint64_t element;
-        MPSX_TRY(mpsx_scalar_store(&fills[i], result->dtype, &element));
+        MPSX_TRY(mpsx_scalar_store(&self->fills[i], result->dtype, &element));
     }
     return MPSX_OK;
 }
@@ -58,12 +52,11 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
 
 static mpsx_layout make_fill(mpsx_lowering *lowering, const parameters *self,
                              const mpsx_layout *out) {
-    int64_t count;
-    const mpsx_scalar *fills = list_fills(self, &count);
+    int64_t count = self->fill_count;
     mpsx_layout fill;
     char *elements = mpsx_constant(lowering->ir, out->dtype, count, &fill);
     for (int64_t i = 0; i < count && elements != NULL; i++) {
-        mpsx_scalar_store(&fills[i], out->dtype, elements + i * mpsx_item_size(out->dtype));
+        mpsx_scalar_store(&self->fills[i], out->dtype, elements + i * mpsx_item_size(out->dtype));
     }
     mpsx_broadcast(&fill, out->rank, out->shape);
     return fill;
@@ -74,8 +67,8 @@ static mpsx_layout make_fill(mpsx_lowering *lowering, const parameters *self,
 static void join_unpadded_axes(const parameters *self, mpsx_layout *x, mpsx_layout *out,
                                int64_t *before) {
     bool is_constant = self->padding.edge_mode == MPSX_EDGE_CONSTANT;
-    bool has_values = is_constant && self->padding.fill_value_count >= 0;
-    for (int32_t inner = x->rank - 1 - has_values; inner > 0; inner--) {
+    bool fill_varies = is_constant && self->fill_count > 1;
+    for (int32_t inner = x->rank - 1 - fill_varies; inner > 0; inner--) {
         int32_t outer = inner - 1;
         if (x->shape[inner] == out->shape[inner] &&
             (is_constant || x->shape[outer] == out->shape[outer]) &&
@@ -152,15 +145,16 @@ static mpsx_status check_padding(const mpsx_padding *padding) {
 
 mpsx_status mpsx_kernel_pad(const mpsx_padding *padding, mpsx_kernel **kernel) {
     MPSX_TRY_FOR(&type, check_padding(padding));
-    mpsx_padding taken = *padding;
-    bool has_values = padding->edge_mode == MPSX_EDGE_CONSTANT && padding->fill_values != NULL;
-    taken.fill_values = NULL;
-    taken.fill_value_count = has_values ? padding->fill_value_count : -1;
+    parameters self = {*padding, .fill_count = 1};
+    const mpsx_scalar *fills = &self.padding.fill_value;
     if (padding->edge_mode == MPSX_EDGE_ZERO) {
-        taken.edge_mode = MPSX_EDGE_CONSTANT;
-        taken.fill_value = (mpsx_scalar){.dtype = MPSX_FLOAT32};
+        self.padding.edge_mode = MPSX_EDGE_CONSTANT;
+        self.padding.fill_value = (mpsx_scalar){.dtype = MPSX_FLOAT32};
+    } else if (padding->edge_mode == MPSX_EDGE_CONSTANT && padding->fill_values != NULL) {
+        self.fills_by_index = true;
+        self.fill_count = padding->fill_value_count;
+        fills = padding->fill_values;
     }
-    size_t values_size = has_values ? padding->fill_value_count * sizeof(mpsx_scalar) : 0;
-    return mpsx_kernel_create_with_tail(&type, &taken, sizeof taken, padding->fill_values,
-                                        values_size, kernel);
+    return mpsx_kernel_create_with_tail(&type, &self, sizeof self, fills,
+                                        self.fill_count * sizeof *fills, kernel);
 }

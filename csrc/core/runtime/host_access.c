@@ -1,5 +1,4 @@
 /* Reading, writing and exporting arrays, in order with the work on them. */
-#include <inttypes.h>
 
 #include "core/array/array.h"
 #include "core/base/dtype.h"
@@ -37,23 +36,6 @@ mpsx_status mpsx_array_export(mpsx_array *array, void *stream) {
                : MPSX_OK;
 }
 
-static mpsx_status begin_transfer(mpsx_array *array, const void *values, size_t size) {
-    size_t needed = (size_t)array->size * (size_t)mpsx_item_size(array->view.dtype);
-    if (size != needed) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "a %s array of shape %s takes %zu bytes, not %zu",
-                         mpsx_dtype_name(array->view.dtype),
-                         mpsx_shape_text(array->view.rank, array->view.shape).text, needed, size);
-    }
-    if (size > 0) {
-        MPSX_REQUIRE(values);
-    }
-    return mpsx_array_synchronize(array);
-}
-
-static bool lies_as_on_the_host(const mpsx_array *array) {
-    return !mpsx_is_4bit(array->view.dtype) && mpsx_is_contiguous(&array->view);
-}
-
 static mpsx_status create_staging(const mpsx_array *array, mpsx_array **staging) {
     mpsx_descriptor descriptor = {.dtype = mpsx_unpacked_dtype(array->view.dtype)};
     mpsx_append_axes(&descriptor, array->view.rank, array->view.shape);
@@ -81,23 +63,46 @@ static mpsx_status copy_on_device(mpsx_array *source, mpsx_array *out) {
     return status;
 }
 
-mpsx_status mpsx_array_read(mpsx_array *array, void *values, size_t size) {
-    MPSX_TRY(mpsx_array_check_written(array));
-    MPSX_TRY(begin_transfer(array, values, size));
+typedef enum { TO_HOST, FROM_HOST } direction;
+
+static mpsx_status copy_bytes(const mpsx_view *view, void *values, size_t size, direction way) {
+    return way == TO_HOST ? mpsx_memory_read(view->memory, view->offset, values, (int64_t)size)
+                          : mpsx_memory_write(view->memory, view->offset, values, (int64_t)size);
+}
+
+/* An array that is strided or 4-bit passes through a contiguous one, which its device converts. */
+static mpsx_status transfer(mpsx_array *array, void *values, size_t size, direction way) {
+    const mpsx_view *view = &array->view;
+    size_t needed = (size_t)array->size * (size_t)mpsx_item_size(view->dtype);
+    if (size != needed) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "a %s array of shape %s takes %zu bytes, not %zu",
+                         mpsx_dtype_name(view->dtype),
+                         mpsx_shape_text(view->rank, view->shape).text, needed, size);
+    }
+    MPSX_REQUIRE_ITEMS(values, size);
+    MPSX_TRY(mpsx_array_synchronize(array));
     if (size == 0) {
         return MPSX_OK;
     }
-    if (lies_as_on_the_host(array)) {
-        return mpsx_memory_read(array->view.memory, array->view.offset, values, (int64_t)size);
+    if (!mpsx_is_4bit(view->dtype) && mpsx_is_contiguous(view)) {
+        return copy_bytes(view, values, size, way);
     }
     mpsx_array *staging;
     MPSX_TRY(create_staging(array, &staging));
-    mpsx_status status = copy_on_device(array, staging);
+    mpsx_status status = way == TO_HOST ? copy_on_device(array, staging) : MPSX_OK;
     if (status == MPSX_OK) {
-        status = mpsx_memory_read(staging->view.memory, 0, values, (int64_t)size);
+        status = copy_bytes(&staging->view, values, size, way);
+    }
+    if (status == MPSX_OK && way == FROM_HOST) {
+        status = copy_on_device(staging, array);
     }
     mpsx_array_release(staging);
     return status;
+}
+
+mpsx_status mpsx_array_read(mpsx_array *array, void *values, size_t size) {
+    MPSX_TRY(mpsx_array_check_written(array));
+    return transfer(array, values, size, TO_HOST);
 }
 
 mpsx_status mpsx_array_write(mpsx_array *array, const void *values, size_t size) {
@@ -106,19 +111,5 @@ mpsx_status mpsx_array_write(mpsx_array *array, const void *values, size_t size)
         return mpsx_fail(MPSX_ERROR_VALUE, "cannot write to an array that %s",
                          array->why_unwritable);
     }
-    MPSX_TRY(begin_transfer(array, values, size));
-    if (size == 0) {
-        return MPSX_OK;
-    }
-    if (lies_as_on_the_host(array)) {
-        return mpsx_memory_write(array->view.memory, array->view.offset, values, (int64_t)size);
-    }
-    mpsx_array *staging;
-    MPSX_TRY(create_staging(array, &staging));
-    mpsx_status status = mpsx_memory_write(staging->view.memory, 0, values, (int64_t)size);
-    if (status == MPSX_OK) {
-        status = copy_on_device(staging, array);
-    }
-    mpsx_array_release(staging);
-    return status;
+    return transfer(array, (void *)values, size, FROM_HOST);
 }

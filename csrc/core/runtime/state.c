@@ -92,7 +92,8 @@ static mpsx_status check_same_sources(const mpsx_state *state, const mpsx_call *
     return MPSX_OK;
 }
 
-static mpsx_status try_to_apply(const mpsx_state *state, mpsx_call *call, uint64_t recording) {
+/* Checks a gradient call against the state, and sets its `forward`, which the caller releases. */
+static mpsx_status apply_state(const mpsx_state *state, mpsx_call *call, uint64_t recording) {
     const mpsx_kernel_type *forward = call->kernel->type->forward;
     if (forward == NULL) {
         return mpsx_fail(MPSX_ERROR_TYPE, "is not a gradient kernel");
@@ -108,12 +109,6 @@ static mpsx_status try_to_apply(const mpsx_state *state, mpsx_call *call, uint64
     return status;
 }
 
-/* Checks a gradient call against the state, and sets its `forward`, which the caller releases. */
-static mpsx_status apply_state(const mpsx_state *state, mpsx_call *call, uint64_t recording) {
-    MPSX_TRY_FOR_KERNEL(call->kernel, try_to_apply(state, call, recording));
-    return MPSX_OK;
-}
-
 mpsx_status mpsx_kernel_describe_result(const mpsx_kernel *kernel, mpsx_array *const *sources,
                                         int32_t source_count, mpsx_state *state,
                                         mpsx_descriptor *result) {
@@ -121,7 +116,7 @@ mpsx_status mpsx_kernel_describe_result(const mpsx_kernel *kernel, mpsx_array *c
     MPSX_REQUIRE(result);
     mpsx_call call = {(mpsx_kernel *)kernel, sources, .source_count = source_count};
     if (kernel->type->forward != NULL && state != NULL) {
-        MPSX_TRY(apply_state(state, &call, 0));
+        MPSX_TRY_FOR_KERNEL(kernel, apply_state(state, &call, 0));
     }
     mpsx_descriptor described = {.rank = 0};
     mpsx_status status = mpsx_describe_call(&call, NULL, &described);
@@ -155,7 +150,7 @@ mpsx_status mpsx_encode_gradient(mpsx_command_buffer *buffer, mpsx_kernel *kerne
     MPSX_REQUIRE(state);
     MPSX_REQUIRE(out);
     mpsx_call call = {kernel, sources, source_count, accumulate, out, gradient, NULL};
-    MPSX_TRY(apply_state(state, &call, buffer->id));
+    MPSX_TRY_FOR_KERNEL(kernel, apply_state(state, &call, buffer->id));
     mpsx_status status = mpsx_encode_call(buffer, &call);
     mpsx_kernel_release(call.forward);
     return status;

@@ -15,20 +15,20 @@ mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t 
     for (int32_t each = 0; each < extra->view.rank; each++) {
         offset += block_of(position[each], extra->block[each]) * extra->view.strides[each];
     }
-    int64_t stride = mpsx_cpu_changes_along(extra, axis) ? extra->view.strides[axis] : 0;
+    int64_t stride = mpsx_changes_along(extra, axis) ? extra->view.strides[axis] : 0;
     return (mpsx_cpu_line){mpsx_view_address(&extra->view), offset, stride, extra->view.dtype,
                            false};
 }
 
 int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis) {
-    if (mpsx_cpu_changes_along(&codebook->table, axis)) {
+    if (mpsx_changes_along(&codebook->table, axis)) {
         return 0;
     }
     const mpsx_blocked_view *extras[] = {&codebook->scale, &codebook->zero_point,
                                          &codebook->min_value};
     int64_t length = 0;
     for (size_t index = 0; index < MPSX_COUNT_OF(extras); index++) {
-        if (mpsx_cpu_changes_along(extras[index], axis)) {
+        if (mpsx_changes_along(extras[index], axis)) {
             if (length != 0 && length != extras[index]->block[axis]) {
                 return 0;
             }
@@ -48,7 +48,7 @@ static void fill(float *values, float value, int64_t count) {
 typedef struct {
     const mpsx_codebook *codebook;
     mpsx_cpu_line codes;
-    int64_t position[MPSX_CPU_MAX_RANK];
+    int64_t position[MPSX_MAX_RANK];
     int32_t axis;
     bool bypasses_cache;
 } cursor;

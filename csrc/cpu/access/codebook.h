@@ -17,10 +17,6 @@ void mpsx_cpu_decode_line(const mpsx_cpu_line *out, const mpsx_view *codes,
 mpsx_cpu_line mpsx_cpu_entry_line(const mpsx_blocked_view *extra, const int64_t *position,
                                   int32_t axis);
 
-static inline bool mpsx_cpu_changes_along(const mpsx_blocked_view *extra, int32_t axis) {
-    return extra->view.memory && extra->view.shape[axis] > 1 && extra->view.strides[axis] != 0;
-}
-
 static inline bool mpsx_cpu_lines_start_on_bytes(const mpsx_view *codes, int32_t axis) {
     for (int32_t other = 0; other < codes->rank && mpsx_is_4bit(codes->dtype); other++) {
         if (other != axis && codes->shape[other] > 1 && codes->strides[other] % 2 != 0) {

@@ -36,24 +36,20 @@ void mpsx_cpu_report_indices(const mpsx_cpu_indices *indices, mpsx_cpu_context *
 
 void mpsx_cpu_start_index_job(mpsx_cpu_index_job *job, const mpsx_index_command *command,
                               bool indexes_out) {
-    mpsx_view out = command->out, source = command->source;
-    while (out.rank - 1 > command->axis && out.shape[out.rank - 1] == 1) {
-        source.rank = --out.rank;
-    }
-    uint32_t kept_apart = 3u << command->axis;
-    mpsx_cpu_merge_axes(&job->layout, (const mpsx_view *[]){&out, &source}, 2, kept_apart);
-    job->out = &job->layout.views[0];
-    job->source = &job->layout.views[1];
-    job->axis = job->layout.merged_axis[command->axis];
-    job->is_last_axis = job->axis == job->out->rank - 1;
-    job->element_cost =
-        job->is_last_axis ? SCATTERED_ELEMENT_COST : MPSX_CPU_BYTE_COST * mpsx_item_size(out.dtype);
+    job->out = command->out;
+    job->source = command->source;
+    job->axis = command->axis;
+    job->is_last_axis = job->axis == job->out.rank - 1;
+    job->element_cost = job->is_last_axis ? SCATTERED_ELEMENT_COST
+                                          : MPSX_CPU_BYTE_COST * mpsx_item_size(job->out.dtype);
     job->accumulate = command->accumulate;
 
-    int32_t indexed = indexes_out ? 0 : 1;
-    job->indexed_stride = job->layout.strides[indexed][job->axis];
-    job->layout.strides[indexed][job->axis] = 0;
+    mpsx_view *indexed = indexes_out ? &job->out : &job->source;
+    job->indexed_stride = indexed->strides[job->axis];
+    memcpy(job->walked_strides, indexed->strides, (size_t)indexed->rank * sizeof(int64_t));
+    job->walked_strides[job->axis] = 0;
+    indexed->strides = job->walked_strides;
     atomic_init(&job->any_invalid, false);
-    job->indices = mpsx_cpu_indices_of(&command->indices, job->layout.shapes[indexed][job->axis],
-                                       true, &job->any_invalid);
+    job->indices =
+        mpsx_cpu_indices_of(&command->indices, indexed->shape[job->axis], true, &job->any_invalid);
 }

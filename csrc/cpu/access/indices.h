@@ -37,8 +37,8 @@ static inline int64_t mpsx_cpu_index_at(const mpsx_cpu_indices *indices, int64_t
 /* The command with as few axes as will do, and with strides of 0 on the indexed axis of the array
  * that the indices point into, so that a walk leaves that axis to them. */
 typedef struct {
-    mpsx_cpu_layout layout;
-    const mpsx_view *source, *out;
+    mpsx_view source, out;
+    int64_t walked_strides[MPSX_MAX_RANK];
     int32_t axis;
     bool is_last_axis, accumulate;
     int64_t indexed_stride;

@@ -76,39 +76,3 @@ int32_t mpsx_cpu_densest_axis(const mpsx_view *view) {
     }
     return densest;
 }
-
-static bool continues_into(const mpsx_cpu_layout *layout, int32_t merged,
-                           const mpsx_view *const *views, int32_t view_count, int32_t axis) {
-    for (int32_t view = 0; view < view_count; view++) {
-        int64_t length = views[view]->shape[axis];
-        if (length != 1 && layout->shapes[view][merged] != 1 &&
-            layout->strides[view][merged] != views[view]->strides[axis] * length) {
-            return false;
-        }
-    }
-    return true;
-}
-
-void mpsx_cpu_merge_axes(mpsx_cpu_layout *layout, const mpsx_view *const *views, int32_t view_count,
-                         uint32_t kept_apart) {
-    int32_t last = -1;
-    for (int32_t axis = 0; axis < views[0]->rank; axis++) {
-        bool joins = axis > 0 && !(kept_apart >> axis & 1) &&
-                     continues_into(layout, last, views, view_count, axis);
-        last += !joins;
-        layout->merged_axis[axis] = last;
-        for (int32_t view = 0; view < view_count; view++) {
-            int64_t length = views[view]->shape[axis];
-            layout->shapes[view][last] = joins ? layout->shapes[view][last] * length : length;
-            if (!joins || length != 1) {
-                layout->strides[view][last] = views[view]->strides[axis];
-            }
-        }
-    }
-    for (int32_t view = 0; view < view_count; view++) {
-        layout->views[view] = *views[view];
-        layout->views[view].rank = last + 1;
-        layout->views[view].shape = layout->shapes[view];
-        layout->views[view].strides = layout->strides[view];
-    }
-}

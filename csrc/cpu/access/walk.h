@@ -5,8 +5,6 @@
 #include "core/base/system.h"
 #include "cpu/base/context.h"
 
-/* Lowering may add axes, as when a vector becomes a matrix. */
-#define MPSX_CPU_MAX_RANK (MPSX_MAX_RANK + 4)
 #define MPSX_CPU_WALK_VIEWS 4
 
 /* Elements at equal steps. */
@@ -38,6 +36,12 @@ static inline mpsx_cpu_line mpsx_cpu_view_row(const mpsx_view *view, int64_t off
     return mpsx_cpu_view_line(view, offset, view->rank - 1);
 }
 
+/* The row that begins at `offset`, from its element `start`. */
+static inline mpsx_cpu_line mpsx_cpu_row_from(const mpsx_view *view, int64_t offset,
+                                              int64_t start) {
+    return mpsx_cpu_line_from(mpsx_cpu_view_row(view, offset), start);
+}
+
 static inline int64_t mpsx_cpu_row_length(const mpsx_view *view) {
     return view->shape[view->rank - 1];
 }
@@ -49,7 +53,7 @@ typedef struct {
     const int64_t *shape;
     const int64_t *strides[MPSX_CPU_WALK_VIEWS];
     int64_t offsets[MPSX_CPU_WALK_VIEWS]; /* in elements */
-    int64_t position[MPSX_CPU_MAX_RANK];
+    int64_t position[MPSX_MAX_RANK];
 } mpsx_cpu_walk;
 
 /* Starts at the position numbered `index`, with `count` sets of strides. */
@@ -90,17 +94,6 @@ static inline void mpsx_cpu_walk_next(mpsx_cpu_walk *walk) {
 /* The long axis on which the elements lie closest together, preferring the last. */
 int32_t mpsx_cpu_densest_axis(const mpsx_view *view);
 
-typedef struct {
-    mpsx_view views[3];
-    int64_t shapes[3][MPSX_CPU_MAX_RANK], strides[3][MPSX_CPU_MAX_RANK];
-    int32_t merged_axis[MPSX_CPU_MAX_RANK]; /* where each of the original axes went */
-} mpsx_cpu_layout;
-
-/* Merges each axis into the one before it where every view's strides allow, unless its bit is set
- * in `kept_apart`. The views must agree on the lengths of the axes whose bits are clear. */
-void mpsx_cpu_merge_axes(mpsx_cpu_layout *layout, const mpsx_view *const *views, int32_t view_count,
-                         uint32_t kept_apart);
-
 /* Does `count` elements of the walk's row, from `start`, which is even. */
 typedef void mpsx_cpu_row_task(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                                int64_t count);
@@ -109,7 +102,7 @@ typedef void mpsx_cpu_row_task(const void *argument, const mpsx_cpu_walk *row, i
  * each line first, where the cache could not have kept it anyway. */
 static inline mpsx_cpu_line mpsx_cpu_out_piece(const mpsx_view *out, const mpsx_cpu_walk *row,
                                                int64_t start) {
-    mpsx_cpu_line line = mpsx_cpu_line_from(mpsx_cpu_view_row(out, row->offsets[0]), start);
+    mpsx_cpu_line line = mpsx_cpu_row_from(out, row->offsets[0], start);
     line.bypasses_cache = row->outgrows_cache;
     return line;
 }

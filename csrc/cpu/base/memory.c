@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "core/base/error.h"
 #include "core/base/lock.h"
 #include "core/base/system.h"
 
@@ -119,11 +118,6 @@ mpsx_status mpsx_cpu_allocate(mpsx_memory *memory, bool zeroed) {
         return mpsx_fail(MPSX_ERROR_MEMORY, "the host is out of memory for %" PRId64 " bytes",
                          memory->size);
     }
-    return MPSX_OK;
-}
-
-mpsx_status mpsx_cpu_wrap(mpsx_memory *memory) {
-    memory->state = NULL;
     return MPSX_OK;
 }
 

@@ -4,7 +4,6 @@
 #include "core/array/memory.h"
 
 mpsx_status mpsx_cpu_allocate(mpsx_memory *memory, bool zeroed);
-mpsx_status mpsx_cpu_wrap(mpsx_memory *memory);
 void mpsx_cpu_free(mpsx_memory *memory);
 
 /* Sets `address`, aligned to 64 bytes or more. Returns the block to free, or NULL. */

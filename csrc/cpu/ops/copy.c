@@ -8,8 +8,7 @@
 static void copy_row(const void *argument, const mpsx_cpu_walk *row, int64_t start, int64_t count) {
     const mpsx_copy_command *copy = argument;
     mpsx_cpu_line out = mpsx_cpu_out_piece(&copy->out, row, start);
-    mpsx_cpu_line source =
-        mpsx_cpu_line_from(mpsx_cpu_view_row(&copy->source, row->offsets[1]), start);
+    mpsx_cpu_line source = mpsx_cpu_row_from(&copy->source, row->offsets[1], start);
     if (row->outgrows_cache && row->rank > 0) {
         mpsx_cpu_copy_before(&out, &source, count,
                              MPSX_CPU_PREFETCH_ROWS * copy->source.strides[row->rank - 1]);
@@ -22,8 +21,8 @@ static void copy_row(const void *argument, const mpsx_cpu_walk *row, int64_t sta
 typedef struct {
     const mpsx_copy_command *copy;
     int32_t axis;
-    int64_t shape[MPSX_CPU_MAX_RANK];
-    int64_t out_strides[MPSX_CPU_MAX_RANK], source_strides[MPSX_CPU_MAX_RANK];
+    int64_t shape[MPSX_MAX_RANK];
+    int64_t out_strides[MPSX_MAX_RANK], source_strides[MPSX_MAX_RANK];
 } tiled_copy;
 
 static void copy_tile(const tiled_copy *job, const mpsx_cpu_walk *tile) {

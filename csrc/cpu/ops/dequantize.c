@@ -1,4 +1,5 @@
 /* Dequantizes whole arrays, in the order that suits their layout. */
+#include "core/array/layout.h"
 #include "cpu/access/band.h"
 #include "cpu/ops/step.h"
 
@@ -10,7 +11,6 @@ typedef struct {
     const mpsx_dequantize_command *command;
     int32_t axis;
     mpsx_view out;
-    int64_t shape[MPSX_CPU_MAX_RANK], strides[MPSX_CPU_MAX_RANK];
 } dequantize_job;
 
 static void exchange(int64_t *values, int32_t first, int32_t second) {
@@ -22,7 +22,7 @@ static void exchange(int64_t *values, int32_t first, int32_t second) {
 static void dequantize_row(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                            int64_t count) {
     const dequantize_job *job = argument;
-    int64_t position[MPSX_CPU_MAX_RANK];
+    int64_t position[MPSX_MAX_RANK];
     memcpy(position, row->position, (size_t)row->rank * sizeof *position);
     position[row->rank] = start;
     exchange(position, job->axis, row->rank);
@@ -33,7 +33,7 @@ static void dequantize_row(const void *argument, const mpsx_cpu_walk *row, int64
 
 /* A view whose last two axes have become the last alone. */
 typedef struct {
-    int64_t shape[MPSX_CPU_MAX_RANK], strides[MPSX_CPU_MAX_RANK], block[MPSX_CPU_MAX_RANK];
+    int64_t shape[MPSX_MAX_RANK], strides[MPSX_MAX_RANK], block[MPSX_MAX_RANK];
 } joined_axes;
 
 static bool join_rows(mpsx_view *view, joined_axes *axes) {
@@ -56,8 +56,7 @@ static bool join_entries(mpsx_blocked_view *extra, joined_axes *axes, int64_t ro
         return true;
     }
     int32_t last = extra->view.rank - 1;
-    bool is_constant =
-        !mpsx_cpu_changes_along(extra, last - 1) && !mpsx_cpu_changes_along(extra, last);
+    bool is_constant = !mpsx_changes_along(extra, last - 1) && !mpsx_changes_along(extra, last);
     bool lines_up =
         extra->block[last - 1] == 1 && extra->block[last] * extra->view.shape[last] == row_length;
     memcpy(axes->block, extra->block, (size_t)extra->view.rank * sizeof *axes->block);
@@ -70,14 +69,12 @@ static bool join_entries(mpsx_blocked_view *extra, joined_axes *axes, int64_t ro
 }
 
 static void dequantize(const mpsx_dequantize_command *command, const mpsx_cpu_context *context) {
-    const mpsx_view *out = &command->out;
-    dequantize_job job = {.command = command, .axis = mpsx_cpu_densest_axis(out), .out = *out};
-    memcpy(job.shape, out->shape, (size_t)out->rank * sizeof *job.shape);
-    memcpy(job.strides, out->strides, (size_t)out->rank * sizeof *job.strides);
-    exchange(job.shape, job.axis, out->rank - 1);
-    exchange(job.strides, job.axis, out->rank - 1);
-    job.out.shape = job.shape;
-    job.out.strides = job.strides;
+    int32_t axis = mpsx_cpu_densest_axis(&command->out);
+    mpsx_layout out;
+    mpsx_layout_load(&out, &command->out);
+    exchange(out.shape, axis, out.rank - 1);
+    exchange(out.strides, axis, out.rank - 1);
+    dequantize_job job = {command, axis, mpsx_layout_view(&out)};
     mpsx_cpu_for_rows(context, (const mpsx_view *[]){&job.out}, 1, ELEMENT_COST, dequantize_row,
                       &job);
 }
@@ -106,7 +103,7 @@ static void dequantize_band(const void *argument, const mpsx_cpu_walk *row, int6
         return;
     }
     int64_t rows = mpsx_min(job->band_rows, codes->shape[last - 1] - row->position[last - 1]);
-    int64_t position[MPSX_CPU_MAX_RANK];
+    int64_t position[MPSX_MAX_RANK];
     memcpy(position, row->position, (size_t)last * sizeof *position);
     position[last] = start;
     mpsx_cpu_line line = mpsx_cpu_out_piece(out, row, start);

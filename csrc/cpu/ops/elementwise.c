@@ -39,8 +39,7 @@ static void combine_row(const void *argument, const mpsx_cpu_walk *row, int64_t 
     for (int64_t end = start + count; start < end; start += MPSX_CPU_CHUNK) {
         mpsx_cpu_line lines[3];
         for (int32_t view = 0; view < 2 + has_b; view++) {
-            lines[view] =
-                mpsx_cpu_line_from(mpsx_cpu_view_row(views[view], row->offsets[view]), start);
+            lines[view] = mpsx_cpu_row_from(views[view], row->offsets[view], start);
         }
         int64_t length = mpsx_min(MPSX_CPU_CHUNK, end - start);
         if (mpsx_is_float(command->out.dtype)) {

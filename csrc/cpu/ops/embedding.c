@@ -20,8 +20,7 @@ static void embed_row(const void *argument, const mpsx_cpu_walk *row, int64_t st
         mpsx_cpu_decode_line(&out, table, job->command->codebook, (int64_t[]){index, start}, 1,
                              count);
     } else {
-        mpsx_cpu_line source =
-            mpsx_cpu_line_from(mpsx_cpu_view_row(table, index * table->strides[0]), start);
+        mpsx_cpu_line source = mpsx_cpu_row_from(table, index * table->strides[0], start);
         mpsx_cpu_copy_line(&out, &source, count);
     }
 }

@@ -32,12 +32,11 @@ static void gather_elements(const mpsx_cpu_line *out, const mpsx_cpu_line *sourc
 static void gather_within_row(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                               int64_t count) {
     const mpsx_cpu_index_job *job = argument;
-    mpsx_cpu_line out = mpsx_cpu_view_row(job->out, row->offsets[0]);
-    mpsx_cpu_line source = mpsx_cpu_view_row(job->source, row->offsets[1]);
+    mpsx_cpu_line source = mpsx_cpu_view_row(&job->source, row->offsets[1]);
     for (int64_t end = start + count; start < end; start += MPSX_CPU_CHUNK) {
         int64_t indices[MPSX_CPU_CHUNK], length = mpsx_min(MPSX_CPU_CHUNK, end - start);
         mpsx_cpu_load_indices(indices, &job->indices, start, length);
-        mpsx_cpu_line part = mpsx_cpu_line_from(out, start);
+        mpsx_cpu_line part = mpsx_cpu_row_from(&job->out, row->offsets[0], start);
         gather_elements(&part, &source, job->indexed_stride, indices, length);
     }
 }
@@ -45,7 +44,7 @@ static void gather_within_row(const void *argument, const mpsx_cpu_walk *row, in
 static void gather_row(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                        int64_t count) {
     const mpsx_cpu_index_job *job = argument;
-    mpsx_cpu_line out = mpsx_cpu_out_piece(job->out, row, start);
+    mpsx_cpu_line out = mpsx_cpu_out_piece(&job->out, row, start);
     int64_t position = row->position[job->axis], index = mpsx_cpu_index_at(&job->indices, position);
     if (index < 0) {
         mpsx_cpu_clear_line(&out, count);
@@ -53,8 +52,8 @@ static void gather_row(const void *argument, const mpsx_cpu_walk *row, int64_t s
     }
     int64_t upcoming = mpsx_cpu_index_at(
         &job->indices, mpsx_min(position + MPSX_CPU_PREFETCH_ROWS, job->indices.count - 1));
-    mpsx_cpu_line source = mpsx_cpu_line_from(
-        mpsx_cpu_view_row(job->source, row->offsets[1] + index * job->indexed_stride), start);
+    mpsx_cpu_line source =
+        mpsx_cpu_row_from(&job->source, row->offsets[1] + index * job->indexed_stride, start);
     mpsx_cpu_copy_before(&out, &source, count,
                          (mpsx_max(upcoming, 0) - index) * job->indexed_stride);
 }
@@ -62,7 +61,7 @@ static void gather_row(const void *argument, const mpsx_cpu_walk *row, int64_t s
 void mpsx_cpu_run_gather(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     mpsx_cpu_index_job job;
     mpsx_cpu_start_index_job(&job, &step->command->index, false);
-    mpsx_cpu_for_rows(context, (const mpsx_view *[]){job.out, job.source}, 2, job.element_cost,
+    mpsx_cpu_for_rows(context, (const mpsx_view *[]){&job.out, &job.source}, 2, job.element_cost,
                       job.is_last_axis ? gather_within_row : gather_row, &job);
     mpsx_cpu_report_indices(&job.indices, context);
 }
@@ -90,8 +89,8 @@ static void sort_indices(const mpsx_cpu_indices *indices, int64_t *ends, int64_t
 static void sum_within_row(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                            int64_t count) {
     const mpsx_cpu_index_job *job = argument;
-    mpsx_cpu_line source = mpsx_cpu_view_row(job->source, row->offsets[1]);
-    mpsx_cpu_line whole = mpsx_cpu_view_row(job->out, row->offsets[0]);
+    mpsx_cpu_line source = mpsx_cpu_view_row(&job->source, row->offsets[1]);
+    mpsx_cpu_line whole = mpsx_cpu_view_row(&job->out, row->offsets[0]);
     whole.stride = job->indexed_stride;
     for (int64_t end = start + count; start < end; start += MPSX_CPU_CHUNK) {
         int64_t length = mpsx_min(MPSX_CPU_CHUNK, end - start);
@@ -113,10 +112,10 @@ static void sum_within_row(const void *argument, const mpsx_cpu_walk *row, int64
 
 static void sum_rows(const void *argument, const mpsx_cpu_walk *row, int64_t start, int64_t count) {
     const mpsx_cpu_index_job *job = argument;
-    int64_t index = row->position[job->axis], source_stride = job->source->strides[job->axis];
+    int64_t index = row->position[job->axis], source_stride = job->source.strides[job->axis];
     mpsx_cpu_line whole =
-        mpsx_cpu_view_row(job->out, row->offsets[0] + index * job->indexed_stride);
-    mpsx_cpu_line first = mpsx_cpu_view_row(job->source, row->offsets[1] - index * source_stride);
+        mpsx_cpu_view_row(&job->out, row->offsets[0] + index * job->indexed_stride);
+    mpsx_cpu_line first = mpsx_cpu_view_row(&job->source, row->offsets[1] - index * source_stride);
     if (job->ends[index - 1] == job->ends[index]) {
         mpsx_cpu_line out = mpsx_cpu_line_from(whole, start);
         mpsx_cpu_clear_line(&out, job->accumulate ? 0 : count);
@@ -147,7 +146,7 @@ void mpsx_cpu_run_gather_gradient(const mpsx_cpu_step *step, mpsx_cpu_context *c
     sort_indices(&job.indices, ends, order, order + count);
     job.ends = ends;
     job.order = order;
-    mpsx_cpu_for_rows(context, (const mpsx_view *[]){job.out, job.source}, 2,
+    mpsx_cpu_for_rows(context, (const mpsx_view *[]){&job.out, &job.source}, 2,
                       job.element_cost * (1 + (double)count / (double)length),
                       job.is_last_axis ? sum_within_row : sum_rows, &job);
     mpsx_cpu_report_indices(&job.indices, context);

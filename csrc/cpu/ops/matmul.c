@@ -45,8 +45,8 @@ static slab_shape shape_slabs(const mpsx_cpu_product *product, const mpsx_cpu_me
     };
     int64_t most_depth = mpsx_min(MOST_PREPARED / shape.rows, MOST_DEPTH);
     shape.depth = even_part(product->k, most_depth, method->depth_step);
-    shape.prepared_size =
-        mpsx_round_up(method->prepared_size(product, shape.rows, shape.depth), 64);
+    int64_t size = method->prepare ? method->prepared_size(product, shape.rows, shape.depth) : 0;
+    shape.prepared_size = mpsx_round_up(size, 64);
     shape.shared_size = shape.prepared_size;
     if (!shape.sums_in_out) {
         shape.columns = even_part(product->n, MOST_SUMS / shape.rows, method->column_step);

@@ -9,7 +9,7 @@ static const float *read_parameter(const mpsx_view *view, const mpsx_cpu_row *at
     if (!view->memory) {
         return NULL;
     }
-    mpsx_cpu_line line = mpsx_cpu_line_from(mpsx_cpu_view_row(view, 0), start);
+    mpsx_cpu_line line = mpsx_cpu_row_from(view, 0, start);
     return mpsx_cpu_read_floats(&line, mpsx_cpu_piece_length(at, start), buffer);
 }
 

@@ -52,8 +52,7 @@ static void reduce_across(const void *argument, const mpsx_cpu_walk *row, int64_
             mpsx_cpu_accumulator_add(&results, read_terms(reduce, row, &terms, kept - 1, start,
                                                           results.length, buffers));
         }
-        mpsx_cpu_line out =
-            mpsx_cpu_line_from(mpsx_cpu_view_row(&reduce->out, row->offsets[0]), start);
+        mpsx_cpu_line out = mpsx_cpu_row_from(&reduce->out, row->offsets[0], start);
         mpsx_cpu_accumulator_finish(&results, &out, reduce->accumulate);
     }
 }

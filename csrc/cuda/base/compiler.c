@@ -11,6 +11,7 @@
 #include "core/base/error.h"
 #include "core/base/system.h"
 #include "cuda/base/libraries.h"
+#include "cuda/base/toolkit.h"
 
 #define LANGUAGE "--std=c++17"
 #define HASH_START UINT64_C(0xcbf29ce484222325)

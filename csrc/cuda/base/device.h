@@ -3,13 +3,9 @@
 
 #include <pthread.h>
 
-#include "core/base/error.h"
 #include "core/base/system.h"
 #include "core/runtime/backend.h"
 #include "cuda/base/libraries.h"
-
-/* Calls a driver function, and returns from the caller if it fails. */
-#define MPSX_CUDA_TRY(call, doing) MPSX_TRY(mpsx_cuda_check(mpsx_nvidia.call, doing))
 
 #define MPSX_CUDA_BUCKETS 1024
 

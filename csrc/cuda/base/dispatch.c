@@ -4,8 +4,6 @@
 
 static mpsx_status add_dispatch(void *context, const mpsx_gpu_dispatch *dispatch) {
     mpsx_cuda_steps *steps = context;
-    const mpsx_cuda_function *function;
-    MPSX_TRY(mpsx_cuda_find_portable(steps->device, dispatch->kernel, &function));
 
     char *addresses[MPSX_GPU_MAX_BUFFERS];
     mpsx_cuda_parameter parameters[1 + MPSX_GPU_MAX_BUFFERS];
@@ -17,12 +15,11 @@ static mpsx_status add_dispatch(void *context, const mpsx_gpu_dispatch *dispatch
         parameters[1 + index] = (mpsx_cuda_parameter){&addresses[index], sizeof addresses[index]};
     }
     mpsx_cuda_step step = {
-        .name = function->name,
-        .function = function->handle,
         .grid = {dispatch->groups[0], dispatch->groups[1], dispatch->groups[2]},
         .block = {dispatch->threads, 1, 1},
     };
-    return mpsx_cuda_add_step(steps, &step, parameters, 1 + dispatch->buffer_count);
+    mpsx_cuda_recipe kernel = {.portable = dispatch->kernel};
+    return mpsx_cuda_add_launch(steps, kernel, &step, parameters, 1 + dispatch->buffer_count);
 }
 
 mpsx_status mpsx_cuda_add_portable(mpsx_cuda_steps *steps, const mpsx_command *command) {

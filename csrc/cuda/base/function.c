@@ -106,8 +106,8 @@ static mpsx_status add(mpsx_cuda_device *device, const mpsx_cuda_recipe *wanted,
     return MPSX_OK;
 }
 
-static mpsx_status find(mpsx_cuda_device *device, mpsx_cuda_recipe wanted,
-                        const mpsx_cuda_function **function) {
+mpsx_status mpsx_cuda_find(mpsx_cuda_device *device, mpsx_cuda_recipe wanted,
+                           const mpsx_cuda_function **function) {
     size_t bucket = mpsx_cuda_bucket((uintptr_t)identity(&wanted) + wanted.variant);
     *function = search(device->functions[bucket], &wanted);
     if (*function) {
@@ -118,14 +118,4 @@ static mpsx_status find(mpsx_cuda_device *device, mpsx_cuda_recipe wanted,
     mpsx_status status = *function ? MPSX_OK : add(device, &wanted, bucket, function);
     pthread_mutex_unlock(&device->compile_lock);
     return status;
-}
-
-mpsx_status mpsx_cuda_find_own(mpsx_cuda_device *device, const mpsx_cuda_kernel *kernel,
-                               uint32_t variant, const mpsx_cuda_function **function) {
-    return find(device, (mpsx_cuda_recipe){.own = kernel, .variant = variant}, function);
-}
-
-mpsx_status mpsx_cuda_find_portable(mpsx_cuda_device *device, const mpsx_gpu_kernel *kernel,
-                                    const mpsx_cuda_function **function) {
-    return find(device, (mpsx_cuda_recipe){.portable = kernel}, function);
 }

@@ -40,10 +40,8 @@ typedef struct mpsx_cuda_function {
 } mpsx_cuda_function;
 
 /* The device's context must be current. The function lives as long as the process. */
-mpsx_status mpsx_cuda_find_own(mpsx_cuda_device *device, const mpsx_cuda_kernel *kernel,
-                               uint32_t variant, const mpsx_cuda_function **function);
-mpsx_status mpsx_cuda_find_portable(mpsx_cuda_device *device, const mpsx_gpu_kernel *kernel,
-                                    const mpsx_cuda_function **function);
+mpsx_status mpsx_cuda_find(mpsx_cuda_device *device, mpsx_cuda_recipe wanted,
+                           const mpsx_cuda_function **function);
 
 /* Loads machine code, which it then frees. */
 mpsx_status mpsx_cuda_load_module(mpsx_cuda_device *device, mpsx_cuda_cubin cubin,

@@ -2,9 +2,9 @@
  * at first use, so that neither building nor importing needs a toolkit. */
 #pragma once
 
-#include <limits.h>
+#include <stdatomic.h>
 
-#include "mpsx.h"
+#include "core/base/error.h"
 
 typedef int CUresult;
 typedef struct CUctx_st *CUcontext;
@@ -176,21 +176,35 @@ typedef struct {
 
 extern mpsx_nvidia_functions mpsx_nvidia;
 
-/* Cheap after a success; a failure is tried afresh. */
-mpsx_status mpsx_cuda_open_driver(void);
-mpsx_status mpsx_cuda_open_nvrtc(void);
-mpsx_status mpsx_cuda_open_cublas(void);
+/* A symbol's name, and the member of mpsx_nvidia that takes its address. */
+typedef struct {
+    const char *name;
+    void *slot;
+} mpsx_cuda_symbol;
 
-/* Once the driver is open. An architecture is 90 for compute capability 9.0. */
+#define MPSX_CUDA_SYMBOL(name, suffix, ...) {#name suffix, &mpsx_nvidia.name},
+#define MPSX_CUDA_SYMBOLS(FUNCTIONS)                                                               \
+    {                                                                                              \
+        FUNCTIONS(MPSX_CUDA_SYMBOL) {                                                              \
+            NULL, NULL                                                                             \
+        }                                                                                          \
+    }
+
+/* Returns the name of the first symbol that the library lacks, or NULL. */
+const char *mpsx_cuda_bind(void *library, const mpsx_cuda_symbol *symbols);
+
+/* Calls `load` unless it has already succeeded, so a failure is tried again. */
+mpsx_status mpsx_cuda_open_once(atomic_bool *is_open, mpsx_status (*load)(void));
+mpsx_status mpsx_cuda_open_driver(void);
+
+/* The version and count are 0 until the driver opens. Compute capability 9.0 is architecture 90. */
+int mpsx_cuda_driver_version(void);
 int32_t mpsx_cuda_gpu_count(void);
 int mpsx_cuda_architecture(int ordinal);
-
-/* Once the driver and NVRTC are open: whether mpsx's kernels can be compiled for that GPU. A
- * failure is MPSX_ERROR_UNAVAILABLE, and names the cure. */
-mpsx_status mpsx_cuda_check_gpu(int ordinal);
-
-/* Once NVRTC is open: the directory that holds it. False if that cannot be told. */
-bool mpsx_cuda_nvrtc_directory(char directory[PATH_MAX]);
+mpsx_status mpsx_cuda_read_attribute(int gpu, int attribute, int *value);
 
 /* MPSX_OK, or a failure that says what mpsx was `doing`. */
 mpsx_status mpsx_cuda_check(CUresult result, const char *doing);
+
+/* Calls a driver function, and returns from the caller if it fails. */
+#define MPSX_CUDA_TRY(call, doing) MPSX_TRY(mpsx_cuda_check(mpsx_nvidia.call, doing))

@@ -1,49 +1,28 @@
 #include "cuda/base/steps.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define FIRST_ARCHITECTURE_TO_OVERLAP 90
 
-/* Returns `items` with room for `needed` of them, or NULL and leaves them alone. */
-static void *grow(void *items, size_t *capacity, size_t needed, size_t item_size) {
-    if (needed <= *capacity) {
-        return items;
-    }
-    void *grown = realloc(items, 2 * needed * item_size);
-    if (grown) {
-        *capacity = 2 * needed;
-    }
-    return grown;
-}
-
-static mpsx_status append_value(mpsx_cuda_steps *steps, const mpsx_cuda_parameter *parameter) {
-    size_t end = steps->value_bytes + (size_t)mpsx_round_up((int64_t)parameter->size, 8);
-    char *values = grow(steps->values, &steps->value_capacity, end, 1);
-    if (!values) {
-        return mpsx_fail_host_memory();
-    }
-    memcpy(values + steps->value_bytes, parameter->value, parameter->size);
-    steps->values = values;
-    steps->value_bytes = end;
-    return MPSX_OK;
-}
-
 mpsx_status mpsx_cuda_add_step(mpsx_cuda_steps *steps, const mpsx_cuda_step *step,
                                const mpsx_cuda_parameter *parameters, int32_t parameter_count) {
-    mpsx_cuda_step *items = grow(steps->items, &steps->capacity, steps->count + 1, sizeof *items);
-    if (!items) {
+    if (!mpsx_vector_reserve(&steps->item_bytes, sizeof *step)) {
         return mpsx_fail_host_memory();
     }
-    steps->items = items;
-    mpsx_cuda_step *added = &items[steps->count++];
+    mpsx_cuda_step *added = mpsx_vector_append(&steps->item_bytes, sizeof *step);
+    steps->items = (mpsx_cuda_step *)steps->item_bytes.bytes;
+    steps->count++;
     *added = *step;
     added->command = steps->command;
     added->parameter_count = parameter_count;
-    added->values = steps->value_bytes;
+    added->values = steps->values.size;
     for (int32_t index = 0; index < parameter_count; index++) {
-        added->parameter_offsets[index] = (uint16_t)(steps->value_bytes - added->values);
-        MPSX_TRY(append_value(steps, &parameters[index]));
+        added->parameter_offsets[index] = (uint16_t)(steps->values.size - added->values);
+        size_t size = parameters[index].size, room = (size_t)mpsx_round_up((int64_t)size, 8);
+        if (!mpsx_vector_reserve(&steps->values, room)) {
+            return mpsx_fail_host_memory();
+        }
+        memcpy(mpsx_vector_append(&steps->values, room), parameters[index].value, size);
     }
 
     bool is_ours = !step->is_foreign;
@@ -53,6 +32,16 @@ mpsx_status mpsx_cuda_add_step(mpsx_cuda_steps *steps, const mpsx_cuda_step *ste
     }
     steps->may_overlap = is_ours && steps->device->architecture >= FIRST_ARCHITECTURE_TO_OVERLAP;
     return MPSX_OK;
+}
+
+mpsx_status mpsx_cuda_add_launch(mpsx_cuda_steps *steps, mpsx_cuda_recipe kernel,
+                                 mpsx_cuda_step *step, const mpsx_cuda_parameter *parameters,
+                                 int32_t parameter_count) {
+    const mpsx_cuda_function *function;
+    MPSX_TRY(mpsx_cuda_find(steps->device, kernel, &function));
+    step->name = function->name;
+    step->function = function->handle;
+    return mpsx_cuda_add_step(steps, step, parameters, parameter_count);
 }
 
 void mpsx_cuda_settle(mpsx_cuda_steps *steps, const mpsx_view *view) {
@@ -87,8 +76,8 @@ void mpsx_cuda_end_command(mpsx_cuda_steps *steps, const mpsx_command *command) 
 }
 
 void mpsx_cuda_free_steps(mpsx_cuda_steps *steps) {
-    free(steps->items);
-    free(steps->values);
+    mpsx_vector_free(&steps->item_bytes);
+    mpsx_vector_free(&steps->values);
 }
 
 static mpsx_status launch(const mpsx_cuda_step *step, char *values, CUstream stream) {
@@ -125,7 +114,7 @@ mpsx_status mpsx_cuda_issue_steps(const mpsx_cuda_steps *steps, size_t first, si
                                   CUstream stream) {
     for (size_t index = first; index < end; index++) {
         const mpsx_cuda_step *step = &steps->items[index];
-        char *values = steps->values + step->values;
+        char *values = steps->values.bytes + step->values;
         MPSX_TRY(step->issue ? step->issue(steps->stream, values, stream)
                              : launch(step, values, stream));
     }

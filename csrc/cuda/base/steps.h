@@ -1,6 +1,7 @@
 /* A command list as the launches that carry it out. */
 #pragma once
 
+#include "core/base/storage.h"
 #include "cuda/base/function.h"
 #include "cuda/base/stream.h"
 
@@ -37,9 +38,8 @@ typedef struct {
     mpsx_cuda_device *device;
     mpsx_cuda_stream *stream;
     mpsx_cuda_step *items;
-    size_t count, capacity;
-    char *values;
-    size_t value_bytes, value_capacity;
+    size_t count;
+    mpsx_vector item_bytes, values; /* what holds the items, and their parameters */
 
     /* Only while steps are being added. */
     int64_t command;
@@ -57,6 +57,11 @@ mpsx_status mpsx_cuda_issue_steps(const mpsx_cuda_steps *steps, size_t first, si
 /* For the files that turn commands into steps. */
 mpsx_status mpsx_cuda_add_step(mpsx_cuda_steps *steps, const mpsx_cuda_step *step,
                                const mpsx_cuda_parameter *parameters, int32_t parameter_count);
+/* The same for one of mpsx's kernels, which gives the step its name and function. */
+mpsx_status mpsx_cuda_add_launch(mpsx_cuda_steps *steps, mpsx_cuda_recipe kernel,
+                                 mpsx_cuda_step *step, const mpsx_cuda_parameter *parameters,
+                                 int32_t parameter_count);
+
 /* Makes sure that earlier commands have finished writing `view`, which may be absent, before this
  * command's kernels start: they may then read it without waiting. */
 void mpsx_cuda_settle(mpsx_cuda_steps *steps, const mpsx_view *view);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #define MAX_BLOCK_DEPTH 64
-#define MAX_GRID_SIDE 65535
 
 typedef struct {
     CUmodule module;
@@ -105,19 +104,11 @@ static mpsx_status check_signature(const custom_function *function,
 mpsx_status mpsx_cuda_add_custom(mpsx_cuda_steps *steps, const mpsx_custom_command *command) {
     const custom_function *function = command->function;
     const uint32_t *groups = command->groups, *threads = command->threadgroup;
-    if (groups[0] > INT32_MAX || groups[1] > MAX_GRID_SIDE || groups[2] > MAX_GRID_SIDE) {
-        return mpsx_fail(MPSX_ERROR_VALUE,
-                         "%s: a grid of (%u, %u, %u) threadgroups is over CUDA's (%d, %d, %d)",
-                         function->entry_point, groups[0], groups[1], groups[2], INT32_MAX,
-                         MAX_GRID_SIDE, MAX_GRID_SIDE);
-    }
-
     char *addresses[MPSX_MAX_OPERANDS];
     mpsx_cuda_parameter parameters[MPSX_CUDA_MAX_PARAMETERS];
     int32_t count = 0;
     for (int32_t index = 0; index < command->array_count; index++) {
-        const mpsx_view *array = &command->arrays[index];
-        addresses[index] = array->memory ? mpsx_view_address(array) : NULL;
+        addresses[index] = mpsx_view_address(&command->arrays[index]);
         parameters[count++] = (mpsx_cuda_parameter){&addresses[index], sizeof addresses[index]};
     }
     for (int32_t index = 0; index < command->value_count; index++) {

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "cuda/base/dispatch.h"
+#include "cuda/base/toolkit.h"
 
 /* With fewer multiplications than this, a portable kernel is done before cuBLAS has chosen one. */
 #define FEWEST_MULTIPLICATIONS (1 << 20)

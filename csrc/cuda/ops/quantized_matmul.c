@@ -82,18 +82,14 @@ static mpsx_status add_preparation(mpsx_cuda_steps *steps, const mpsx_matmul_com
     product->activation_depth = arguments.padded_depth;
     product->sums_stride = arguments.sums_stride;
 
-    const mpsx_cuda_function *function;
-    MPSX_TRY(
-        mpsx_cuda_find_own(steps->device, &mpsx_cuda_prepare_activations_kernel, 0, &function));
     int64_t warps = command->m * (arguments.padded_depth / MPSX_CUDA_PREPARED_STEP);
     mpsx_cuda_step step = {
-        .name = function->name,
-        .function = function->handle,
         .grid = {(uint32_t)mpsx_divide_up(warps, PREPARE_WARPS), 1, 1},
         .block = {32 * PREPARE_WARPS, 1, 1},
     };
-    return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&arguments, sizeof arguments},
-                              1);
+    mpsx_cuda_recipe kernel = {.own = &mpsx_cuda_prepare_activations_kernel};
+    return mpsx_cuda_add_launch(steps, kernel, &step,
+                                &(mpsx_cuda_parameter){&arguments, sizeof arguments}, 1);
 }
 
 static mpsx_cuda_extra describe_extra(const mpsx_blocked_view *extra, mpsx_cuda_variant choice) {
@@ -102,10 +98,10 @@ static mpsx_cuda_extra describe_extra(const mpsx_blocked_view *extra, mpsx_cuda_
         return result;
     }
     result.data = mpsx_view_address(&extra->view);
-    if (!mpsx_cuda_is_constant_along(extra, 1)) {
+    if (mpsx_changes_along(extra, 1)) {
         result.row_stride = (int)extra->view.strides[1];
     }
-    if (!mpsx_cuda_is_constant_along(extra, 0)) {
+    if (mpsx_changes_along(extra, 0)) {
         int64_t spans_in_group = extra->block[0] / (32 * choice.span_chunks);
         result.group_stride = (int)extra->view.strides[0];
         result.group_multiplier = (unsigned)mpsx_divide_up(INT64_C(1) << 31, spans_in_group);
@@ -168,13 +164,8 @@ mpsx_status mpsx_cuda_add_quantized_matmul(mpsx_cuda_steps *steps,
     if (choice.is_prepared) {
         MPSX_TRY(add_preparation(steps, command, choice, mpsx_view_address(workspace), &arguments));
     }
-    const mpsx_cuda_function *function;
-    MPSX_TRY(mpsx_cuda_find_own(steps->device, &mpsx_cuda_quantized_matmul_kernel, choice.bits,
-                                &function));
     mpsx_cuda_blocking blocking = mpsx_cuda_describe_blocking(choice, command);
     mpsx_cuda_step step = {
-        .name = function->name,
-        .function = function->handle,
         .grid = {blocking.blocks, 1, 1},
         .block = {blocking.threads, 1, 1},
         .shared_bytes = blocking.shared_bytes,
@@ -185,6 +176,7 @@ mpsx_status mpsx_cuda_add_quantized_matmul(mpsx_cuda_steps *steps,
         step.streamed = mpsx_view_address(&command->b);
         step.streamed_bytes = (size_t)mpsx_min(bytes, steps->device->window_bytes);
     }
-    return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&arguments, sizeof arguments},
-                              1);
+    mpsx_cuda_recipe kernel = {.own = &mpsx_cuda_quantized_matmul_kernel, .variant = choice.bits};
+    return mpsx_cuda_add_launch(steps, kernel, &step,
+                                &(mpsx_cuda_parameter){&arguments, sizeof arguments}, 1);
 }

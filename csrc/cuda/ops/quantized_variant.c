@@ -204,10 +204,10 @@ static uint32_t span_chunks(const mpsx_blocked_view *extra) {
     }
     int64_t reach = llabs(extra->view.strides[0] * (extra->view.shape[0] - 1)) +
                     llabs(extra->view.strides[1] * (extra->view.shape[1] - 1));
-    if (reach > MAX_LENGTH || (extra->block[1] != 1 && !mpsx_cuda_is_constant_along(extra, 1))) {
+    if (reach > MAX_LENGTH || (extra->block[1] != 1 && mpsx_changes_along(extra, 1))) {
         return 0;
     }
-    int64_t group = mpsx_cuda_is_constant_along(extra, 0) ? 128 : extra->block[0];
+    int64_t group = mpsx_changes_along(extra, 0) ? extra->block[0] : 128;
     return (uint32_t)mpsx_min(group & -group, 128) / 32;
 }
 
@@ -228,8 +228,8 @@ static bool choose_format(const mpsx_matmul_command *command, mpsx_cuda_variant 
     const mpsx_view *zero_point = &book->zero_point.view, *minimum = &book->min_value.view;
     bool has_bytes = !mpsx_is_4bit(command->b.dtype), has_table = book->scheme == MPSX_SCHEME_LUT;
     if (has_table &&
-        (has_bytes || book->vector_length != 1 || !mpsx_cuda_is_constant_along(&book->table, 0) ||
-         !mpsx_cuda_is_constant_along(&book->table, 1) || llabs(book->entry_stride) > MAX_LENGTH)) {
+        (has_bytes || book->vector_length != 1 || mpsx_changes_along(&book->table, 0) ||
+         mpsx_changes_along(&book->table, 1) || llabs(book->entry_stride) > MAX_LENGTH)) {
         return false;
     }
     bool is_float32 = command->a.dtype == MPSX_FLOAT32;

@@ -34,8 +34,3 @@ typedef struct {
 
 mpsx_cuda_blocking mpsx_cuda_describe_blocking(mpsx_cuda_variant choice,
                                                const mpsx_matmul_command *command);
-
-/* Whether one value serves the whole of an axis of the codes. */
-static inline bool mpsx_cuda_is_constant_along(const mpsx_blocked_view *extra, int32_t axis) {
-    return extra->view.shape[axis] == 1 || extra->view.strides[axis] == 0;
-}

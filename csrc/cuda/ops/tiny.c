@@ -97,15 +97,12 @@ mpsx_status mpsx_cuda_add_tiny(mpsx_cuda_steps *steps, mpsx_command *const *comm
     while (capacities[size] < count) {
         size++;
     }
-    const mpsx_cuda_function *function;
-    MPSX_TRY(mpsx_cuda_find_portable(steps->device, &mpsx_cuda_tiny_kernels[size], &function));
     mpsx_cuda_step step = {
-        .name = function->name,
-        .function = function->handle,
         .grid = {1, 1, 1},
         .block = {(uint32_t)mpsx_round_up(most_results, 32), 1, 1},
     };
     mpsx_cuda_parameter parameters[] = {{ops, capacities[size] * sizeof *ops},
                                         {&count, sizeof count}};
-    return mpsx_cuda_add_step(steps, &step, parameters, MPSX_COUNT_OF(parameters));
+    mpsx_cuda_recipe kernel = {.portable = &mpsx_cuda_tiny_kernels[size]};
+    return mpsx_cuda_add_launch(steps, kernel, &step, parameters, MPSX_COUNT_OF(parameters));
 }

@@ -15,13 +15,6 @@ static int leading_dimension(const mpsx_cpu_matrix *matrix, int64_t rows, int64_
     return fits ? (int)stride : 0;
 }
 
-static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int64_t depth) {
-    (void)product;
-    (void)rows;
-    (void)depth;
-    return 0;
-}
-
 static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                      void *scratch) {
     (void)scratch;
@@ -50,7 +43,6 @@ const mpsx_cpu_method *mpsx_cpu_accelerate_method(const mpsx_cpu_product *produc
         .most_parts_per_thread = 1,
         .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST / 8,
         .fails_after_fork = true,
-        .prepared_size = prepared_size,
         .multiply = multiply,
     };
     int64_t m = product->m, n = product->n, k = product->k, out_stride = product->out.row_stride;

@@ -48,7 +48,7 @@ void mpsx_cpu_matrix_position(const mpsx_cpu_matrix *matrix, int64_t row, int64_
 void mpsx_cpu_load_matrix_line(float *values, const mpsx_cpu_matrix *matrix, int64_t row,
                                int64_t column, bool along_row, int64_t count) {
     if (matrix->codebook) {
-        int64_t position[MPSX_CPU_MAX_RANK];
+        int64_t position[MPSX_MAX_RANK];
         mpsx_cpu_matrix_position(matrix, row, column, position);
         mpsx_cpu_decode(values, matrix->codes, matrix->codebook, position,
                         matrix->codes->rank - (along_row ? 1 : 2), count);
@@ -89,7 +89,7 @@ static void load_rows_of_codes(float *values, int64_t stride, const mpsx_cpu_mat
     int64_t height =
         columns.start % 2 == 0 ? mpsx_cpu_band_height(matrix->codes, matrix->codebook) : 0;
     for (int64_t done = 0, count = 1; done < rows.count; done += count) {
-        int64_t row = rows.start + done, position[MPSX_CPU_MAX_RANK];
+        int64_t row = rows.start + done, position[MPSX_MAX_RANK];
         if (height == 0) {
             mpsx_cpu_load_matrix_line(values + done * stride, matrix, row, columns.start, true,
                                       columns.count);

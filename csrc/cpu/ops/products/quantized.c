@@ -26,7 +26,7 @@ int32_t mpsx_cpu_span_shift(const mpsx_cpu_matrix *b) {
     }
     int32_t axis = depth_axis(b);
     if (codebook->scheme == MPSX_SCHEME_LUT &&
-        (!mpsx_is_4bit(b->dtype) || mpsx_cpu_changes_along(&codebook->table, axis + 1))) {
+        (!mpsx_is_4bit(b->dtype) || mpsx_changes_along(&codebook->table, axis + 1))) {
         return 0;
     }
     if (!mpsx_cpu_lines_start_on_bytes(b->codes, axis)) {
@@ -54,7 +54,7 @@ const float *mpsx_cpu_load_table(float *buffer, const mpsx_cpu_matrix *b) {
     if (b->codebook->scheme != MPSX_SCHEME_LUT) {
         return NULL;
     }
-    int64_t position[MPSX_CPU_MAX_RANK];
+    int64_t position[MPSX_MAX_RANK];
     mpsx_cpu_matrix_position(b, 0, 0, position);
     mpsx_cpu_line entries = mpsx_cpu_entry_line(&b->codebook->table, position, 0);
     entries.stride = b->codebook->entry_stride;
@@ -75,14 +75,14 @@ static void spread_extra(float *values, const mpsx_blocked_view *extra, const sp
     int32_t axis = depth_axis(block->b);
     bool by_column = block->layout == MPSX_CPU_ROW_PER_COLUMN;
     int64_t span_stride = by_column ? 1 : block->stride;
-    int64_t group_length = extra->block[axis], position[MPSX_CPU_MAX_RANK];
+    int64_t group_length = extra->block[axis], position[MPSX_MAX_RANK];
     int64_t skipped = block->depth.start % group_length;
     for (int64_t column = 0; column < block->columns.count; column++) {
         float entries[MPSX_CPU_QUANTIZED_DEPTH >> MPSX_CPU_SHORTEST_SPAN_SHIFT], *entry = entries;
         mpsx_cpu_matrix_position(block->b, block->depth.start, block->columns.start + column,
                                  position);
         mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, axis);
-        bool changes = mpsx_cpu_changes_along(extra, axis);
+        bool changes = mpsx_changes_along(extra, axis);
         mpsx_cpu_load_floats(entries, &line,
                              changes ? mpsx_divide_up(skipped + block->depth.count, group_length)
                                      : 1);
@@ -101,23 +101,22 @@ static void spread_extra(float *values, const mpsx_blocked_view *extra, const sp
 /* Whether it has an entry for each span and column, or the same for all along either. */
 static bool lines_up(const mpsx_blocked_view *extra, int32_t axis, int32_t span_shift) {
     int64_t span_length = INT64_C(1) << span_shift;
-    return (!mpsx_cpu_changes_along(extra, axis) || extra->block[axis] == span_length) &&
-           (!mpsx_cpu_changes_along(extra, axis + 1) || extra->block[axis + 1] == 1);
+    return (!mpsx_changes_along(extra, axis) || extra->block[axis] == span_length) &&
+           (!mpsx_changes_along(extra, axis + 1) || extra->block[axis + 1] == 1);
 }
 
 /* The entries of an extra that lines up, from there on, with a row for each span. */
 static mpsx_cpu_matrix entries_at(const mpsx_blocked_view *extra, const mpsx_cpu_matrix *b,
                                   int64_t depth, int64_t column) {
     int32_t axis = depth_axis(b);
-    int64_t position[MPSX_CPU_MAX_RANK];
+    int64_t position[MPSX_MAX_RANK];
     mpsx_cpu_matrix_position(b, depth, column, position);
     mpsx_cpu_line line = mpsx_cpu_entry_line(extra, position, axis);
     return (mpsx_cpu_matrix){
         .address = line.address,
         .first = line.first,
         .row_stride = line.stride,
-        .column_stride =
-            mpsx_cpu_changes_along(extra, axis + 1) ? extra->view.strides[axis + 1] : 0,
+        .column_stride = mpsx_changes_along(extra, axis + 1) ? extra->view.strides[axis + 1] : 0,
         .dtype = line.dtype,
     };
 }
