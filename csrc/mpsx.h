@@ -70,9 +70,9 @@ MPSX_API int32_t mpsx_abi_version(void);
 /* Why this thread's last failed call failed. Valid until its next call. */
 MPSX_API const char *mpsx_last_error(void);
 
-/* Every wait calls `hook` about 20 times a second, on the waiting thread, and gives up with
- * MPSX_ERROR_INTERRUPTED when it returns true; the work goes on. A process has one hook, and the
- * Python package sets it for Ctrl-C. So this returns the one before, or NULL, for yours to call. */
+/* Every wait calls `hook` about 20 times a second, on the waiting thread. If it returns true, the
+ * wait fails with MPSX_ERROR_INTERRUPTED and the work goes on. A process has one hook, which the
+ * Python package sets for Ctrl-C. This returns the previous one, or NULL: call it from yours. */
 typedef bool (*mpsx_wait_hook)(void);
 MPSX_API mpsx_wait_hook mpsx_set_wait_hook(mpsx_wait_hook hook);
 
@@ -154,8 +154,9 @@ MPSX_API mpsx_status mpsx_array_empty(mpsx_device *device, const mpsx_descriptor
 MPSX_API mpsx_status mpsx_array_zeros(mpsx_device *device, const mpsx_descriptor *descriptor,
                                       mpsx_array **array);
 
-/* Memory that the caller lends. `release`, if given, is called with `context` when no array and no
- * work needs the memory any more: on a thread that is inside an mpsx call, never on a driver's. */
+/* A loan: memory that the caller lends to mpsx. `release`, if given, is called with `context` once
+ * no array or work needs the memory. That happens on a thread that is inside an mpsx call, never on
+ * a driver's. */
 typedef struct {
     void *data;             /* the first element: a host address, or a device address on CUDA */
     const int64_t *strides; /* NULL for C order */
@@ -239,7 +240,7 @@ MPSX_API mpsx_status mpsx_kernel_matmul(double alpha, double beta, mpsx_kernel *
 typedef int32_t mpsx_scheme;
 enum { MPSX_SCHEME_NONE = 0, MPSX_SCHEME_AFFINE = 1, MPSX_SCHEME_LUT = 2 };
 
-/* How codes become floats, and so which extra arrays follow them:
+/* How codes (quantized integers) become floats, and which "extras" (arrays) follow the codes:
  *   affine  scale[, zero_point][, min_value]   scale * (q - zero_point) + min_value
  *   LUT     table[, scale]                     table[..., q] * scale
  * An extra has the rank of the codes, and one entry for each block of them. */
@@ -437,7 +438,7 @@ typedef struct {
     bool wants_info;
     const mpsx_custom_kernel_info *info; /* NULL describes the destination as (N, H, W, C) */
     const mpsx_descriptor *result;       /* NULL: any destination; a new one is like source 0 */
-    int64_t grid[3];                     /* threads; all 0 for one an element of the destination */
+    int64_t grid[3];                     /* threads; all 0 for one per result element */
     int32_t threadgroup[3];              /* all 0 for (256, 1, 1) */
 } mpsx_custom;
 
@@ -487,8 +488,8 @@ MPSX_API mpsx_status mpsx_encode_gradient(mpsx_command_buffer *buffer, mpsx_kern
                                           mpsx_array *gradient, mpsx_state *state, mpsx_array *out,
                                           bool accumulate);
 
-/* Once. It may do small CPU work itself, and waits when its queue is far behind. What goes wrong
- * in the run is reported by the wait. If it fails, nothing has run and it may be tried again. */
+/* Starts the work, once. It may run small CPU work itself, and waits if its queue is far behind.
+ * The wait reports failures of the run. If this fails, nothing has run and it may be retried. */
 MPSX_API mpsx_status mpsx_command_buffer_commit(mpsx_command_buffer *buffer);
 MPSX_API mpsx_status mpsx_command_buffer_wait(mpsx_command_buffer *buffer);
 MPSX_API mpsx_status mpsx_command_buffer_discard(mpsx_command_buffer *buffer);
@@ -504,8 +505,8 @@ MPSX_API mpsx_status mpsx_command_buffer_compile(mpsx_command_buffer *buffer,
 MPSX_API void mpsx_program_release(mpsx_program *program);
 MPSX_API mpsx_status mpsx_program_commit(mpsx_program *program);
 /* In place of a commit: encodes one run into the caller's id<MTLCommandBuffer>, which must be of
- * the program's queue and have no encoder open. It counts as committed once the caller commits that
- * buffer, and holds its memory until then, so the caller must do so. */
+ * the program's queue and have no encoder open. The caller must then commit that buffer. The run
+ * counts as committed from then, and holds its memory until it is done. */
 MPSX_API mpsx_status mpsx_program_encode_native(mpsx_program *program, void *native);
 /* Waits for every commit so far. */
 MPSX_API mpsx_status mpsx_program_wait(mpsx_program *program);

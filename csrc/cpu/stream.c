@@ -1,5 +1,5 @@
-/* Short work runs on the thread that commits it. Long work, and anything that would overtake it,
- * goes to the stream's own thread, so that the caller can wait and still be interrupted. */
+/* Short work runs on the thread that commits it. Long work goes to the stream's own thread, so that
+ * the caller's wait can be interrupted. So does any work that is committed behind it. */
 #include "cpu/stream.h"
 
 #include <stdlib.h>

@@ -9,9 +9,9 @@ struct mpsx_array {
     mpsx_device *device;
     int64_t size;
     mpsx_form form;
-    const char *why_unwritable; /* completes "out ...", or is NULL */
+    const char *why_unwritable; /* the end of the message "out ...", or NULL */
     atomic_long references;
-    /* The latest recordings to hold and to write it, so that each does its bookkeeping once. */
+    /* The ids of the last recordings that retained it and wrote it, so that each does so once. */
     _Atomic uint64_t held_by, written_by;
     int64_t geometry[];
 };
@@ -19,8 +19,8 @@ struct mpsx_array {
 /* The layout must lie inside its memory. */
 mpsx_status mpsx_array_create(const mpsx_layout *layout, mpsx_array **array);
 
-/* Finds the bytes that a layout spans, relative to its first element, and refuses a span past the
- * limit. The shape has been checked. Strides that are never stepped along are brought in range. */
+/* Finds the bytes that a layout covers, relative to its first element, and refuses more than the
+ * limit. The shape must have been checked. An unused stride that is out of range becomes 0. */
 mpsx_status mpsx_measure_span(mpsx_layout *layout, int64_t *start, int64_t *end);
 
 mpsx_status mpsx_check_descriptor(const mpsx_descriptor *descriptor);

@@ -12,7 +12,7 @@ typedef struct {
     bool shares_host_memory;
     /* Sets `address`, aligned to 64 bytes or more, and `state`. The memory is ready on return. */
     mpsx_status (*allocate)(struct mpsx_memory *memory, bool zeroed);
-    /* Accepts the caller's memory, whose `address` is set, or fails with MPSX_ERROR_BUFFER. */
+    /* Optional. Checks a loan, whose `address` is set, and may fail with MPSX_ERROR_BUFFER. */
     mpsx_status (*wrap)(struct mpsx_memory *memory);
     /* Optional, with `native_buffer`. Accepts the whole of the caller's buffer object, and sets
      * `address`, `size` and `state`, or fails with MPSX_ERROR_BUFFER. */
@@ -40,7 +40,7 @@ struct mpsx_device {
     mpsx_device_info info;
     const mpsx_allocator *allocator;
     const struct mpsx_target *target; /* see core/ir/target.h */
-    /* Waits for running work, so that the memory which only that work holds is freed. */
+    /* Waits for running work, which frees the memory that only that work kept alive. */
     mpsx_status (*reclaim)(mpsx_device *device);
     _Atomic int64_t allocated_bytes;
     bool is_orphaned; /* a GPU in a forked child, which must not call its back end */

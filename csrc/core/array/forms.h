@@ -1,13 +1,12 @@
-/* The dtypes and shapes that a kernel has already accepted.
+/* A cache of the calls that a kernel has accepted, keyed by the "form" of each array.
  *
- * An op's checks depend on nothing else, and a loop encodes a kernel with the same few again and
- * again, so those encodes skip the checks and cost the same whatever the op.
- */
+ * An op's checks depend only on dtypes and shapes, and a loop repeats the same few. So those
+ * encodes skip the checks, and cost the same whatever the op. */
 #pragma once
 
 #include "core/array/view.h"
 
-/* A dtype and a shape, packed without loss; or 0, which never matches, if they do not fit. */
+/* A form: a dtype and a shape packed into one integer. 0, which never matches, if too large. */
 typedef uint64_t mpsx_form;
 
 mpsx_form mpsx_form_of(const mpsx_view *view);

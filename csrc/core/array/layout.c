@@ -73,7 +73,7 @@ bool mpsx_try_reshape(mpsx_layout *layout, int32_t rank, const int64_t *shape) {
     result.memory = layout->memory;
     result.offset = layout->offset;
     if (mpsx_layout_size(layout) > 1) {
-        /* Once merged, each run of evenly spaced elements must be split among whole new axes. */
+        /* A merged axis is a run of evenly spaced elements. No new axis may straddle two. */
         mpsx_layout runs = *layout;
         int32_t run = mpsx_merge_axes((mpsx_layout *[]){&runs}, 1, 0, runs.rank) - 1;
         int64_t covered = 1;

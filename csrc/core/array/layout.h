@@ -22,7 +22,7 @@ static inline void mpsx_layout_load(mpsx_layout *layout, const mpsx_view *view) 
     }
 }
 
-/* Valid while the layout is, and unchanged. */
+/* The view points into the layout, which must not change or end while the view is in use. */
 static inline mpsx_view mpsx_layout_view(const mpsx_layout *layout) {
     return (mpsx_view){layout->memory, layout->offset, layout->dtype,
                        layout->rank,   layout->shape,  layout->strides};
@@ -34,7 +34,7 @@ static inline int64_t mpsx_layout_size(const mpsx_layout *layout) {
 
 /* Lays out a new array in C order, in no memory yet, and returns the bytes that it needs. */
 int64_t mpsx_layout_new(mpsx_layout *layout, mpsx_dtype dtype, int32_t rank, const int64_t *shape);
-/* Whether it lies as a new array of its shape would. */
+/* Whether it has the strides of a new array of its shape. */
 bool mpsx_is_contiguous(const mpsx_view *view);
 
 /* The axis that is added has length 1. */
@@ -45,7 +45,7 @@ void mpsx_broadcast(mpsx_layout *layout, int32_t rank, const int64_t *shape);
 /* Leaves the layout alone, and returns false, where no strides can give that shape. */
 bool mpsx_try_reshape(mpsx_layout *layout, int32_t rank, const int64_t *shape);
 
-/* Whether stepping along `outer` continues where `inner` ends. */
+/* Whether the two axes can become one: a step along `outer` continues where `inner` ends. */
 static inline bool mpsx_axes_join(const mpsx_layout *layout, int32_t outer, int32_t inner) {
     return layout->shape[inner] == 1 || layout->shape[outer] == 1 ||
            layout->strides[outer] == layout->strides[inner] * layout->shape[inner];

@@ -1,4 +1,4 @@
-/* Arrays over the caller's memory and buffers, and the buffers behind mpsx's own. */
+/* Arrays over memory or Metal buffers that the caller lends, and an array's own Metal buffer. */
 #include <inttypes.h>
 
 #include "core/array/array.h"

@@ -24,7 +24,7 @@ typedef struct mpsx_memory {
 
 mpsx_status mpsx_memory_allocate(mpsx_device *device, int64_t size, bool zeroed,
                                  mpsx_memory **memory);
-/* Gives bytes to memory that was allocated with a size of 0, before anything else can see it. */
+/* Allocates the bytes of memory that was created with a size of 0. Nothing may be using it yet. */
 mpsx_status mpsx_memory_provide(mpsx_memory *memory, int64_t size, bool zeroed);
 mpsx_status mpsx_memory_wrap(mpsx_device *device, char *address, int64_t size,
                              const mpsx_loan *loan, mpsx_memory **memory);

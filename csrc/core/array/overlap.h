@@ -3,8 +3,8 @@
 
 #include "core/array/view.h"
 
-/* Exact, so that interleaved views count as apart, unless their strides are so irregular that the
- * search gives up and says yes. */
+/* The answer is exact, so interleaved views do not overlap. For very irregular strides the search
+ * gives up and returns true. */
 bool mpsx_views_overlap(const mpsx_view *a, const mpsx_view *b);
 
 /* The same elements, in the same order, as the same dtype. */

@@ -81,7 +81,7 @@ mpsx_status mpsx_array_transpose(mpsx_array *base, const int32_t *axes, mpsx_arr
     return mpsx_array_create(&layout, array);
 }
 
-/* Rescales a layout to elements of another width, or says what stands in the way. */
+/* Rescales a layout to elements of another width. Returns why it cannot, or NULL. */
 static const char *change_width(const mpsx_array *base, mpsx_layout *layout) {
     int64_t from = mpsx_bits(base->view.dtype), to = mpsx_bits(layout->dtype);
     int32_t last = layout->rank - 1;

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Contiguous bytes, which move when they grow. Zeroed is empty. */
+/* Contiguous bytes, which move when they grow. A zeroed struct is an empty vector. */
 typedef struct {
     char *bytes;
     size_t size, capacity;
@@ -24,7 +24,7 @@ static inline void *mpsx_vector_append(mpsx_vector *vector, size_t size) {
     return added;
 }
 
-/* Small pieces, aligned to 8 bytes, which never move. Zeroed is empty. */
+/* Small pieces, aligned to 8 bytes, which never move. A zeroed struct is an empty arena. */
 typedef struct {
     struct mpsx_arena_block *first, *current;
     char *next;

@@ -20,7 +20,7 @@ typedef struct mpsx_temporary {
     struct mpsx_temporary *next;
 } mpsx_temporary;
 
-/* Zeroed is empty. */
+/* A zeroed struct is an empty list. */
 typedef struct {
     mpsx_command_list list;
     mpsx_device *device;
@@ -61,7 +61,8 @@ void *mpsx_keep(mpsx_ir *ir, const void *bytes, size_t size);
 /* A new temporary, in C order. */
 mpsx_layout mpsx_new_temporary(mpsx_ir *ir, mpsx_dtype dtype, int32_t rank, const int64_t *shape);
 
-/* A vector on the device. Returns zeroed bytes to fill in with its values at once, or NULL. */
+/* Adds a constant vector on the device. Returns its zeroed bytes, or NULL. Fill them in before
+ * adding another constant, which may move them. */
 void *mpsx_constant(mpsx_ir *ir, mpsx_dtype dtype, int64_t length, mpsx_layout *layout);
 
 mpsx_layout mpsx_zeros(mpsx_ir *ir, mpsx_dtype dtype, int32_t rank, const int64_t *shape);

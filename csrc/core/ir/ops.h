@@ -16,8 +16,8 @@
 
 #include "core/array/view.h"
 
-/* One value for each block of codes: code i uses entry i[axis] / block[axis]. Has the codes' rank,
- * and the last block on an axis may be short. */
+/* An extra: a scale, zero point, minimum or table. It has one entry for each block of codes, so
+ * code i uses entry i[axis] / block[axis]. It has the codes' rank. A last block may be short. */
 typedef struct {
     mpsx_view view;
     const int64_t *block;
@@ -58,15 +58,15 @@ typedef struct {
     mpsx_view source, out;
 } mpsx_copy_command;
 
-/* `copy`, from the window, is the whole job. `out` is its destination with axes unmerged. */
+/* Running `copy` is all that a back end need do. `out` is its destination with axes unmerged. */
 typedef struct {
     mpsx_copy_command copy;
     mpsx_view out;
     const mpsx_window *window;
 } mpsx_slice_command;
 
-/* `clear` (zeros into the whole) and then `place` (the gradient into the window) are the whole job.
- * `gradient` is the source of `place` with axes unmerged. */
+/* A back end need only run `clear` (zeros into the whole), then `place` (the gradient into the
+ * window). `gradient` is the source of `place` with axes unmerged. */
 typedef struct {
     mpsx_copy_command clear, place;
     mpsx_view gradient;
@@ -104,9 +104,9 @@ typedef struct {
     bool accumulate;
 } mpsx_index_command;
 
-/* numpy.pad on one dtype, bit for bit, with a rank of at least 1. The mode is never ZERO: that is
- * CONSTANT, for which `fill` has the shape of `out`, strides of 0 but for a last stride of 0 or 1,
- * and memory that the host has already written. */
+/* numpy.pad on one dtype, bit for bit, with a rank of at least 1. ZERO mode arrives as CONSTANT. In
+ * that mode `fill` has the shape of `out`, and the host has already written it. Its last stride is
+ * 0 or 1, and the others are 0. */
 typedef struct {
     mpsx_view source, fill, out;
     const int64_t *before;

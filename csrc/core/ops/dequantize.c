@@ -40,7 +40,7 @@ static const mpsx_kernel_type affine_type = {"AffineInt4Dequantize", 1, 4, descr
 static const mpsx_kernel_type lut_type = {"LUTDequantize", 1, 4, describe, .lower = lower};
 static const mpsx_kernel_type vector_type = {"VectorLUTDequantize", 1, 4, describe, .lower = lower};
 
-/* A dtype of 0 stands for that of the codes. */
+/* A quantization with a dtype of 0 takes the dtype of the codes in each call. */
 static mpsx_status create(const mpsx_quantization *quantization, mpsx_kernel **kernel) {
     const mpsx_kernel_type *type = &affine_type;
     if (quantization->scheme == MPSX_SCHEME_LUT) {

@@ -33,7 +33,7 @@ static void view_as_bytes(mpsx_layout *layout) {
 static void lower_gather(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     mpsx_layout data = mpsx_layout_of(call->sources[0]);
     int32_t axis = mpsx_axis_of(call->kernel, data.rank);
-    /* This spares a 4-bit table from being unpacked whole for the sake of a few rows. */
+    /* Gathering bytes avoids unpacking a whole 4-bit table to read a few rows. */
     if (mpsx_is_4bit(data.dtype) && axis < data.rank - 1 && has_rows_of_whole_bytes(&data) &&
         has_rows_of_whole_bytes(out)) {
         view_as_bytes(&data);

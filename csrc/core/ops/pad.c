@@ -62,8 +62,8 @@ static mpsx_layout make_fill(mpsx_lowering *lowering, const parameters *self,
     return fill;
 }
 
-/* Lengthens the rows: an unpadded axis joins the one before it if that is unpadded too, or if its
- * padding is all one value. */
+/* Makes rows longer: an unpadded axis joins the one before it, if that one is also unpadded or is
+ * padded with a single value. */
 static void join_unpadded_axes(const parameters *self, mpsx_layout *x, mpsx_layout *out,
                                int64_t *before) {
     bool is_constant = self->padding.edge_mode == MPSX_EDGE_CONSTANT;

@@ -11,7 +11,7 @@ typedef struct {
     mpsx_precision precision;
 } parameters;
 
-static mpsx_status load_operands(const mpsx_call *call, mpsx_tensor *a, mpsx_tensor *b) {
+static mpsx_status load_tensors(const mpsx_call *call, mpsx_tensor *a, mpsx_tensor *b) {
     const parameters *self = mpsx_parameters(call->kernel);
     int32_t left_count = mpsx_count_extras(&self->left);
     int32_t right_count = mpsx_count_extras(&self->right);
@@ -28,7 +28,7 @@ static mpsx_status load_operands(const mpsx_call *call, mpsx_tensor *a, mpsx_ten
 
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     mpsx_tensor a, b;
-    MPSX_TRY(load_operands(call, &a, &b));
+    MPSX_TRY(load_tensors(call, &a, &b));
     mpsx_descriptor left, right;
     mpsx_tensor_describe(&a, &left);
     mpsx_tensor_describe(&b, &right);
@@ -40,7 +40,7 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const parameters *self = mpsx_parameters(call->kernel);
     mpsx_tensor a, b;
-    load_operands(call, &a, &b);
+    load_tensors(call, &a, &b);
     mpsx_lower_product(lowering,
                        &(mpsx_product){&a, &b, NULL, out, self->alpha, 0, self->precision});
 }

@@ -24,7 +24,7 @@ typedef struct {
     void *state;  /* the back end's */
 } mpsx_stream;
 
-/* How a run ended. The core zeroes it first, and words the message for a fault. */
+/* How a run ended. The core zeroes it first, and writes the message for a fault itself. */
 typedef struct {
     mpsx_status status;    /* MPSX_ERROR_INDEX for a fault */
     int64_t fault_command; /* a command that faulted: the first, where the device can tell */
@@ -73,7 +73,7 @@ typedef struct {
     void (*free_work)(mpsx_stream *stream, void *work);
     /* Optional: makes another library's stream wait for the work, or the host if that cannot. */
     mpsx_status (*order_after)(mpsx_stream *stream, void *work, void *native);
-    /* With `order_after`: makes it wait for what other libraries did to the arrays that they lent.
+    /* With `order_after`: makes that stream wait for other libraries' work on the arrays they lent.
      */
     mpsx_status (*order_after_lenders)(mpsx_device *device, void *native);
 } mpsx_backend;

@@ -15,7 +15,7 @@ typedef struct {
 
     /* Under the core's lock, oldest first. */
     struct mpsx_submission_list running, unreported;
-    /* Failures for which `unreported` had no room. Reporting them ends a round. */
+    /* Failures that did not fit in `unreported`. A round lasts until they are next reported. */
     struct {
         int64_t count;
         uint64_t rounds_ended;

@@ -1,4 +1,4 @@
-/* Words a failed run in terms of the kernels that were encoded. */
+/* The message for a failed run, in terms of the kernels that were encoded. */
 #pragma once
 
 #include "core/runtime/backend.h"

@@ -15,13 +15,13 @@ struct mpsx_queue {
     LIST_ENTRY(mpsx_queue) link;
 };
 
-/* Exclusive use of the stream. It fails when this thread has it already, inside a custom kernel. */
+/* Locks the stream. Fails if this thread holds it already, as it does inside a custom kernel. */
 mpsx_status mpsx_queue_enter(mpsx_queue *queue);
 void mpsx_queue_leave(mpsx_queue *queue);
 
-/* For a forked child, which lacks the threads that held them. */
+/* For a forked child, where the threads that held the locks no longer exist. */
 void mpsx_reset_queue_locks(void);
 
-/* A recording for the queue, in the storage of its last one if that has been released. */
+/* Makes a recording for the queue, reusing the storage of a released one if there is one. */
 mpsx_status mpsx_recording_create(mpsx_queue *queue, mpsx_recording **recording);
 void mpsx_recording_release(mpsx_recording *recording);

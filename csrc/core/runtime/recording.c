@@ -55,7 +55,8 @@ void mpsx_recording_clear(mpsx_recording *recording) {
     mpsx_arena_clear(&recording->arena);
 }
 
-/* Another thread may take the mark meanwhile, which only makes for a second reference. */
+/* Returns false if the recording `id` has marked it already. If another recording overwrites the
+ * mark, this one takes a second reference, which is harmless. */
 static inline bool take_mark(_Atomic uint64_t *mark, uint64_t id) {
     if (atomic_load_explicit(mark, memory_order_relaxed) == id) {
         return false;

@@ -1,4 +1,4 @@
-/* The calls of one command buffer, all that they keep alive, and what they were lowered to. */
+/* A recording: one command buffer's calls, what they keep alive, and their lowered commands. */
 #pragma once
 
 #include "core/ops/common/lowering.h"

@@ -84,7 +84,7 @@ static mpsx_status wait_for_end(mpsx_submission *submission) {
     return MPSX_OK;
 }
 
-/* Which running submissions are meant. Members that are 0 rule nothing out. */
+/* A filter on running submissions. A member that is 0 matches them all. */
 typedef struct {
     uint64_t after, up_to, recording_id;
     const mpsx_queue *queue;
@@ -194,7 +194,7 @@ static mpsx_status start(mpsx_recording *recording, void *native, void **work,
                                   : backend->submit(stream, &recording->ir.list, work, outcome);
 }
 
-/* On success the queue stays entered, so that submissions are listed in the order that they run. */
+/* On success the queue stays locked, so that submissions are listed in the order that they run. */
 static mpsx_status enter_and_start(mpsx_submission *submission, void *native,
                                    mpsx_outcome *outcome) {
     mpsx_recording *recording = submission->recording;
@@ -275,7 +275,7 @@ void mpsx_abandon_running(mpsx_device *device) {
     };
     for (mpsx_submission *running;
          (running = TAILQ_FIRST(&mpsx_executor_of(device)->running)) != NULL;) {
-        /* A use that never stops, so that the back end is not asked to free the parent's work. */
+        /* This use is never undone, so the back end is never asked to free the parent's work. */
         mpsx_submission_use(running);
         running->has_committer = false;
         mpsx_outcome outcome = {0};

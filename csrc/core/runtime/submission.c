@@ -11,7 +11,7 @@ mpsx_status mpsx_submission_create(mpsx_recording *recording, bool is_guest,
     if (submission == NULL) {
         return mpsx_fail_host_memory();
     }
-    /* Member by member, since most of it is room for a message. */
+    /* Set member by member, to avoid zeroing the large `message`. */
     atomic_init(&submission->references, 1);
     atomic_init(&submission->has_ended, false);
     submission->device = recording->device;

@@ -1,4 +1,4 @@
-/* One run of a recording, from its commit until its outcome has been reported. */
+/* A submission: one run of a recording, from its commit until its outcome has been reported. */
 #pragma once
 
 #include "core/runtime/queue.h"
@@ -7,7 +7,8 @@ typedef struct mpsx_submission {
     atomic_long references; /* its owner's, each waiter's, and that of the list that it is in */
     mpsx_device *device;
     uint64_t recording_id, order;
-    bool is_guest; /* in the caller's own command buffer, so outside its queue's order and count */
+    /* A guest runs in the caller's own command buffer, outside its queue's order and count. */
+    bool is_guest;
     atomic_bool has_ended;
 
     /* Under the core's lock. The recording is held while it runs or is unreported. */
@@ -32,7 +33,7 @@ mpsx_status mpsx_submission_create(mpsx_recording *recording, bool is_guest,
 mpsx_submission *mpsx_submission_share(mpsx_submission *const *latest);
 void mpsx_submission_release(mpsx_submission *submission);
 
-/* With the core's lock held: keeps its recording and work from being freed. */
+/* Keeps its recording and work from being freed. The caller holds the core's lock. */
 void mpsx_submission_use(mpsx_submission *submission);
-/* Undoes that. It gives up the lock, since freeing may call into the caller's code. */
+/* Undoes that, and unlocks, since freeing may call into the caller's code. */
 void mpsx_submission_leave_and_unlock(mpsx_submission *submission);

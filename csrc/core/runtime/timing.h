@@ -11,5 +11,5 @@ typedef struct {
 /* Adds a kernel's name, unless it is there already or would be cut. */
 void mpsx_timing_add_name(mpsx_timing *timing, const char *name);
 
-/* For between commands, however short: fails with MPSX_ERROR_INTERRUPTED if the wait hook asks. */
+/* Cheap enough for every command. Fails with MPSX_ERROR_INTERRUPTED if the wait hook asks. */
 mpsx_status mpsx_profile_may_go_on(void);

@@ -2,7 +2,7 @@
 
 #include "core/base/lock.h"
 
-/* Each holds its recording, and so its arrays, to tell which host reads it concerns. */
+/* Each listed failure keeps its arrays alive, to tell which host reads must report it. */
 enum { MAX_LISTED = 64 };
 
 void mpsx_keep_failure(mpsx_submission *failed) {
@@ -26,7 +26,7 @@ void mpsx_keep_failure(mpsx_submission *failed) {
     executor->overflow.message = failed->message;
 }
 
-/* Which failures a caller is to hear of: a recording's, a host access's, or all. */
+/* Which failures to report: those of a recording, those that affect a memory, or all. */
 typedef struct {
     uint64_t recording_id;
     const mpsx_memory *memory;
@@ -41,7 +41,7 @@ static bool concerns(const mpsx_submission *failed, audience listener) {
            mpsx_recording_writes(failed->recording, listener.memory);
 }
 
-/* Takes them all off the list, and gives the first. It returns with the lock held. */
+/* Removes the listener's failures, and returns the first. It returns with the lock held. */
 static mpsx_status lock_and_take(mpsx_executor *executor, audience listener, mpsx_text *message) {
     mpsx_status status = MPSX_OK;
     for (;;) {

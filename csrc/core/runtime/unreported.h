@@ -1,14 +1,14 @@
-/* Failed runs that nobody has heard of yet. None is lost, and they take bounded memory. */
+/* Failed runs that have not been reported yet. None is lost, and they take bounded memory. */
 #pragma once
 
 #include "core/runtime/submission.h"
 
-/* With the core's lock held. */
+/* The caller holds the core's lock. */
 void mpsx_keep_failure(mpsx_submission *failed);
 
 /* For a run that has ended: an unreported failure of its recording, or else its own outcome. */
 mpsx_status mpsx_report_outcome(mpsx_submission *submission);
 
-/* Reports the oldest, and counts the others as reported with it. With `memory`, only those that
- * this thread committed or that were to write it: the rest are for their own threads. */
+/* Returns the oldest failure, and drops the others. With `memory`, it considers only runs that this
+ * thread committed or that were to write that memory; the rest wait for their own threads. */
 mpsx_status mpsx_report_failures(mpsx_device *device, const mpsx_memory *memory);

@@ -1,4 +1,4 @@
-/* Decodes bands of rows that share one row of each extra, as where groups run down the columns. */
+/* Decodes codes whose groups run down the columns. A band is rows that share one row of extras. */
 #pragma once
 
 #include "cpu/access/codebook.h"

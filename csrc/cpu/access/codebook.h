@@ -3,7 +3,7 @@
 
 #include "cpu/access/line.h"
 
-/* Dequantizes `count` elements along `axis`, from a position among the floats. */
+/* Dequantizes `count` elements along `axis`. `position` indexes the floats, not the codes. */
 void mpsx_cpu_decode(float *values, const mpsx_view *codes, const mpsx_codebook *codebook,
                      const int64_t *position, int32_t axis, int64_t count);
 
@@ -26,6 +26,6 @@ static inline bool mpsx_cpu_lines_start_on_bytes(const mpsx_view *codes, int32_t
     return true;
 }
 
-/* How many codes along `axis` share their scale, zero point and minimum, or 0 where those change
- * at different places or the table changes at all. */
+/* The length of a group: the codes along `axis` that share a scale, zero point and minimum. It is 0
+ * if those change at different places, or if the table changes at all. */
 int64_t mpsx_cpu_group_length(const mpsx_view *codes, const mpsx_codebook *codebook, int32_t axis);

@@ -20,8 +20,8 @@ static inline mpsx_cpu_indices mpsx_cpu_indices_of(const mpsx_view *view, int64_
                               wraps ? length : 0, any_invalid};
 }
 
-/* Gives each as from 0 to `length` - 1, or as -1 where it is out of range, and returns whether all
- * were in range. For tasks too. */
+/* Loads indices as 0 to `length` - 1, or as -1 where out of range, and returns whether all were in
+ * range. Tasks may call it. */
 bool mpsx_cpu_load_indices(int64_t *values, const mpsx_cpu_indices *indices, int64_t start,
                            int64_t count);
 
@@ -34,8 +34,8 @@ static inline int64_t mpsx_cpu_index_at(const mpsx_cpu_indices *indices, int64_t
     return index;
 }
 
-/* The command with as few axes as will do, and with strides of 0 on the indexed axis of the array
- * that the indices point into, so that a walk leaves that axis to them. */
+/* A command's views, ready for a walk. In the array that is indexed, the stride of `axis` is moved
+ * to `indexed_stride`, so that the walk stays at index 0 and the task adds the index. */
 typedef struct {
     mpsx_view source, out;
     int64_t walked_strides[MPSX_MAX_RANK];

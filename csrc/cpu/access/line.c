@@ -6,7 +6,7 @@
 #include "cpu/isa/choice.h"
 
 #define CACHE_LINE 64
-/* By then the processor has noticed the run. */
+/* After this many bytes, the processor's own prefetcher takes over. */
 #define MOST_PREFETCHED 1024
 
 /* The contiguous case is spelled out so that the compiler vectorizes it. */

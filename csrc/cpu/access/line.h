@@ -5,7 +5,7 @@
 
 /* How many elements to convert at a time through a buffer on the stack. */
 #define MPSX_CPU_CHUNK 512
-/* How far ahead to ask for rows that do not follow one another. */
+/* How many rows ahead to prefetch, where rows do not follow one another in memory. */
 #define MPSX_CPU_PREFETCH_ROWS 4
 
 /* From any dtype. */
@@ -19,7 +19,7 @@ void mpsx_cpu_store_integers(const mpsx_cpu_line *line, const int64_t *values, i
 
 /* By the rules of mpsx_copy_command. */
 void mpsx_cpu_copy_line(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count);
-/* The same, asking meanwhile for the line that lies `upcoming` elements from the source. */
+/* The same, and prefetches the line that lies `upcoming` elements from the source. */
 void mpsx_cpu_copy_before(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t count,
                           int64_t upcoming);
 /* For a dtype of 8 bits or more. */

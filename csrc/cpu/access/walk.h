@@ -1,4 +1,4 @@
-/* Steps through the positions of some views together, in C order. */
+/* A walk steps through the positions of several views together, in C order. */
 #pragma once
 
 #include "core/base/dtype.h"
@@ -7,7 +7,7 @@
 
 #define MPSX_CPU_WALK_VIEWS 4
 
-/* Elements at equal steps. */
+/* A line: elements that are evenly spaced in memory. */
 typedef struct {
     char *address;
     int64_t first, stride; /* in elements, since the first may be a nibble */
@@ -48,7 +48,7 @@ static inline int64_t mpsx_cpu_row_length(const mpsx_view *view) {
 
 typedef struct {
     int32_t rank, count;
-    /* The first view does, in contiguous rows. Only mpsx_cpu_for_rows sets it. */
+    /* The first view has contiguous rows and exceeds the cache. Only mpsx_cpu_for_rows sets it. */
     bool outgrows_cache;
     const int64_t *shape;
     const int64_t *strides[MPSX_CPU_WALK_VIEWS];
@@ -98,8 +98,8 @@ int32_t mpsx_cpu_densest_axis(const mpsx_view *view);
 typedef void mpsx_cpu_row_task(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                                int64_t count);
 
-/* The piece of the first view, for a task that only writes it. Going round the cache saves reading
- * each line first, where the cache could not have kept it anyway. */
+/* The piece of the first view, for a task that only writes it. A view that outgrows the cache is
+ * written with streaming stores, which saves reading each cache line first. */
 static inline mpsx_cpu_line mpsx_cpu_out_piece(const mpsx_view *out, const mpsx_cpu_walk *row,
                                                int64_t start) {
     mpsx_cpu_line line = mpsx_cpu_row_from(out, row->offsets[0], start);
@@ -107,7 +107,7 @@ static inline mpsx_cpu_line mpsx_cpu_out_piece(const mpsx_view *out, const mpsx_
     return line;
 }
 
-/* Covers views of the first one's shape with pieces of their last axis, in parallel. */
+/* Splits views of one shape into pieces of rows, and runs the task on them in parallel. */
 void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *views,
                        int32_t view_count, double element_cost, mpsx_cpu_row_task *task,
                        const void *argument);

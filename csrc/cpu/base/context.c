@@ -37,7 +37,7 @@ void mpsx_cpu_parallel_within(const mpsx_cpu_context *context, int64_t most_part
 }
 
 void mpsx_cpu_release_shared(mpsx_cpu_context *context) {
-    /* Forgotten first, so that a child forked meanwhile cannot free it again. */
+    /* Cleared first, so that a child forked meanwhile cannot free the block again. */
     void *block = context->shared_block;
     int64_t size = context->shared_size;
     context->shared_block = context->shared = NULL;

@@ -4,7 +4,7 @@
 #include "core/runtime/backend.h"
 #include "cpu/base/pool.h"
 
-/* A task may use this much of its thread's scratch. The rest is for mpsx_cpu_nested_context. */
+/* A task may use this much of its thread's scratch memory. The rest is for a nested context. */
 #define MPSX_CPU_TASK_SCRATCH_SIZE (768 << 10)
 #define MPSX_CPU_NESTED_SHARED_SIZE (MPSX_CPU_SCRATCH_SIZE - MPSX_CPU_TASK_SCRATCH_SIZE)
 
@@ -22,7 +22,7 @@ typedef struct {
     mpsx_outcome *outcome;
 } mpsx_cpu_context;
 
-/* For a task that does a whole job of its own, on its own thread. */
+/* A context for a task that does a whole job, such as one product of a batch, on its own thread. */
 static inline mpsx_cpu_context mpsx_cpu_nested_context(void *scratch) {
     return (mpsx_cpu_context){
         .scratch = scratch,

@@ -88,7 +88,7 @@ static bool job_is_finished(void) {
     return atomic_load(&pool.unfinished) == 0;
 }
 
-/* Taking the lock first means that a thread about to sleep either sees the news or is woken. */
+/* Taking the lock first means that a thread about to sleep either sees the change or is woken. */
 static void wake(pthread_cond_t *condition, int64_t count) {
     pthread_mutex_lock(&pool.lock);
     pthread_mutex_unlock(&pool.lock);
@@ -181,7 +181,7 @@ static void stop_workers(void) {
     atomic_store(&pool.stopping, false);
 }
 
-/* A job needs no workers, so it goes ahead with those that could be started. */
+/* A job can run with no workers, so a worker that fails to start is no error. */
 static void resize(int32_t width) {
     if (pool.worker_count >= width) {
         stop_workers();

@@ -5,7 +5,7 @@
 
 #include "mpsx.h"
 
-/* Every thread that runs tasks has this much memory of its own, aligned to 64 bytes. */
+/* Scratch: the private memory of each thread that runs tasks, aligned to 64 bytes. */
 #define MPSX_CPU_SCRATCH_SIZE (2 << 20)
 
 /* Does items `begin` to `end` - 1. The split depends only on the number of threads. */

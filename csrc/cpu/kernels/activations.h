@@ -1,8 +1,8 @@
-/* Puts activations in the order in which a vector of packed codes gives up its elements, which
- * saves reordering the far larger weights. See mpsx_cpu_arrangement. */
+/* Reorders activations to match the order in which a vector of packed codes unpacks, which saves
+ * reordering the far larger weights. See mpsx_cpu_arrangement. */
 
-/* What one step of a kernel needs of a row. Each lane's values are scale * (first digit + second
- * digit / DIGIT_BASE + ...), and the sum is of those, so zero points see just what codes do. */
+/* What one step needs of a row. A lane's values are scale * (digit 1 + digit 2 / DIGIT_BASE + ...).
+ * `sums` adds those rounded values, so zero points multiply the same numbers as codes do. */
 typedef struct {
     floats scales, sums;
     words bytes[]; /* four neighbouring values' first digits, then their second, and so on */
@@ -125,9 +125,9 @@ static void round_blocks(void *out, const float *values, int64_t count, int32_t 
     }
 }
 
-/* Digits are as exact as floats beside the largest value in their lane. That is not enough where a
- * few values tower over the rest, since the weights might take only the rest. So a row's root mean
- * square may be at most this many times its geometric mean, zeros aside. */
+/* Digits match a float's precision only relative to the largest value in their lane. That is too
+ * little if a few values are far larger than the rest, since their weights might be 0. So a row's
+ * root mean square may be at most this many times the geometric mean of its nonzero values. */
 #define MOST_UNEVENNESS 32.0f
 /* Past this, sums that leave out the weights' scales could overflow. */
 #define LARGEST_TYPICAL 1e19f

@@ -3,7 +3,7 @@
 /* Codes are used as unsigned, but for bytes in an integer dot product, which are signed. */
 typedef struct {
     uint32_t flip; /* converts a word of them, by exclusive or */
-    float excess;  /* what each then holds beyond its value */
+    float excess;  /* what to subtract from a converted code to get its value */
 } code_form;
 
 INLINE code_form form_of(const mpsx_cpu_codes *codes, int bits, bool as_signed) {

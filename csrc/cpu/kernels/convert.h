@@ -79,7 +79,7 @@ static void store_halves(uint16_t *out, mpsx_dtype dtype, const float *values, i
 }
 
 #ifdef __x86_64__
-/* Even the ends bypass the cache, so that they can join the next row's on their way to memory. */
+/* A row's ends bypass the cache too, so that they combine with the next row's stores. */
 INLINE int64_t stream_words(char *out, const char *source, int64_t done, int64_t end) {
     for (; done + 4 <= end; done += 4) {
         int word;

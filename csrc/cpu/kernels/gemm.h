@@ -76,7 +76,7 @@ INLINE void gemm_tile(int rows, const mpsx_cpu_block *block, int64_t top, int64_
     int64_t a_stride = block->a_stride;
     const float *a = (const float *)block->a + top * a_stride;
     const float *b = (const float *)block->b + left * MPSX_CPU_GEMM_DEPTH;
-    /* Each tile of a panel asks for one of the rows that follow it. */
+    /* Each tile of a panel prefetches one of the rows that follow it. */
     const float *upcoming = a + (rows + left / GEMM_COLUMNS) * a_stride;
     int64_t stride = block->sums_stride, whole = block->depth & -4, late = mpsx_max(whole - 32, 0);
     float *sums = block->sums + top * stride + left;
@@ -86,7 +86,7 @@ INLINE void gemm_tile(int rows, const mpsx_cpu_block *block, int64_t top, int64_
             tile[row][vector] = splat(0);
         }
     }
-    /* The sums are asked for twice, since `b` sweeps them out of the first-level cache. */
+    /* The sums are prefetched twice, since `b` sweeps them out of the first-level cache. */
     prefetch_sums(rows, sums, stride);
     gemm_steps(rows, tile, a, a_stride, b, 0, late, upcoming);
     prefetch_sums(rows, sums, stride);
@@ -126,8 +126,8 @@ INLINE void gemm_panel(int rows, const mpsx_cpu_block *block, int64_t top) {
     }
 }
 
-/* Panels of one or two rows have too few sums to keep busy, so the last few rows are shared out to
- * avoid them. */
+/* A panel of one or two rows has too few sums to keep the multipliers busy, so the last few rows
+ * are divided to avoid such panels. */
 INLINE bool leaves_good_panels(int64_t rows) {
     return rows >= 0 && rows != 1 && rows != 2 && rows != 5;
 }
@@ -191,7 +191,7 @@ INLINE void small_rows(int rows, const mpsx_cpu_small_product *product, int64_t 
     }
 }
 
-/* Vectorizing these loops further would only lengthen the way into them. */
+/* Vectorizing these short loops further would only add setup time. */
 #ifndef __clang__
 __attribute__((optimize("no-tree-vectorize")))
 #endif

@@ -34,7 +34,7 @@ INLINE void dot_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block, in
             tile[row][column] = splat(0);
         }
     }
-    /* Memory answers fastest when asked in the order of its addresses. */
+    /* Memory is fastest when it is prefetched in address order. */
     const char *ahead = columns[0] + block->prefetch_distance;
     bool is_one_run = block->b_stride == block->depth &&
                       block->prefetch_distance > block->depth * float_size(dtype);
@@ -94,7 +94,7 @@ INLINE void combine_tile(mpsx_dtype dtype, int rows, const mpsx_cpu_block *block
         (const char *)block->b + block->prefetch_distance + left * float_size(dtype);
     int64_t pace = block->b_stride * float_size(dtype);
     if (block->b_stride == block->columns && block->prefetch_distance >= pace * block->depth) {
-        /* The passes over one run of memory take turns to ask for the next, in order. */
+        /* The passes over one run of memory each prefetch a part of the next run, in order. */
         pace = vectors * LANES * float_size(dtype);
         ahead += left * (block->depth - 1) * float_size(dtype);
     }

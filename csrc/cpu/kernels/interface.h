@@ -6,7 +6,7 @@
 
 #define MPSX_CPU_GEMM_DEPTH 256
 #define MPSX_CPU_ROUNDED_GEMM_DEPTH 1024
-/* A matrix of long rows is best read this many rows at a time. */
+/* A matrix of long rows is best read in bands of this many rows. */
 #define MPSX_CPU_BAND_DEPTH 8
 #define MPSX_CPU_QUANTIZED_ROWS 24
 #define MPSX_CPU_EXACT_DIGITS 3
@@ -42,15 +42,15 @@ typedef struct {
     const float *table, *scales, *zeros, *minima;
 } mpsx_cpu_groups;
 
-/* Memory that the next call will need, in step with this call's columns. */
+/* Memory to prefetch for the next call: `column_size` bytes for each of this call's columns. */
 typedef struct {
     const char *address;
     int64_t column_size;
 } mpsx_cpu_upcoming;
 
-/* Columns of contiguous codes. Each span of 2^span_shift codes has a scale and perhaps an offset,
- * and stands for scale * (code - code_offset) + offset, or for table[code] * scale. A vector's
- * worth of memory after the last scale and offset must be readable. */
+/* Columns of contiguous codes. A span is 2^span_shift codes that share a scale and any offset. They
+ * stand for scale * (code - code_offset) + offset, or for table[code] * scale. A vector's worth of
+ * memory after the last scale and offset must be readable. */
 typedef struct {
     const uint8_t *bytes;
     int64_t stride; /* in bytes */
@@ -64,14 +64,14 @@ typedef struct {
     int32_t upcoming_count;
 } mpsx_cpu_codes;
 
-/* How activations are laid out for `dot_codes`: step after step, and within each row after row.
- * Each lane of a step has as many neighbours as a 32-bit word has codes. */
+/* How activations are laid out for `dot_codes`. A step is the depth that one vector of codes
+ * covers, and holds every row. Each lane has as many neighbours as a 32-bit word has codes. */
 typedef struct {
     int32_t bits; /* of the codes */
     /* 0 keeps floats. Otherwise a lane has one scale, and each of its values is this many signed
      * bytes: 1, or MPSX_CPU_EXACT_DIGITS, which are as many bits as a float has. */
     int32_t digits;
-    /* Each lane has four words' worth, for as long as that fills whole steps. */
+    /* Wide steps give a lane four words' worth. They are used while enough depth is left. */
     bool has_wide_steps;
 } mpsx_cpu_arrangement;
 
@@ -85,8 +85,8 @@ typedef struct {
                       mpsx_dtype dtype, int64_t rows, int64_t columns);
     void (*load_columns)(float *out, int64_t out_stride, const void *source, int64_t source_stride,
                          mpsx_dtype dtype, int64_t rows, int64_t columns);
-    /* memcpy, round the cache where the processor needs telling, asking meanwhile for as many bytes
-     * at `upcoming`. It needs a fence before another thread reads the result. */
+    /* memcpy with streaming stores where the processor has them. It prefetches as many bytes at
+     * `upcoming`. It needs a fence before another thread reads the result. */
     void (*stream)(char *out, const char *source, int64_t size, const char *upcoming);
     void (*store_halves)(uint16_t *out, mpsx_dtype dtype, const float *values, int64_t count);
 

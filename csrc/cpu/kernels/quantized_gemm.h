@@ -1,5 +1,5 @@
-/* Many rows against quantized columns, which are packed so that each lane has one: as floats for
- * the dense kernel, or as integers to meet rounded activations. */
+/* Many rows times quantized columns. The columns are packed one to a lane: as floats for the dense
+ * kernel, or as integers for rounded activations. */
 
 #define ROUNDED_ROWS 4
 #define ROUNDED_VECTORS 2

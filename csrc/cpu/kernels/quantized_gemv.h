@@ -1,6 +1,5 @@
-/* A few rows against quantized columns. A step decodes one vector of a column's bytes, or four if
- * it is wide, so that each lane has neighbouring codes that share a scale. It then meets each of
- * the rows. */
+/* A few rows times quantized columns. A step decodes one vector of a column's bytes (four if it is
+ * wide), and multiplies each row by them. Each lane has neighbouring codes that share a scale. */
 
 #define PREFETCH_BYTES 2048
 #define BATCH_COLUMNS 8
@@ -14,7 +13,7 @@ INLINE int digits_of(step_kind kind) {
 /* Columns that go down the depth together. */
 typedef struct {
     int64_t first, count, apart;
-    /* Byte `start` of the batch's column `index` asks for ahead + start * pace + index * gap. */
+    /* Reading byte `start` of column `index` prefetches ahead + start * pace + index * gap. */
     const uint8_t *ahead;
     int64_t pace, gap;
 } column_batch;
@@ -184,7 +183,7 @@ INLINE void put_total(const mpsx_cpu_block *block, int64_t row, int64_t column, 
     *sum = block->accumulates ? *sum + sum_lanes(total) : sum_lanes(total);
 }
 
-/* With one row, memory sets the pace. It delivers most to two streams that lie far apart. */
+/* One row is bound by memory, whose bandwidth is highest for two streams that lie far apart. */
 INLINE void one_row(step_kind kind, int bits, const mpsx_cpu_block *restrict block,
                     const code_reader *reader, bool has_wide_steps) {
     const mpsx_cpu_codes *codes = &reader->codes;
@@ -218,7 +217,7 @@ INLINE void one_row(step_kind kind, int bits, const mpsx_cpu_block *restrict blo
 INLINE void several_rows(step_kind kind, int bits, const mpsx_cpu_block *restrict block,
                          const code_reader *reader, bool has_wide_steps) {
     const mpsx_cpu_codes *codes = &reader->codes;
-    /* Memory answers fastest when asked in the order of its addresses. */
+    /* Memory is fastest when it is prefetched in address order. */
     bool is_one_run = codes->stride == mpsx_divide_up(block->depth * bits, 8);
     int64_t step_bytes = (has_wide_steps ? 16 : 4) * LANES;
     for (int64_t left = 0; left < block->columns; left += BATCH_COLUMNS) {

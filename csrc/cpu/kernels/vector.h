@@ -41,8 +41,8 @@ INLINE nibble_table make_nibble_table(const float *table);
 INLINE void look_up_nibbles(floats entries[8], const nibble_table *table, words packed);
 
 /* Each adds to a lane the products of its four codes and four signed bytes, none of them -128.
- * Nibbles are unsigned, one to a byte, and their sums have a form of their own, which holds up to
- * eight calls' worth, until they are finished. */
+ * Nibbles are unsigned, one to a byte. Their sums are in a private format, which holds up to eight
+ * calls' worth, until finish_nibble_products. */
 INLINE ints add_byte_products(ints sums, words signed_codes, words bytes);
 INLINE ints add_nibble_products(ints sums, words nibbles, words bytes);
 INLINE ints finish_nibble_products(ints sums);
@@ -81,7 +81,7 @@ INLINE ints lane_numbers(void) {
     return (ints)load(numbers);
 }
 
-/* To an aligned address, round the cache. Other processors see for themselves when to do that. */
+/* To an aligned address, bypassing the cache. Other processors decide that by themselves. */
 INLINE void store_streaming(void *address, floats values) {
 #if defined(__x86_64__) && LANES == 16
     _mm512_stream_ps(address, values);

@@ -118,7 +118,7 @@ static void attend_to_block(tile *work, mpsx_cpu_range keys) {
     /* A value that a row may not see could be NaN, so a weight of 0 would not hide it. */
     mpsx_cpu_block values = rows_of(work, &work->values, keys, work->value_size,
                                     work->rows >= FEWEST_ROWS_TO_TRANSPOSE);
-    /* The kernel makes several passes, and a few rows are soon waiting for memory without help. */
+    /* With few rows the kernel waits for memory, so it takes short bands of keys and prefetches. */
     int64_t band = work->rows < FEWEST_ROWS_TO_TRANSPOSE ? BAND_KEYS : BLOCK_KEYS;
     values.prefetch_distance = BAND_KEYS * values.b_stride * mpsx_item_size(values.b_dtype);
     for (int64_t done = 0; done < shared; done += band) {
@@ -154,7 +154,7 @@ static mpsx_cpu_line row_of(const attention_job *job, const mpsx_view *view, con
                                        row / job->heads_per_group * view->strides[2]);
 }
 
-/* Tiles are numbered by group within batch within rows, the latest rows, which see most, first. */
+/* Tiles are numbered by group, then batch, then rows. Later rows see more keys, so go first. */
 static place place_of(const attention_job *job, int64_t tile_index) {
     int64_t batches = job->command->k.shape[0], groups = job->command->k.shape[1];
     int64_t first_row = (job->tiles_per_group - 1 - tile_index / groups / batches) * TILE_ROWS;
@@ -269,7 +269,7 @@ static double check_positions(const mpsx_attention_command *command, mpsx_cpu_co
     return total / (double)(batches * queries);
 }
 
-/* The fewest that give every thread the same amount of work. */
+/* The fewest shares that give every thread the same amount of work. */
 static int64_t count_shares(int64_t tiles, int64_t width, double keys) {
     int64_t shares = 1;
     while (tiles < 4 * width && tiles * shares % width != 0 &&

@@ -17,7 +17,7 @@ static void copy_row(const void *argument, const mpsx_cpu_walk *row, int64_t sta
     }
 }
 
-/* The copy with a tile in place of each element, where tiles span `axis` and the last axis. */
+/* The copy as a grid of tiles, each of which covers part of `axis` and of the last axis. */
 typedef struct {
     const mpsx_copy_command *copy;
     int32_t axis;

@@ -2,7 +2,7 @@
 #include "cpu/access/line.h"
 #include "cpu/ops/products/quantized.h"
 
-/* Limits on a slab, in elements, which bound the shared scratch. */
+/* Limits on a slab, in elements, which bound the context's shared memory. */
 #define MOST_ROWS 2112
 #define MOST_PREPARED (1 << 22)
 #define MOST_SUMS (1 << 20)
@@ -14,7 +14,7 @@
 #define WIDE_TASK_COLUMNS 128
 #define PREPARE_COST 0.2
 #define PRODUCT_COST 100.0
-/* A product that costs less is not worth sharing between threads when it has batch mates. */
+/* In a batch, a product that costs less than this is not split between threads. */
 #define SMALL_PRODUCT_COST 200e3
 
 /* The size of the largest slab. */
@@ -35,7 +35,7 @@ static int64_t even_part(int64_t length, int64_t most, int64_t step) {
 
 static slab_shape shape_slabs(const mpsx_cpu_product *product, const mpsx_cpu_method *method) {
     const mpsx_cpu_matrix *out = &product->out, *c = &product->c;
-    /* An addend in place must last until the sums are whole. */
+    /* An addend that is in place must not be overwritten until the sums are complete. */
     bool is_in_place =
         c->address && mpsx_cpu_matrix_address(c, 0, 0) == mpsx_cpu_matrix_address(out, 0, 0);
     slab_shape shape = {
@@ -79,7 +79,7 @@ static void finish(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_rang
     }
 }
 
-/* Tasks are numbered by column step within band of rows. */
+/* A band is a range of the slab's rows. Task numbers run over column steps, then bands. */
 typedef struct {
     mpsx_cpu_slab slab;
     const mpsx_cpu_method *method;
@@ -172,7 +172,7 @@ static void run_product(const mpsx_cpu_product *product, const mpsx_cpu_method *
     }
 }
 
-/* The first product of the batch, or its transpose, which is that of the transposes in turn. */
+/* The first product of the batch. With `transpose`, it is out.T = b.T @ a.T. */
 static mpsx_cpu_product product_of(const mpsx_matmul_command *matmul, bool transpose) {
     mpsx_cpu_matrix a = mpsx_cpu_matrix_of(&matmul->a, matmul->a_codebook);
     mpsx_cpu_matrix b = mpsx_cpu_matrix_of(&matmul->b, matmul->b_codebook);

@@ -1,4 +1,4 @@
-/* A command with its implementation chosen. */
+/* A step: a command with its implementation chosen. */
 #pragma once
 
 #include "cpu/base/context.h"

@@ -40,8 +40,8 @@ typedef struct {
     int capture_mode;
 } mpsx_cuda_caller;
 
-/* In any other capture mode, even a look at an event would spoil a graph that another library is
- * capturing. */
+/* The capture mode is relaxed, or even querying an event would spoil a graph that another library
+ * is capturing. */
 static inline mpsx_cuda_caller mpsx_cuda_enter(const mpsx_cuda_device *device) {
     mpsx_cuda_caller caller = {
         .has_pushed = mpsx_nvidia.cuCtxPushCurrent(device->context) == CUDA_SUCCESS,

@@ -1,4 +1,4 @@
-/* A command list as the launches that carry it out. */
+/* A command list as steps. A step is one kernel launch or library call. */
 #pragma once
 
 #include "core/base/storage.h"
@@ -10,14 +10,14 @@
 
 typedef struct {
     const char *name;
-    /* Not one of mpsx's kernels, which wait for the one before them and so may start early. */
+    /* Not mpsx's own kernel. Only ours may start early, since they wait for the one before them. */
     bool is_foreign;
     /* Optional: a library call to make in place of a launch, with the step's one parameter. */
     mpsx_status (*issue)(const mpsx_cuda_stream *queue, const void *parameter, CUstream stream);
     CUfunction function;
     uint32_t grid[3], block[3], shared_bytes;
-    /* Optional: memory that it reads once. That leaves the L2 cache first, and so does not push out
-     * the rest of the program's arrays and instructions. */
+    /* Optional: memory that it reads once. The L2 cache evicts that first, and so keeps the rest of
+     * the program's arrays and instructions. */
     char *streamed;
     size_t streamed_bytes;
 
@@ -44,7 +44,7 @@ typedef struct {
     /* Only while steps are being added. */
     int64_t command;
     bool may_overlap; /* the next kernel may start before the last has ended */
-    /* What has been written since a step last waited for all before it. */
+    /* Unsettled memory: it was written after the last step that waited for all before it. */
     const mpsx_memory *unsettled[MPSX_CUDA_MAX_UNSETTLED];
     int32_t unsettled_count;
 } mpsx_cuda_steps;
@@ -62,8 +62,8 @@ mpsx_status mpsx_cuda_add_launch(mpsx_cuda_steps *steps, mpsx_cuda_recipe kernel
                                  mpsx_cuda_step *step, const mpsx_cuda_parameter *parameters,
                                  int32_t parameter_count);
 
-/* Makes sure that earlier commands have finished writing `view`, which may be absent, before this
- * command's kernels start: they may then read it without waiting. */
+/* Settles `view`, which may be absent: earlier commands will have finished writing it before this
+ * command's kernels start, so those may read it without waiting. */
 void mpsx_cuda_settle(mpsx_cuda_steps *steps, const mpsx_view *view);
 /* Call after adding the steps of each command. */
 void mpsx_cuda_end_command(mpsx_cuda_steps *steps, const mpsx_command *command);

@@ -224,7 +224,7 @@ static mpsx_status wait_on_host(CUevent event) {
     return mpsx_cuda_check(result, "finish work");
 }
 
-/* The driver refuses the question for the legacy stream while a blocking one is being captured. */
+/* For the legacy stream, the query itself fails while a blocking stream is being captured. */
 static bool is_under_capture(CUstream stream) {
     int capture = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = mpsx_nvidia.cuStreamIsCapturing(stream, &capture);

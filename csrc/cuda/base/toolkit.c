@@ -119,7 +119,7 @@ static uint64_t gpus_that(bool (*passes)(int ordinal)) {
     return bits;
 }
 
-/* Finds the first NVRTC that serves every GPU, or else the one that serves the earliest. */
+/* Finds the first NVRTC that can compile for every GPU. Failing that, earlier GPUs count most. */
 static bool choose_nvrtc(char chosen[PATH_MAX]) {
     bool found = false;
     uint64_t most_served = 0;

@@ -37,7 +37,7 @@ typedef struct {
     int code_row_bytes, token_bytes, sums_stride, table_stride, table_dtype;
     unsigned code_signs; /* the sign bit of each code in a word, or 0 for unsigned codes */
     int zero_point_sign; /* likewise, of one zero point */
-    int code_shift;      /* what a code lacks once it has been centered */
+    int code_shift;      /* added to a centered code to give its value */
     float alpha, beta;
     mpsx_cuda_matrix source; /* the activations as they were given */
 } mpsx_cuda_quantized_arguments;

@@ -1,4 +1,4 @@
-// Elements of any float dtype. Loading and converting are apart, so that a load can be in flight.
+// Elements of any float dtype. Loading is separate from converting, so a load can be in flight.
 
 INLINE unsigned load_bits(const char *data, long long index, int dtype) {
     return dtype == FLOAT32 ? ((const unsigned *)data)[index]

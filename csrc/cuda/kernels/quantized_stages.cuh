@@ -10,7 +10,7 @@ constexpr int SPANS = STAGE_DEPTH / SPAN;
 constexpr int THREADS = 32 * ROW_WARPS * TOKEN_WARPS * DEPTH_WARPS; // that multiply
 
 // The depth that two multiplications cover. Each lane holds 8 neighbouring codes and activations of
-// it, which is not the instruction's order, but a sum does not mind.
+// it. That is not the instruction's order, but the order of a sum's terms does not matter.
 constexpr int CHUNK = 32;
 // The first operands of a row tile's multiplications, for each half of a chunk. A table has twice
 // as many. A Decoder fills them from a lane's codes in the tile's upper 8 rows, and its `lower`.
@@ -183,7 +183,7 @@ INLINE void keep_slot_filled(const Block &block, int slot) {
         copy_codes(block, slot, stage);
         load_factors(block, slot, stage);
         if (round == 0) {
-            // The weights are settled, so they have come in while earlier kernels were at work.
+            // No earlier kernel still writes the weights, so they were loaded before this wait.
             wait_for_earlier_kernels();
             copy_activations(block, slot, stage);
         }

@@ -26,8 +26,8 @@ struct Entries {
                 greatest = max(greatest, __shfl_xor_sync(ALL_LANES, greatest, distance));
             }
             unit = __uint_as_float(max(greatest - 14, 1) << 23);
-            // An entry far below that would lose bits. A NaN has the results that use it made
-            // again.
+            // A far smaller entry would lose bits. As a NaN, it makes the kernel recompute the
+            // results that use it.
             bool is_too_small = value != 0 && exponent < greatest - 23;
             value = is_too_small ? __uint_as_float(0x7fffffff) : value / unit;
         }

@@ -9,7 +9,7 @@
 /* These keep the kernel's indices within 32 bits. */
 #define MAX_DEPTH (1 << 20)
 #define MAX_LENGTH (1 << 30)
-/* Up to here, the product sums the activations itself for less than a second launch would cost. */
+/* Up to this many tokens, summing the activations in the product beats a second launch. */
 #define MAX_TOKENS_TO_SUM 32
 /* How much of the depth one warp multiplies in a stage. */
 #define WARP_DEPTH 128
@@ -31,8 +31,8 @@ typedef struct {
 
 #define ANY MAX_LENGTH
 
-/* The first that suits is taken. Small blocks finish soonest while all of them run at once; beyond
- * that large ones do, since every block reads its tokens' activations. Tuned on an H100. */
+/* The first that suits is taken. Small blocks are fastest while all of them can run at once. Beyond
+ * that, large ones are, since every block reads its tokens' activations. Tuned on an H100. */
 // clang-format off
 static const tiling tilings[] = {
     /* suits    tiles   warps      */
@@ -164,7 +164,7 @@ static bool runs_on(const tiling *tiles, int architecture) {
                               : architecture >= MPSX_CUDA_FIRST_MMA_ARCHITECTURE;
 }
 
-/* Every tiling, with the other choices going round at different rates. */
+/* One example for each tiling. The other choices cycle at different rates, to vary the mix. */
 static bool product_example(int32_t index, int architecture, uint32_t *bits) {
     uint32_t which = 0;
     for (int32_t skipped = 0; which < MPSX_COUNT_OF(tilings); which++) {
@@ -253,8 +253,8 @@ static bool choose_format(const mpsx_matmul_command *command, mpsx_cuda_variant 
     return choice->copy_words != 0 && choice->span_chunks != 0;
 }
 
-/* Takes as many of the tiling's stages as let its blocks share a multiprocessor, and at least two.
- * If those are too many, only a tiling for any number of blocks will do, with fewer at a time. */
+/* Takes as many of the tiling's stages as let its blocks share a multiprocessor, but at least two.
+ * If two do not fit, only a tiling for ANY number of blocks passes, and runs fewer at once. */
 static bool fit_stages(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
                        mpsx_cuda_variant *choice) {
     const tiling *tiles = &tilings[choice->tiling];

@@ -19,7 +19,7 @@
 const mpsx_gpu_kernel mpsx_cuda_tiny_kernels[] = {TINY_KERNEL(1), TINY_KERNEL(8), TINY_KERNEL(42)};
 static const int capacities[] = {1, 8, MAX_CAPACITY};
 
-/* A vector becomes a column. Fails unless the view is absent, or floats that short offsets reach.
+/* A vector becomes a column. Fails unless the view is absent, or is floats within 32-bit offsets.
  */
 static bool set_operand(TinyOp *op, int operand, const mpsx_view *view) {
     if (!view->memory) {

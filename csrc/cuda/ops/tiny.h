@@ -3,8 +3,7 @@
 
 #include "cuda/base/steps.h"
 
-/* The same kernel with room for ever more ops, since a launch costs more the larger its arguments.
- */
+/* One kernel in three capacities, since a launch costs more when its arguments are larger. */
 extern const mpsx_gpu_kernel mpsx_cuda_tiny_kernels[3];
 
 bool mpsx_cuda_is_tiny(const mpsx_command *command);

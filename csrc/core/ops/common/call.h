@@ -5,7 +5,7 @@
 
 /* Checks a call that has an `out`, for a command buffer on `device`. */
 mpsx_status mpsx_check_call(const mpsx_call *call, const mpsx_device *device);
-/* Checks a call that has none, and describes its result. `device` may be NULL. */
+/* Checks a call that has no `out`, and describes its result. `device` may be NULL. */
 mpsx_status mpsx_describe_call(const mpsx_call *call, const mpsx_device *device,
                                mpsx_descriptor *result);
 
@@ -46,8 +46,8 @@ mpsx_status mpsx_check_exact_shape(const mpsx_view *view, const char *name, int3
 mpsx_status mpsx_check_broadcasts(const mpsx_view *view, const char *name, int32_t rank,
                                   const int64_t *shape);
 
-/* Broadcast operands can ask for any amount of work in little memory. The limit keeps the sizes
- * that they are broadcast to from overflowing. */
+/* Broadcast sources can ask for any amount of work with little memory. This limit keeps their
+ * broadcast sizes from overflowing. */
 mpsx_status mpsx_check_multiplications(double count);
 
 /* Any index is out of range on an axis of length 0, which the host can tell without a run. */

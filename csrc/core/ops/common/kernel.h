@@ -22,13 +22,13 @@ typedef struct mpsx_kernel_type {
     const char *name;
     int32_t min_sources, max_sources;
     /* Checks the sources, by dtype and shape alone. `result` arrives with a rank of 0. A float
-     * result may go to any float `out`; an op that allows more than that gives the dtype of `out`
-     * as its result's. */
+     * result may go to any float `out`. To allow another dtype, an op gives that of `out` as its
+     * result's. */
     mpsx_status (*describe)(const mpsx_call *call, mpsx_descriptor *result);
-    /* Neither `out` nor a gradient is empty, and `out` overlaps no source but one in place. */
+    /* `out` and any gradient are not empty. `out` overlaps no source, unless that is in place. */
     void (*lower)(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out);
     uint32_t in_place_sources; /* a bit for each source that may be `out` itself */
-    bool updates_out;          /* it may leave or read what `out` held */
+    bool updates_out;          /* it may read `out`, or leave parts of it unwritten */
     void (*destroy)(mpsx_kernel *kernel);
 
     /* For a gradient kernel, which has no `describe`. */
@@ -40,7 +40,7 @@ enum { MPSX_MAX_BOUND_ARRAYS = 5 };
 
 struct mpsx_kernel {
     const mpsx_kernel_type *type;
-    mpsx_device *device; /* NULL unless it holds something of one device's */
+    mpsx_device *device; /* set if it holds arrays or code of one device */
     atomic_long references;
     _Atomic uint64_t held_by; /* as for an array */
     mpsx_accepted_forms accepted;

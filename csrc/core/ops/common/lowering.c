@@ -45,7 +45,7 @@ static void lower_call(mpsx_lowering *lowering, const mpsx_call *call) {
 }
 
 void mpsx_lower(mpsx_ir *ir, const mpsx_call *calls, int64_t count) {
-    /* Member by member, since most of it is room that few calls use. */
+    /* Set member by member, to avoid zeroing the large `staged` array. */
     mpsx_lowering lowering;
     lowering.ir = ir;
     lowering.staged_count = 0;

@@ -80,7 +80,7 @@ static void put_codes_on_the_right(mpsx_product *product) {
     }
 }
 
-/* A sum of no terms is a sum of one term that is 0. */
+/* When k is 0, multiplies zeros with a k of 1, so that no back end meets an empty view. */
 static void replace_empty_sum(mpsx_lowering *lowering, mpsx_product *product) {
     const mpsx_layout *out = product->out;
     mpsx_tensor *tensors[] = {product->a, product->b};
@@ -92,7 +92,7 @@ static void replace_empty_sum(mpsx_lowering *lowering, mpsx_product *product) {
     }
 }
 
-/* Batches that all meet the same b become more rows, so that b is read once. */
+/* Batches that share one b become more rows of a, so that b is read once. */
 static void fold_batches(mpsx_product *product) {
     mpsx_layout *by_row[] = {product->out, &product->a->values, product->c};
     int32_t count = product->c != NULL ? 3 : 2;

@@ -133,7 +133,8 @@ static mpsx_status load_table(mpsx_tensor *tensor, const mpsx_quantization *quan
     return MPSX_OK;
 }
 
-/* The block that `count` entries make of `length` codes, or 0. `declared` is 0 for even blocks. */
+/* The block length if `count` entries cover `length` codes, or 0 if they cannot. `declared` is the
+ * descriptor's block length, or 0 where blocks must divide the axis evenly. */
 static int64_t find_block(int64_t length, int64_t count, int64_t declared) {
     if (length == 0 || count == length) {
         return 1;

@@ -1,4 +1,4 @@
-/* Checks codes and extras against their mpsx_quantization, and makes an tensor of them. */
+/* Checks codes and extras against their mpsx_quantization, and makes a tensor of them. */
 #pragma once
 
 #include "core/ops/common/tensor.h"
@@ -9,7 +9,7 @@ mpsx_status mpsx_take_quantization(const mpsx_quantization *given, mpsx_quantiza
 mpsx_status mpsx_check_precision(mpsx_precision precision);
 
 int32_t mpsx_count_extras(const mpsx_quantization *quantization);
-/* That `count` arrays are the values or codes, and their extras. */
+/* Checks that `count` is right for the values or codes, followed by their extras. */
 mpsx_status mpsx_check_array_count(const mpsx_quantization *quantization, int32_t count);
 
 /* `name` is what messages call the codes. A `block_shape` that fits only with its last two lengths

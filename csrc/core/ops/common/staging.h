@@ -1,5 +1,5 @@
-/* Brings a call's arrays into the form that its command needs. To stage an array is to pass it
- * through a contiguous temporary. */
+/* Gives a call's arrays the layouts that its command needs. To stage an array is to pass it through
+ * a contiguous temporary. */
 #pragma once
 
 #include "core/ir/ir.h"

@@ -32,7 +32,7 @@ static inline void mpsx_tensor_load_floats(mpsx_tensor *tensor, const mpsx_view 
     tensor->vector_length = 1;
 }
 
-/* As dequantized. */
+/* The length of an axis after dequantizing. */
 static inline int64_t mpsx_tensor_length(const mpsx_tensor *tensor, int32_t axis) {
     int64_t length = tensor->values.shape[axis];
     return axis == tensor->vector_axis ? length * tensor->vector_length : length;

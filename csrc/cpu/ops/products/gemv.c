@@ -3,7 +3,7 @@
 #include "cpu/ops/products/product.h"
 
 #define MOST_DENSE_ROWS 12
-/* Codes cost more to pack, so they stay here longer. */
+/* Codes cost more to pack for the GEMM, so this method takes more rows of them. */
 #define MOST_ROWS 32
 /* How much of the left operand a kernel keeps going back to: half of a first-level cache. */
 #define CACHED_FLOATS 4096
@@ -11,7 +11,7 @@
 #define DEPTH_PER_PARTIAL_SUM 2048
 #define MOST_COLUMNS 4096
 #define DECODED_COLUMNS 512
-/* Limits on sharing out a matrix's rows in layers, each of which has sums of its own. */
+/* A layer is a range of the depth, with sums of its own. These limit the layers. */
 #define MOST_LAYERS 32
 #define FEWEST_LAYERS 8
 #define THINNEST_LAYER 64
@@ -120,7 +120,7 @@ static void put_sums(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
     }
 }
 
-/* There is only one step of rows, so it gets them all. */
+/* `rows` is always all of the slab's, since row_step covers them. */
 static void multiply_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                           void *scratch) {
     int64_t stride = stride_for(columns.count);
@@ -131,7 +131,7 @@ static void multiply_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_c
     }
 }
 
-/* Threads that take layers of whole rows read memory in order, which columns do not allow. */
+/* Threads that split the depth read memory in order. Threads that split the columns do not. */
 static int64_t layer_count(const mpsx_cpu_product *product) {
     int64_t count = mpsx_min(product->k / (THINNEST_LAYER * product->m), MOST_LAYERS);
     return mpsx_min(count, MOST_LAYER_SUMS / (product->m * stride_for(product->n)));

@@ -1,7 +1,7 @@
 /* One matrix product of a batch, and the methods that can compute it.
  *
- * matmul.c cuts a product into slabs of bounded size. For each it has the method put the left
- * operand in the form that suits it, once for all threads, and then shares out the columns. */
+ * ../matmul.c cuts a product into slabs: blocks of rows, columns and depth (k) of bounded size. For
+ * each, the method repacks the left operand once, and then the threads divide the columns. */
 #pragma once
 
 #include "cpu/access/walk.h"
@@ -40,7 +40,7 @@ typedef struct {
 
 typedef struct mpsx_cpu_method {
     const char *name;
-    /* Rows and columns are handed out in multiples of these, and a slab's depth is one. */
+    /* Rows, columns and a slab's depth are cut in multiples of these. */
     int64_t row_step, column_step, depth_step;
     /* The most that one call of `multiply` takes. */
     int64_t most_columns;
@@ -50,7 +50,7 @@ typedef struct mpsx_cpu_method {
     double multiply_add_cost;
     bool fails_after_fork;
     int64_t (*prepared_size)(const mpsx_cpu_product *product, int64_t rows, int64_t depth);
-    /* Prepares some of the slab's rows, unless `prepared_size` is 0. */
+    /* Optional, with `prepared_size`: repacks some of the slab's rows, unless that size is 0. */
     void (*prepare)(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch);
     /* Optional: shares out any other work that must come before `multiply`. */
     void (*begin)(const mpsx_cpu_slab *slab, const mpsx_cpu_context *context);
@@ -125,8 +125,8 @@ bool mpsx_cpu_is_row_major(const mpsx_cpu_matrix *matrix);
 void mpsx_cpu_matrix_position(const mpsx_cpu_matrix *matrix, int64_t row, int64_t column,
                               int64_t *position);
 
-/* For a kernel that reads four lines of `length` elements at a time. The processor follows long
- * lines best by itself. */
+/* For a kernel that reads four lines of `length` elements at a time. Long lines get 0, since the
+ * processor's own prefetcher does better on them. */
 static inline int64_t mpsx_cpu_prefetch_distance(const mpsx_cpu_block *block, int64_t length) {
     int64_t size = mpsx_item_size(block->b_dtype);
     return length * size > 2048 ? 0

@@ -204,7 +204,7 @@ int64_t mpsx_cpu_borrow_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, m
     codes->scales = mpsx_cpu_matrix_address(&scales, 0, 0);
     codes->span_dtype = scales.dtype;
     codes->span_stride = scales.column_stride;
-    /* A kernel reads a vector at a time, so the last columns must stay behind to be read into. */
+    /* A kernel reads whole vectors, which would overrun the extras of the last few columns. */
     int64_t safe =
         b->codes->shape[axis + 1] - mpsx_divide_up(mpsx_cpu_isa.lanes, codes->span_stride);
     return mpsx_max(mpsx_min(columns.count, safe - columns.start), 0);

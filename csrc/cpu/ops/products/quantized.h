@@ -10,11 +10,11 @@
 
 #define MPSX_CPU_SHORTEST_SPAN_SHIFT 4
 
-/* A span is the largest power of two of codes that always lie within one group. Returns its
- * logarithm, or 0 if the codes are not laid out as the kernels need. */
+/* A span is a run of codes that always lies within one group, and whose length is the largest such
+ * power of two. Returns its logarithm, or 0 if the codes are not laid out as the kernels need. */
 int32_t mpsx_cpu_span_shift(const mpsx_cpu_matrix *b);
 
-/* Describes those codes, from there on, but for their scales, offsets and table. */
+/* Describes the codes from that depth and column on, except for their scales, offsets and table. */
 mpsx_cpu_codes mpsx_cpu_codes_at(const mpsx_cpu_matrix *b, int64_t depth, int64_t column);
 
 /* The 16 entries of a matrix's one table, perhaps in `buffer`, or NULL if it has none. */
@@ -37,7 +37,7 @@ static inline bool mpsx_cpu_may_round(const mpsx_cpu_product *product) {
            product->b.codebook->scheme == MPSX_SCHEME_AFFINE;
 }
 
-/* How many activations a kernel takes `depth` of them for. */
+/* `depth`, rounded up to the number of activations that a kernel reads. */
 static inline int64_t mpsx_cpu_padded_depth(int64_t depth) {
     return depth + (-depth & (32 * mpsx_cpu_isa.lanes - 1));
 }

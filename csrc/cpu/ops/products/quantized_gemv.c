@@ -41,7 +41,7 @@ static int32_t digits_for(const mpsx_cpu_slab *slab, float *buffer) {
     return MPSX_CPU_EXACT_DIGITS;
 }
 
-/* There is only one step of rows, so it gets them all. */
+/* `rows` is always all of the slab's, since row_step covers them. */
 static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {
     const mpsx_cpu_matrix *b = &slab->product->b;
     activations *prepared = slab->prepared;
