@@ -4,6 +4,7 @@ They go by the builder's signature, so a new kernel is fuzzed with no edit here 
 """
 
 import inspect
+import math
 from collections import defaultdict
 
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ from . import strategies
 from .strategies import draw_axis, draw_shape, flags, layouts, lengths, one_of, out_layouts, short
 
 AXIS_NAMES = {"dim", "dims", "axis", "axes"}
+MOST_ELEMENTS = 100_000
 
 
 def draw_shapes(draw, arguments, names):
@@ -22,7 +24,9 @@ def draw_shapes(draw, arguments, names):
     old = sorted({length for name in names for length in arguments[name]} - {1})
     longest = draw(one_of(old)) if old else None
     new = {length: draw(lengths if length == longest else short) for length in old}
-    return {name: tuple(new.get(length, 1) for length in arguments[name]) for name in names}
+    shapes = {name: tuple(new.get(length, 1) for length in arguments[name]) for name in names}
+    # A length that stands on many axes can make a huge array. Then the case keeps its own shapes.
+    return shapes if all(math.prod(shape) <= MOST_ELEMENTS for shape in shapes.values()) else {}
 
 
 def shape_names(build):
