@@ -4,12 +4,14 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import mpsx
 from mpsx.formats import Checkpoint
 from mpsx.llm._detokenizer import Detokenizer, without_spare_spaces
 from mpsx.llm._settings import blaming
+from mpsx.llm._vocabulary import Vocabulary
 
 
 def checked_text(text: object) -> str:
@@ -33,7 +35,6 @@ class Tokenizer:
 
     def __init__(self, name_or_path: str | os.PathLike[str] | Checkpoint) -> None:
         from mpsx.llm import _gguf_tokenizer, _hugging_face_tokenizer
-        from mpsx.llm._control_tokens import ControlTokens
 
         checkpoint = (
             name_or_path
@@ -42,7 +43,25 @@ class Tokenizer:
         )
         read = _gguf_tokenizer.read if checkpoint.is_gguf else _hugging_face_tokenizer.read
         with blaming(f"the tokenizer of {checkpoint.path} is damaged"):
-            self._vocabulary = read(checkpoint)
+            vocabulary = read(checkpoint)
+        self._use(vocabulary)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_vocabulary" not in state:  # a pickle from 0.1.0
+            self._use(
+                Vocabulary(
+                    tokenizer=state["_tokenizer"],
+                    named_tokens=vars(self).pop("_variables"),
+                    chat_template=state["chat_template"],
+                    template_file=Path("the pickled tokenizer"),
+                )
+            )
+
+    def _use(self, vocabulary: Vocabulary) -> None:
+        from mpsx.llm._control_tokens import ControlTokens
+
+        self._vocabulary = vocabulary
         self._tokenizer = self._vocabulary.tokenizer
         self._added_tokens = self._tokenizer.get_added_tokens_decoder()
         self._controls = ControlTokens(self._tokenizer, self._vocabulary.chat_controls)

@@ -24,6 +24,14 @@ def test_agrees_with_transformers(smollm, tokenizer):
         assert tokenizer.encode_chat(messages) == expected
 
 
+def test_a_released_pickle_opens_whole(tokenizer):
+    state = {"_tokenizer": tokenizer._tokenizer, "chat_template": tokenizer.chat_template}
+    loaded = llm.Tokenizer.__new__(llm.Tokenizer)
+    loaded.__setstate__(state | {"_variables": {"eos_token": "<|im_end|>"}})
+    assert loaded.decode(loaded.encode(TEXT)) == TEXT
+    assert loaded.encode_chat(MESSAGES) == tokenizer.encode_chat(MESSAGES)
+
+
 def test_streaming_never_splits_a_character(tokenizer):
     pieces = list(tokenizer.stream(tokenizer.encode(TEXT)))
     assert "".join(pieces) == TEXT
