@@ -344,6 +344,7 @@ enum mpsx_elementwise_functions {
     MPSX_GELU = 3,      /* x */
     MPSX_GELU_TANH = 4, /* x */
     MPSX_SWIGLU = 5,    /* gate, up: silu(gate) * up */
+    MPSX_TANH = 6,      /* x; since version 2 */
 };
 MPSX_API mpsx_status mpsx_kernel_elementwise(mpsx_elementwise function, mpsx_kernel **kernel);
 

@@ -44,6 +44,7 @@ FUNCTIONS = {
     "add": Function("Add", np.add, lambda a, b: 0, takes_integers=True),
     "multiply": Function("Multiply", np.multiply, lambda a, b: 0, takes_integers=True),
     "swiglu": Function("SwiGLU", lambda gate, up: _silu(gate) * up, np.multiply),
+    "tanh": Function("Tanh", np.tanh),
     "silu": Function("SiLU", _silu, np.abs),
     "gelu": Function("GELU", _gelu, np.abs),
     "gelu-tanh": Function("GELU", _gelu_tanh, np.abs, arguments={"approximate": "tanh"}),

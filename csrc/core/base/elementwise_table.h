@@ -16,7 +16,8 @@
     X(GELU, "GELU", 1, FLOATS, a * normal_cdf(a), "") \
     X(GELU_TANH, "GELU", 1, FLOATS, a * sigmoid(a * 1.59576912f * (1.0f + 0.044715f * a * a)), "") \
     X(SWIGLU, "SwiGLU", 2, FLOATS, a * sigmoid(a) * b, \
-      "`silu(gate) * up`, from the sources `gate, up`.")
+      "`silu(gate) * up`, from the sources `gate, up`.") \
+    X(TANH, "Tanh", 1, FLOATS, hyperbolic_tangent(a), "The hyperbolic tangent.")
 /* clang-format on */
 
 /* MPSX_IF_<dtypes>(code) keeps the code for the rows that take integers. */
@@ -36,6 +37,17 @@ FUNCTION REAL sigmoid(REAL x) {
 /* One step of a polynomial in Horner's form. */
 FUNCTION REAL next_term(REAL value, REAL x, float coefficient) {
     return multiply_add(value, x, splat(coefficient));
+}
+
+FUNCTION REAL hyperbolic_tangent(REAL x) {
+    REAL small = decay(magnitude_of(x) * -2.0f), square = x * x;
+    REAL far = (1.0f - small) / (1.0f + small);
+    /* Near 0 that difference cancels. This is a least-squares fit to (tanh(x) / x - 1) / x^2. */
+    REAL fit = next_term(splat(-0.00628971588f), square, 0.0210815929f);
+    fit = next_term(fit, square, -0.0538544282f);
+    fit = next_term(fit, square, 0.133326024f);
+    fit = next_term(fit, square, -0.333333164f);
+    return choose(square < 0.3f, x * next_term(fit, square, 1.0f), choose(x < 0.0f, -far, far));
 }
 
 /* The standard normal distribution function. */
