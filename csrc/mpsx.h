@@ -351,6 +351,7 @@ MPSX_API mpsx_status mpsx_kernel_elementwise(mpsx_elementwise function, mpsx_ker
 typedef int32_t mpsx_reduction;
 enum mpsx_reductions {
     MPSX_REDUCE_SUM = 0,
+    MPSX_REDUCE_MAX = 1, /* of at least one element; a NaN wins */
 };
 /* x: floats, reduced over `axis_count` different axes, or over all of them if `axes` is NULL. With
  * `keep_axes`, those stay with length 1. Since version 2. */

@@ -24,6 +24,7 @@ class Reference(NamedTuple):
 
 REDUCTIONS = {
     "Sum": Reference(np.sum, rounds=True, may_be_empty=True),
+    "Max": Reference(np.max, rounds=False, may_be_empty=False),
 }
 
 

@@ -9,5 +9,7 @@
  * elements, where that is allowed. */
 /* clang-format off */
 #define MPSX_REDUCTION_TABLE(X) \
-    X(SUM, "Sum", 0.0f, true, a + b, "The sum of floats over some axes.")
+    X(SUM, "Sum", 0.0f, true, a + b, "The sum of floats over some axes.") \
+    X(MAX, "Max", -INFINITY, false, choose((a > b) | (a != a), a, b), \
+      "The greatest of floats over some axes. A NaN among them gives NaN.")
 /* clang-format on */
