@@ -28,7 +28,7 @@ int64_t mpsx_cuda_workspace_bytes(const mpsx_device *owner, const mpsx_command *
     if (chosen == TENSOR_CORES) {
         return mpsx_cuda_quantized_workspace_bytes(device, &command->matmul);
     }
-    mpsx_gpu_target target = {.multiprocessors = device->multiprocessors};
+    mpsx_gpu_target target = {.multiprocessors = device->multiprocessors, .has_matrix_units = true};
     return chosen == PORTABLE ? mpsx_gpu_workspace_bytes(command, &target) : 0;
 }
 

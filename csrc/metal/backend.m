@@ -78,6 +78,7 @@ static mpsx_status count_devices(int32_t *count) {
 static mpsx_status set_up(mpsx_metal_device *device) {
     MPSX_TRY(find_gpu(&device->gpu));
     MPSX_TRY(mpsx_metal_routes_open(&device->routes, system_version(), gpu_name(device->gpu)));
+    device->is_apple7 = [device->gpu supportsFamily:MTLGPUFamilyApple7];
     device->max_buffer_bytes = (int64_t)device->gpu.maxBufferLength;
     device->zeros.size = ZERO_BYTES;
     MPSX_TRY(mpsx_metal_allocate_on(device, &device->zeros, true));
@@ -100,10 +101,12 @@ static mpsx_status open_device(int32_t index, mpsx_device_info *info) {
             return status;
         }
         snprintf(info->name, sizeof info->name, "%s", gpu_name(device->gpu));
-        snprintf(info->details, sizeof info->details,
-                 "macOS: %s\nkernels: %s\ncheck record: %s\nlargest buffer: %lld\n",
-                 system_version(), mpsx_metal_route_name(device->routes.route),
-                 device->routes.record_name, (long long)device->max_buffer_bytes);
+        snprintf(
+            info->details, sizeof info->details,
+            "macOS: %s\nmatrix units: %s\nkernels: %s\ncheck record: %s\nlargest buffer: %lld\n",
+            system_version(), device->is_apple7 ? "yes" : "no",
+            mpsx_metal_route_name(device->routes.route), device->routes.record_name,
+            (long long)device->max_buffer_bytes);
         info->state = device;
         return MPSX_OK;
     }

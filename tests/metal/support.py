@@ -33,7 +33,8 @@ def apple_keys(names):
 def assert_route(device, names, key, known=False):
     """Holds what ran to the device's route. `key` is None for a call outside the envelope."""
     route = device.details["kernels"]
-    if key is None or route == "portable":
+    lacks_bfloat = device.details["matrix units"] == "no" and "bf16" in (key or "")
+    if key is None or route == "portable" or lacks_bfloat:
         assert all(name.startswith("portable_") for name in names), names
     elif route == "apple" or known:
         assert apple_keys(names) == [key]

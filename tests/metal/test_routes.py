@@ -75,14 +75,16 @@ mpsx.device("metal")
     [("no_device", "no GPU"), ("unsupported_device", "M1 or later"), ("old_family", "M1 or later")],
 )
 def test_without_a_usable_gpu_the_cpu_works(standin, fault, reason):
-    child = python("-c", FALL_BACK, MPSX_STANDIN_FAULTS=fault, MPSX_DEVICE="")
+    child = python(
+        "-c", FALL_BACK, MPSX_STANDIN_FAULTS=fault, MPSX_STANDIN_FAMILY=7, MPSX_DEVICE=""
+    )
     assert child.stdout == "cpu [[6.]]\n"
     assert "UnavailableError" in child.stderr and reason in child.stderr
 
 
 def test_paravirtual_gpu_is_accepted(standin, tmp_path):
     name = "Apple Paravirtual device"
-    assert keys_that_ran(tmp_path, MPSX_STANDIN_FAULTS="old_family", MPSX_STANDIN_GPU_NAME=name)
+    assert keys_that_ran(tmp_path, MPSX_STANDIN_FAMILY=5, MPSX_STANDIN_GPU_NAME=name)
 
 
 def test_key_passes_only_if_shown_and_never_in_a_failure():

@@ -185,18 +185,25 @@ class GPU:
         self.finish()
         return values
 
-    def compile(self, source, name="k", safe_math=True):
-        """A pipeline, or else the text of the error."""
-        options, error = send("MTLCompileOptions", "new"), c_void_p()
+    def library(self, source, safe_math=True):
+        """A library, or else the text of the error."""
+        options = send("MTLCompileOptions", "new")
         if safe_math:
             send(options, "setMathMode:", 0)
             send(options, "setMathFloatingPointFunctions:", 1)
-        text = ns_string(f"#include <metal_stdlib>\nusing namespace metal;\n{source}")
-        failure = ctypes.byref(error)
-        made = send(self.device, "newLibraryWithSource:options:error:", text, options, failure)
-        if made:
-            entry = send(made, "newFunctionWithName:", ns_string(name))
-            made = send(self.device, "newComputePipelineStateWithFunction:error:", entry, failure)
+        return self._make("newLibraryWithSource:options:error:", ns_string(source), options)
+
+    def compile(self, source, name="k", safe_math=True):
+        """A pipeline, or else the text of the error."""
+        made = self.library(f"#include <metal_stdlib>\nusing namespace metal;\n{source}", safe_math)
+        if isinstance(made, str):
+            return made
+        entry = send(made, "newFunctionWithName:", ns_string(name))
+        return self._make("newComputePipelineStateWithFunction:error:", entry)
+
+    def _make(self, selector, *arguments):
+        error = c_void_p()
+        made = send(self.device, selector, *arguments, ctypes.byref(error))
         return made or text_of(send(error.value, "localizedDescription"))
 
     def dispatch(self, pipeline, bindings, groups=1, threads=32):

@@ -1,7 +1,8 @@
 """Counters and faults of the stand-in, for code that runs under `python -m tests.standin`.
 
 A subprocess takes its settings from the environment instead: MPSX_STANDIN_FAULTS (names of faults
-that always happen, with commas between), MPSX_STANDIN_GPU_NAME and MPSX_STANDIN_OS_VERSION.
+that always happen, with commas between), MPSX_STANDIN_GPU_NAME, MPSX_STANDIN_OS_VERSION and
+MPSX_STANDIN_FAMILY (7 for an M1, or 5 for the paravirtual GPU).
 """
 
 import ctypes
@@ -35,6 +36,7 @@ FAULTS = {
     "no_device": "there is no GPU",
     "unsupported_device": "neither MPS nor any GPU family supports it",
     "old_family": "MPS supports it, but it is of no Apple family",
+    "other_matrix_layout": "in a dispatch, thread_elements() are not where MLX expects them",
     "abort": "as abort:CLASS, an encode of that MPS class aborts",
     "wrong": "as wrong:CLASS, that MPS class gives wrong values",
 }

@@ -1,10 +1,14 @@
-"""Compiles Metal source as C++, for the stand-in's MTLLibrary.
+"""Compiles Metal source for the stand-in's MTLLibrary, with two compilers.
+
+Clang's C++ for OpenCL checks the source, since it has Metal's address spaces and nearly its rules
+for them. Plain C++ then makes the code that runs.
 
 `shader_compiler.py CLANG [FLAG...] TARGET` makes one of two targets, or fails with the log on
 standard error. DIRECTORY/functions lists the functions of the source on standard input, once that
-has been checked with its address spaces as types. DIRECTORY/NAME.so then runs one kernel.
+has been checked. DIRECTORY/NAME.so then runs one kernel.
 """
 
+import hashlib
 import os
 import re
 import subprocess
@@ -12,24 +16,46 @@ import sys
 from pathlib import Path
 
 MSL = Path(__file__).resolve().parent / "msl"
-LANGUAGE = ["-x", "c++", "-std=c++14", "-nostdinc", "-w", "-fno-exceptions", "-fno-rtti"]
-LANGUAGE += ["-Xclang", "-cl-single-precision-constant", "-Wno-reserved-user-defined-literal"]
+LANGUAGE = ["-nostdinc", "-w", "-fno-exceptions", "-fno-rtti"]
+LANGUAGE += ["-Xclang", "-cl-single-precision-constant"]
+CPP = ["-x", "c++", "-std=c++14", *LANGUAGE]
+# With only these, it has no double and no variable at program scope. Structs cannot be copied
+# without the generic address space, so pointers into that are refused afterwards.
+EXTENSIONS = "-all,+cl_khr_fp16,+__opencl_c_generic_address_space"
+EXTENSIONS += ",+__cl_clang_non_portable_kernel_param_types"
+OPENCL = ["-x", "clcpp", "-cl-std=clc++2021", "-cl-no-stdinc", "-Xclang", f"-cl-ext={EXTENSIONS}"]
+OPENCL += LANGUAGE
 CODE = ["-O1", "-gline-tables-only", "-mf16c", "-fno-strict-aliasing", "-fno-math-errno"]
 CODE += ["-fPIC", "-shared", "-nostdlib++", "-fuse-ld=lld", "-fvisibility=hidden"]
 CODE += ["-fsanitize-coverage=func,trace-loads,trace-stores", "-fno-sanitize-link-runtime"]
 
 FUNCTION_TYPES = {"vertex": 1, "fragment": 2, "kernel": 3}
-COMMON_KEYWORDS = "#define thread\n" + "".join(
-    f"#define {keyword} inline\n" for keyword in FUNCTION_TYPES
+OPENCL_KEYWORDS = """
+#define vertex
+#define fragment
+#define thread __private
+#define device __global
+#define constant const __constant
+#define threadgroup __local
+""" + "".join(
+    f"#define {word} {word}_\n"  # OpenCL reserves these, and Metal does not
+    for word in (
+        "half",
+        "global",
+        "local",
+        "generic",
+        "pipe",
+        "read_only",
+        "write_only",
+        "read_write",
+    )
 )
-CHECKED_KEYWORDS = """
-#define device __attribute__((address_space(1)))
-#define constant const __attribute__((address_space(2)))
-#define threadgroup __attribute__((address_space(3)))
-#define STANDIN_SHARED(name)
-"""
 # ASan ignores other address spaces, so the code that runs has none.
-PLAIN_KEYWORDS = """
+CPP_KEYWORDS = """
+#define vertex inline
+#define fragment inline
+#define kernel inline
+#define thread
 #define device
 #define constant const
 #define threadgroup
@@ -47,16 +73,22 @@ VECTOR_CALL = re.compile(rf"\b((?:packed_)?(?:{SCALARS})[234]|(?:metal::)?vec<[^
 THREADGROUP_VARIABLES = re.compile(r"\bthreadgroup\b((?:[^;(){}=*&\[]|\[[^\]]*\])*);")
 # Instrumenting unrolled code takes several times as long as it saves.
 OPTIMIZATION_HINTS = re.compile(r"__attribute__\(\(always_inline\)\)|^#pragma clang loop.*", re.M)
-# C++ gives a struct's implicit functions no address space, where Metal gives them every one.
+# OpenCL gives a struct's implicit functions one address space, where Metal gives them every one.
 IMPLICIT_MEMBER = re.compile(r"implicit copy .*not viable.*space|construct an object in address")
 SPACES = {"device", "constant", "threadgroup", "thread"}
+NO_ADDRESS_SPACE = "a pointer or reference must have an explicit address space"
+GENERIC_POINTER = re.compile(
+    r"(?:(?:Var|Field|Function|Typedef)Decl .* (?!used )[a-zA-Z_]\w*|CStyleCastExpr \S+ <[^']*>)"
+    r" '[^'(]*__generic"
+)
 REFUSED_IN_THE_TREE = {
-    "a cast changes an address space": r"CastExpr .*(?= <AddressSpaceConversion>)",
-    "a program scope variable must be constant": r"^.-VarDecl (?!.*(constant |_space\(2\))).*",
-    "a static variable must be constant": r"-VarDecl (?!.*(constant |group |_space)).*' static.*",
     "Metal 3.1 has no lambdas": r"LambdaExpr .*",
     "Metal has no goto": r"GotoStmt .*",
 }
+NEEDS_APPLE7 = re.compile(
+    r"\b(?:(?:packed_)?bfloat\d?|\w*simdgroup_(?:matrix|\w+8x8)"
+    r"|simd_(?:sum|product|min|max|and|or|prefix_\w+))\b"
+)
 
 
 class CompileError(Exception):
@@ -95,16 +127,19 @@ def declared_name(declaration):
 
 def as_cpp(text):
     """Rewrites what C++ has no syntax for, keeping every line where it is."""
-
-    def make_static(match):
-        names = map(declared_name, split_list(LINE_MARKER.sub("", match[1])))
-        return f"static {match[0]}" + "".join(f" STANDIN_SHARED({name});" for name in names)
-
     text = re.sub(r"\[\[\s*(kernel|vertex|fragment)\s*\]\]", r"\1", text)
     text = re.sub(r"(\[\[\s*function_constant\b.*?\]\])\s*;", r"\1 = {};", text)
     text = re.sub(r"\[\[\s*threadgroup\b", "[[threadgroup_argument", text)
     text = re.sub(r"\b(kernel\s+)(\[\[.*?\]\])", r"\2 \1", text)
-    text = VECTOR_CALL.sub(r"standin::construct<\1>(", text)
+    text = re.sub(r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:e[-+]?\d+)?)h\b", r"half(\1f)", text)
+    return VECTOR_CALL.sub(r"standin::construct<\1>(", text)
+
+
+def share_threadgroup_variables(text):
+    def make_static(match):
+        names = map(declared_name, split_list(LINE_MARKER.sub("", match[1])))
+        return f"static {match[0]}" + "".join(f" STANDIN_SHARED({name});" for name in names)
+
     return THREADGROUP_VARIABLES.sub(make_static, text)
 
 
@@ -131,17 +166,28 @@ def spelling_errors(text):
             after = set(match[2].split())
             is_type = after <= SPACES | {"const", "volatile"}
             if is_type and not SPACES & (after | set(match[1].split())):
-                yield f":{number}", "a pointer or reference must have an explicit address space"
+                yield f":{number}", NO_ADDRESS_SPACE
         if re.search(r"\blong\s+long\b", line):
             yield f":{number}", "'long long' is not supported in Metal"
 
 
+def generic_pointers(tree):
+    """The program's declarations and casts that give a pointer or reference no address space."""
+    file, number = "", 0
+    for node in tree.splitlines():
+        # The dump leaves out a file or a line that is the same as the one before.
+        for place in re.finditer(r"([^\s<:]+):(\d+):\d+", node.partition("'")[0]):
+            file, number = file if place[1] == "line" else place[1], place[2]
+        if not file.startswith(str(MSL)) and GENERIC_POINTER.search(node):
+            yield f":{number}", NO_ADDRESS_SPACE
+
+
 def check_language(clang, text):
-    command = [*clang, *LANGUAGE, "-fsyntax-only", "-ferror-limit=0", "-Xclang", "-ast-dump"]
-    result = run(command, COMMON_KEYWORDS + CHECKED_KEYWORDS + text)
+    command = [clang[0], *OPENCL, "-fsyntax-only", "-ferror-limit=0", "-Xclang", "-ast-dump"]
+    result = run(command, OPENCL_KEYWORDS + text)
     reports = re.split(r"^(?=\S.*: (?:fatal )?error: )", result.stderr, flags=re.M)
     errors = [each for each in reports if "error: " in each and not IMPLICIT_MEMBER.search(each)]
-    found = list(spelling_errors(text))
+    found = list(dict.fromkeys([*spelling_errors(text), *generic_pointers(result.stdout)]))
     for problem, pattern in REFUSED_IN_THE_TREE.items():
         if node := re.search(pattern, result.stdout, re.M):
             found.append(("", f"{problem}: {node[0].rpartition('> ')[2]}"))
@@ -203,17 +249,26 @@ def publish(path, text):
     private_name(path).replace(path)
 
 
+def shared_file(target, text, suffix):
+    """Most kernels leave the preprocessor the same for both GPU families, and share the work."""
+    return target.parent.with_name(hashlib.sha256(text.encode()).hexdigest() + suffix)
+
+
 def make_functions(clang, target):
     source = '#line 1 "program_source"\n' + sys.stdin.read()
-    preprocess = [*clang, *LANGUAGE, "-E", f"-I{MSL}", "-include", "builtins.h"]
+    preprocess = [*clang, *CPP, "-E", f"-I{MSL}", "-include", "builtins.h"]
     text = as_cpp(output_of(preprocess, source))
-    check_language(clang, text)
+    checked = shared_file(target, text, ".checked")
+    if not checked.exists():
+        check_language(clang, text)
     constants = len(re.findall(r"\[\[\s*function_constant\b", text))
+    newer = NEEDS_APPLE7.search("\n".join(line for _, line in source_lines(text)))
     listing = "".join(
-        f"{name} {FUNCTION_TYPES[kind]} {constants}\n"
+        f"{name} {FUNCTION_TYPES[kind]} {constants} {newer[0] if newer else '-'}\n"
         for name, (kind, _, _) in functions_of(text).items()
     )
     target.parent.mkdir(parents=True, exist_ok=True)
+    checked.touch()
     publish(target.with_name("source"), text)
     publish(target, listing)
 
@@ -223,8 +278,17 @@ def make_kernel(clang, target):
     text = OPTIMIZATION_HINTS.sub("", text)
     _, attributes, parameters = functions_of(text)[target.stem]
     entry = f'#include "{MSL / "entry.h"}"\n' + entry_point(target.stem, attributes, parameters)
-    command = [*clang, *LANGUAGE, *CODE, "-o", private_name(target), "-lm"]
-    output_of(command, COMMON_KEYWORDS + PLAIN_KEYWORDS + text + entry)
+    unit = (
+        f'#include "{MSL / "kernel_abi.h"}"\n'
+        + CPP_KEYWORDS
+        + share_threadgroup_variables(text)
+        + entry
+    )
+    built = shared_file(target, unit, ".so")
+    if not built.exists():
+        output_of([*clang, *CPP, *CODE, "-o", private_name(built), "-lm"], unit)
+        private_name(built).replace(built)
+    os.link(built, private_name(target))
     private_name(target).replace(target)
 
 

@@ -23,6 +23,7 @@ static mpsx_status add_dispatch(void *context, const mpsx_gpu_dispatch *dispatch
 }
 
 mpsx_status mpsx_cuda_add_portable(mpsx_cuda_steps *steps, const mpsx_command *command) {
-    mpsx_gpu_target target = {add_dispatch, steps, steps->device->multiprocessors};
+    mpsx_gpu_target target = {add_dispatch, steps, steps->device->multiprocessors,
+                              .has_matrix_units = true};
     return mpsx_gpu_plan(command, steps->command, &target);
 }

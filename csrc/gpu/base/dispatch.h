@@ -11,7 +11,8 @@
 #define MPSX_GPU_MAX_BUFFERS 16
 #define MPSX_GPU_MAX_ARGUMENT_BYTES 4000
 
-typedef enum { MPSX_GPU_METAL, MPSX_GPU_CUDA } mpsx_gpu_language;
+/* Basic Metal is for a GPU with no SIMD reductions or matrix units. */
+typedef enum { MPSX_GPU_METAL, MPSX_GPU_BASIC_METAL, MPSX_GPU_CUDA } mpsx_gpu_language;
 
 /* One compiled specialization of a kernel. These are static, so the address is a cache key. */
 typedef struct {
@@ -56,4 +57,5 @@ typedef struct {
     mpsx_status (*emit)(void *context, const mpsx_gpu_dispatch *dispatch);
     void *context;
     int32_t multiprocessors; /* how wide the GPU is, to size grids and splits */
+    bool has_matrix_units;   /* and SIMD reductions; only Metal's paravirtual GPU lacks them */
 } mpsx_gpu_target;

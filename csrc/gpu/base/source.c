@@ -66,8 +66,14 @@ static mpsx_status include(translation_unit *unit, const char *path) {
 
 static mpsx_status assemble(translation_unit *unit, const mpsx_gpu_kernel *kernel,
                             mpsx_gpu_language language) {
-    MPSX_TRY(include(unit, language == MPSX_GPU_METAL ? "gpu/kernels/common/prelude_metal.h"
-                                                      : "gpu/kernels/common/prelude_cuda.h"));
+    if (language == MPSX_GPU_CUDA) {
+        MPSX_TRY(include(unit, "gpu/kernels/common/prelude_cuda.h"));
+    } else {
+        const char *features = language == MPSX_GPU_METAL ? "#define HAS_MATRIX_UNITS 1\n"
+                                                          : "#define HAS_MATRIX_UNITS 0\n";
+        append(unit, features, strlen(features));
+        MPSX_TRY(include(unit, "gpu/kernels/common/prelude_metal.h"));
+    }
     MPSX_TRY(include(unit, "gpu/kernels/common/real.h"));
     append(unit, kernel->defines, strlen(kernel->defines));
     return include(unit, kernel->file);

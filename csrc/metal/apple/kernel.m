@@ -38,6 +38,7 @@ mpsx_status mpsx_metal_claim(const mpsx_metal_plan *plan, mpsx_metal_key *key,
     va_end(arguments);
     int length = snprintf(key->text, sizeof key->text, "%s[%s]", class_names[kind], details);
     MPSX_METAL_DECLINE_UNLESS(length < MPSX_METAL_KEY_SIZE);
+    MPSX_METAL_DECLINE_UNLESS(plan->device->is_apple7 || strstr(details, "bf16") == NULL);
     MPSX_METAL_DECLINE_UNLESS(mpsx_metal_routes_take(&plan->device->routes, key->text));
     return MPSX_OK;
 }

@@ -24,6 +24,9 @@ apply_to = function)")
  * before free, which ARC knows nothing of. */
 typedef struct {
     id<MTLDevice> gpu;
+    /* As every M-series GPU is. A virtual machine's is of family Apple5, which has no bfloat, SIMD
+     * reductions or matrix units. */
+    bool is_apple7;
     int64_t max_buffer_bytes;
     mpsx_memory zeros; /* a few bytes, to clear with */
     mpsx_metal_routes routes;

@@ -75,8 +75,15 @@ static mpsx_status emit(void *context, const mpsx_gpu_dispatch *dispatch) {
     return MPSX_OK;
 }
 
+static mpsx_gpu_target target_of(const mpsx_metal_device *device, mpsx_metal_plan *plan) {
+    return (mpsx_gpu_target){.emit = emit,
+                             .context = plan,
+                             .multiprocessors = ASSUMED_CORES,
+                             .has_matrix_units = device->is_apple7};
+}
+
 mpsx_gpu_target mpsx_metal_target(mpsx_metal_plan *plan) {
-    return (mpsx_gpu_target){.emit = emit, .context = plan, .multiprocessors = ASSUMED_CORES};
+    return target_of(plan->device, plan);
 }
 
 mpsx_status mpsx_metal_plan_portable(mpsx_metal_plan *plan, const mpsx_command *command) {
@@ -85,6 +92,6 @@ mpsx_status mpsx_metal_plan_portable(mpsx_metal_plan *plan, const mpsx_command *
 }
 
 int64_t mpsx_metal_workspace_bytes(const mpsx_device *device, const mpsx_command *command) {
-    (void)device;
-    return mpsx_gpu_workspace_bytes(command, &(mpsx_gpu_target){.multiprocessors = ASSUMED_CORES});
+    mpsx_gpu_target target = target_of(mpsx_device_state(device), NULL);
+    return mpsx_gpu_workspace_bytes(command, &target);
 }

@@ -65,12 +65,14 @@ mpsx_status mpsx_metal_check_threads(const char *name, uint64_t threads, uint64_
     return MPSX_OK;
 }
 
-static mpsx_status compile_portable(id<MTLDevice> gpu, const mpsx_gpu_kernel *kernel,
+static mpsx_status compile_portable(const mpsx_metal_device *device, const mpsx_gpu_kernel *kernel,
                                     cached_pipeline **result) {
     char *source;
-    MPSX_TRY(mpsx_gpu_kernel_source(kernel, MPSX_GPU_METAL, &source));
+    MPSX_TRY(mpsx_gpu_kernel_source(
+        kernel, device->is_apple7 ? MPSX_GPU_METAL : MPSX_GPU_BASIC_METAL, &source));
     id<MTLComputePipelineState> pipeline;
-    mpsx_status status = mpsx_metal_compile_pipeline(gpu, source, kernel->entry_point, &pipeline);
+    mpsx_status status =
+        mpsx_metal_compile_pipeline(device->gpu, source, kernel->entry_point, &pipeline);
     free(source);
     MPSX_TRY(status);
     if (pipeline.threadExecutionWidth != SIMD_WIDTH) {
@@ -96,7 +98,7 @@ static mpsx_status find_or_compile(mpsx_metal_device *device, const mpsx_gpu_ker
         link = &(*link)->next;
     }
     if (*link == NULL) {
-        MPSX_TRY(compile_portable(device->gpu, kernel, link));
+        MPSX_TRY(compile_portable(device, kernel, link));
     }
     *entry = *link;
     return MPSX_OK;

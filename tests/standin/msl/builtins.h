@@ -17,10 +17,6 @@ typedef long int64_t, ptrdiff_t, intptr_t;
 typedef _Float16 half;
 typedef __bf16 bfloat;
 
-constexpr half operator""h(long double value) {
-    return half(value);
-}
-
 namespace metal {
 template <class T, int N> using vec = T __attribute__((ext_vector_type(N)));
 }

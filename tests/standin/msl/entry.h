@@ -79,10 +79,12 @@ STANDIN_TRACE(4)
 STANDIN_TRACE(8)
 STANDIN_TRACE(16)
 
-// The libgcc of GCC 12 cannot round to bfloat.
-extern "C" bfloat __truncsfbf2(float x) {
-    uint bits = as_type<uint>(x);
-    return as_type<bfloat>(ushort(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16));
+// The libgcc of GCC 12 cannot round to bfloat. A half is returned in the same register, and making
+// one does not call this again.
+extern "C" __attribute__((no_sanitize("address", "coverage"))) half __truncsfbf2(float x) {
+    uint bits = __builtin_bit_cast(uint, x);
+    return __builtin_bit_cast(half,
+                              ushort(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16));
 }
 
 // The linker defines these. The empty variable keeps the section from being absent.

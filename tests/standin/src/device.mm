@@ -9,6 +9,10 @@
 @implementation StandinFence
 @end
 
+int gpu_family() {
+    return atoi(setting("MPSX_STANDIN_FAMILY", "7"));
+}
+
 id<MTLDevice> the_device() {
     static id<MTLDevice> device = [StandinDevice new];
     note_device_opened();
@@ -35,13 +39,14 @@ extern "C" id standin_new_queue(void) {
 
 @implementation StandinDevice
 - (NSString *)name {
-    return make_string(setting("MPSX_STANDIN_GPU_NAME", "Stand-in GPU"));
+    const char *usual = gpu_family() < 7 ? "Stand-in Paravirtual device" : "Stand-in GPU";
+    return make_string(setting("MPSX_STANDIN_GPU_NAME", usual));
 }
 - (NSUInteger)maxBufferLength {
     return max_buffer_length;
 }
 - (BOOL)supportsFamily:(MTLGPUFamily)family {
-    return family == MTLGPUFamilyApple7 && !fault("unsupported_device") && !fault("old_family");
+    return family <= 1000 + gpu_family() && !fault("unsupported_device") && !fault("old_family");
 }
 - (id<MTLCommandQueue>)newCommandQueue {
     return fault("new_queue") ? nil : new_queue(self);

@@ -30,6 +30,10 @@ struct Runner {
     char *stacks;
     Thread threads[max_threads], *current;
     standin_simd_values offered, exchanged;
+    unsigned lane_count; // of the SIMD group that is running
+    bool has_other_layout;
+    float factors[2][64], product[64];
+    bool product_is_due;
     standin_launch launch;
     const standin_kernel *kernel;
     Region regions[STANDIN_BUFFER_SLOTS + 3];
@@ -64,8 +68,26 @@ void make_fibers() {
     }
 }
 
+UNCHECKED void multiply_factors() {
+    for (int cell = 0; cell < 64; cell++) {
+        float sum = 0;
+        for (int k = 0; k < 8; k++) {
+            sum += runner.factors[0][cell / 8 * 8 + k] * runner.factors[1][k * 8 + cell % 8];
+        }
+        runner.product[cell] = sum;
+    }
+}
+
+// Metal lets a reduction leave lanes out, but the stand-in cannot tell when lanes meet again.
+UNCHECKED void require_lanes(unsigned count, int line) {
+    REQUIRE(runner.exchanged.active == (uint64_t{1} << count) - 1,
+            "%s: lanes diverge, and only those of mask %08x reach the SIMD function at line %d",
+            runner.kernel->name, runner.exchanged.active, line);
+}
+
 // Runs the lanes of one SIMD group until each has ended or is at a threadgroup barrier.
 UNCHECKED void run_simd_group(Thread *lanes, unsigned lane_count, bool backwards) {
+    runner.lane_count = lane_count;
     for (;;) {
         runner.offered.active = 0;
         int line = 0;
@@ -89,6 +111,9 @@ UNCHECKED void run_simd_group(Thread *lanes, unsigned lane_count, bool backwards
             return;
         }
         runner.exchanged = runner.offered;
+        if (std::exchange(runner.product_is_due, false)) {
+            multiply_factors();
+        }
     }
 }
 
@@ -147,6 +172,7 @@ void run_dispatch(Dispatch &dispatch, Pass &pass) {
     }
     runner.kernel = dispatch.kernel;
     runner.pass = &pass;
+    runner.has_other_layout = fault("other_matrix_layout");
     bind_memory(dispatch);
 
     auto narrow = [](MTLSize size) {
@@ -178,6 +204,45 @@ UNCHECKED const standin_simd_values *standin_exchange(standin_word value, int li
     runner.offered.lanes[standin_lane()] = value;
     wait_at(Waiting::at_simd_function, line);
     return &runner.exchanged;
+}
+
+UNCHECKED const standin_simd_values *standin_gather(standin_word value, int line) {
+    standin_exchange(value, line);
+    require_lanes(runner.lane_count, line);
+    return &runner.exchanged;
+}
+
+// The specification promises no layout. The usual one is what MLX takes Apple's GPUs to have: two
+// neighbours in a row, with lanes 0 to 7 in the top left quarter, and so on by rows of quarters.
+UNCHECKED unsigned standin_matrix_cell(int element) {
+    unsigned lane = standin_lane();
+    if (runner.has_other_layout) {
+        return lane + STANDIN_LANES * element;
+    }
+    unsigned row = lane / 16 * 4 + lane / 2 % 4, column = lane / 8 % 2 * 4 + lane % 2 * 2;
+    return 8 * row + column + element;
+}
+
+UNCHECKED void standin_agree(standin_word address, standin_word layout, int line) {
+    standin_word both = address ^ layout << 40;
+    standin_exchange(both, line);
+    require_lanes(STANDIN_LANES, line);
+    REQUIRE(runner.exchanged.lanes[0] == both,
+            "%s: lanes give different arguments to the matrix load or store at line %d",
+            runner.kernel->name, line);
+}
+
+UNCHECKED standin_pair standin_multiply_add(standin_pair a, standin_pair b, standin_pair c,
+                                            int line) {
+    unsigned first = standin_matrix_cell(0), second = standin_matrix_cell(1);
+    runner.factors[0][first] = a.first;
+    runner.factors[0][second] = a.second;
+    runner.factors[1][first] = b.first;
+    runner.factors[1][second] = b.second;
+    runner.product_is_due = true;
+    wait_at(Waiting::at_simd_function, line);
+    require_lanes(STANDIN_LANES, line);
+    return {c.first + runner.product[first], c.second + runner.product[second]};
 }
 
 UNCHECKED void standin_touch(const void *address, unsigned long size, bool writes) {

@@ -55,6 +55,9 @@ void encode_kernel(Kernel &kernel, Pass &pass, const Arrays &sources, const Arra
     for (const Array &source : sources) {
         REQUIRE(!destination.overlaps(source), "%s: the destination overlaps a source",
                 kernel.name);
+        REQUIRE(gpu_family() >= 7 ||
+                    (source.type != MPSDataTypeBFloat16 && destination.type != MPSDataTypeBFloat16),
+                "%s: this GPU family has no bfloat", kernel.name);
     }
     encode(pass, kernel.name, sources, destination, kernel.plan(sources, destination));
     kernel.encoding = false;

@@ -37,6 +37,7 @@ struct Function : State {
     static constexpr auto description = "an MTLFunction";
     std::string directory, name;
     NSUInteger type, constant_count;
+    std::string needs_apple7; // a name in the source that older GPUs lack, or "-"
 };
 
 std::string launcher_setting(const char *variable) {
@@ -122,6 +123,9 @@ id<MTLComputePipelineState> new_pipeline(id<MTLFunction> object, NSError **error
     if (fault("pipeline")) {
         return refuse(error, "an injected failure");
     }
+    if (gpu_family() < 7 && function.needs_apple7 != "-") {
+        return refuse(error, "this GPU family does not support " + function.needs_apple7);
+    }
     std::string path = function.directory + "/" + function.name + ".so";
     if (!make(path, "", error)) {
         return nil;
@@ -168,7 +172,7 @@ id<MTLComputePipelineState> new_pipeline(id<MTLFunction> object, NSError **error
     Function found;
     found.directory = state_of<Library>(self).directory;
     std::ifstream functions(found.directory + "/functions");
-    while (functions >> found.name >> found.type >> found.constant_count) {
+    while (functions >> found.name >> found.type >> found.constant_count >> found.needs_apple7) {
         if (found.name == wanted.UTF8String) {
             StandinFunction *function = [StandinFunction new];
             attach<Function>(function) = found;

@@ -1,6 +1,7 @@
 // Buffers, passes and pipelines, as the stand-in's files share them.
 #pragma once
 
+#include "../msl/kernel_abi.h"
 #include "../msl/shader_abi.h"
 #include "object.h"
 
@@ -107,5 +108,7 @@ struct Dispatch {
 };
 
 void run_dispatch(Dispatch &dispatch, Pass &pass);
+// 7 for an M1. 5 for the paravirtual GPU, which lacks bfloat, SIMD reductions and matrices.
+int gpu_family();
 id<MTLDevice> the_device();
 void check_device(id<MTLDevice> device);

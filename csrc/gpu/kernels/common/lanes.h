@@ -16,6 +16,11 @@ template <int HOW> FUNCTION float combine(float a, float b) {
 
 /* Over each `lanes` neighbours, a power of two. */
 template <int HOW> FUNCTION float reduce_lanes(float value, int lanes) {
+#if HAS_SIMD_REDUCTIONS
+    if (lanes >= SIMD_LANES && (HOW == REDUCE_SUM || HOW == LARGER)) {
+        return HOW == LARGER ? LARGEST_OF_LANES(value) : SUM_OF_LANES(value);
+    }
+#endif
     UNROLL
     for (int mask = 1; mask < SIMD_LANES; mask *= 2) {
         if (mask < lanes) {

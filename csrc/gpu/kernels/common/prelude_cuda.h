@@ -65,6 +65,9 @@ FUNCTION uint swap_lanes(uint value, uint mask) {
     return __shfl_xor_sync(0xffffffffu, value, mask);
 }
 
+/* CUDA's own are for integers only. */
+#define HAS_SIMD_REDUCTIONS 0
+
 FUNCTION bool claim(uint *word) {
     return atomicExch(word, 1u) == 0;
 }

@@ -1,4 +1,5 @@
-/* What the portable kernels need of Metal. No other kernel file names its library. */
+/* What the portable kernels need of Metal. No other kernel file names its library.
+ * HAS_MATRIX_UNITS is defined before it, as 0 or 1. */
 #include <metal_stdlib>
 
 #define FUNCTION inline __attribute__((always_inline))
@@ -35,6 +36,12 @@ FUNCTION void group_barrier() {
 FUNCTION uint swap_lanes(uint value, uint mask) {
     return metal::simd_shuffle_xor(value, (ushort)mask);
 }
+
+/* Over all 32 lanes, which must call these together. They are macros so that a GPU that lacks them
+ * never meets their names. */
+#define HAS_SIMD_REDUCTIONS HAS_MATRIX_UNITS
+#define SUM_OF_LANES(value) metal::simd_sum(value)
+#define LARGEST_OF_LANES(value) metal::simd_max(value)
 
 /* Sets a word to 1, and says whether it was 0. */
 FUNCTION bool claim(device uint *word) {

@@ -115,7 +115,10 @@ FUNCTION Moments merge_slices(constant Teams &teams, Team team, const device Mom
 
 FUNCTION RawPass fetch_optional(Pass pass, Source source, long stride) {
     RawPass none = {};
-    return source.dtype == ABSENT ? none : fetch_pass(pass, source, 0, stride);
+    if (source.dtype == ABSENT) {
+        return none;
+    }
+    return fetch_pass(pass, source, 0, stride);
 }
 
 KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
