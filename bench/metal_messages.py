@@ -12,10 +12,22 @@ from collections.abc import Callable
 import numpy as np
 
 import mpsx
+from bench.random_llama import RandomWeights
+from mpsx import llm
 from tests.standin import hooks
 
 COUNTERS = ("messages", "allocations")
-OPS = 20
+OPS = 8  # twice as many of any op still fit one Metal command buffer
+NARROW_LLAMA = llm.Config(
+    vocabulary_size=256,
+    hidden_size=64,
+    intermediate_size=64,
+    layer_count=32,
+    head_count=2,
+    kv_head_count=1,
+    head_size=32,
+    context=128,
+)
 
 Encode = Callable[[mpsx.CommandBuffer], object]
 
@@ -69,6 +81,18 @@ def cost(device: mpsx.Device, encode: Encode, count: int, replayed: bool) -> np.
     return np.subtract([hooks.counter(name) for name in COUNTERS], before)
 
 
+def token_cost(device: mpsx.Device) -> np.ndarray:
+    """The messages, and the barriers among them, that one more decoded token takes."""
+    model = llm.Llama(NARROW_LLAMA, RandomWeights(NARROW_LLAMA, 32, device), device=device)
+    counts = []
+    for tokens in (2, 2, 3):
+        before = [hooks.counter(name) for name in ("messages", "barriers")]
+        list(model.generate([1], tokens, stop_tokens=()))
+        device.synchronize()
+        counts.append(np.subtract([hooks.counter("messages"), hooks.counter("barriers")], before))
+    return counts[2] - counts[1]
+
+
 def main() -> None:
     if not hooks.active():
         sys.exit(
@@ -85,6 +109,8 @@ def main() -> None:
         ]
     for name, costs in rows.items():
         print(f"{name:24}" + "".join(f"{f'{sent:g} / {made:g}':>12}" for sent, made in costs))
+    messages, barriers = token_cost(device)
+    print(f"a token of a 32-layer int4 Llama: {messages - barriers} messages, {barriers} barriers")
 
 
 if __name__ == "__main__":

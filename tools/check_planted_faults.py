@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SHIM = "csrc/metal/**/*.m"
+SHADERS = "csrc/gpu/kernels/**/*.h"
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,25 @@ FAULTS = [
         "transposeDimensions:",
         (SHIM, "tests/standin/include/*/*.h", "tests/standin/src/*.mm"),
     ),
-    Fault("bind the wrong buffers", "dispatch, 1, encoding)", "dispatch, 2, encoding)"),
+    Fault("bind the wrong buffers", "is_stored ? 0 : 1, encoding)", "2, encoding)"),
+    Fault("drop an address space", "constant Operand &operand", "Operand &operand", (SHADERS,)),
+    Fault(
+        "use a double", "float value = product.alpha", "double value = product.alpha", (SHADERS,)
+    ),
+    Fault(
+        "declare a threadgroup array outside a kernel",
+        "    Tile tile;\n",
+        "    Tile tile;\n    SHARED float stray[4];\n",
+        (SHADERS,),
+    ),
+    Fault("drop the barriers", "conflicts || is_same_command", "conflicts && is_same_command"),
+    Fault("bind a source in place", "buffer->first == out->first", "false"),
+    Fault("give MPS a concurrent encoder", "if (!plan->uses_mps) {", "if (true) {"),
 ]
 
-CASES = "MatrixMultiplication or Identity"
-CONFORMANCE = ["pytest", "-xq", "--capture=sys", "--device=metal", "-k", CASES]
+CASES = "MatrixMultiplication or Identity or test_barriers"
+TESTS = ["tests/metal/test_barriers.py", "tests/test_conformance.py"]
+PYTEST = ["pytest", "-xq", "--capture=sys", "--device=metal", "-k", CASES, *TESTS]
 SANITIZED = ["tests.standin", "--sanitize", "--"]
 CHECKS = {
     "outside names": ["tools.check_apple_names"],
@@ -52,7 +67,7 @@ CHECKS = {
         "csrc/metal/base/memory.m",
     ],
     "stand-in build": [*SANITIZED, "true"],
-    "stand-in run": [*SANITIZED, sys.executable, "-m", *CONFORMANCE, "tests/test_conformance.py"],
+    "stand-in run": [*SANITIZED, sys.executable, "-m", *PYTEST],
 }
 COMPLAINT = re.compile(r"(?:finding|error|SUMMARY|Error|not in Apple's frameworks): .*")
 
@@ -92,7 +107,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as directory:
         tree = Path(directory)
         shutil.copy(ROOT / "pyproject.toml", tree)
-        for name in ("csrc", "mpsx", "tests", "tools", "build/apple-names"):
+        for name in ("csrc", "bench", "mpsx", "tests", "tools", "build/apple-names"):
             if (ROOT / name).exists():
                 shutil.copytree(ROOT / name, tree / name)
         if already := complaints(tree):

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "metal/base/cost.h"
 #include "metal/base/dispatch.h"
 #include "metal/base/memory.h"
 #include "metal/ops/custom.h"
@@ -78,6 +79,7 @@ static mpsx_status count_devices(int32_t *count) {
 static mpsx_status set_up(mpsx_metal_device *device) {
     MPSX_TRY(find_gpu(&device->gpu));
     MPSX_TRY(mpsx_metal_routes_open(&device->routes, system_version(), gpu_name(device->gpu)));
+    MPSX_TRY(mpsx_metal_read_budget(&device->budget));
     device->is_apple7 = [device->gpu supportsFamily:MTLGPUFamilyApple7];
     device->max_buffer_bytes = (int64_t)device->gpu.maxBufferLength;
     device->zeros.size = ZERO_BYTES;

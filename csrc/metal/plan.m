@@ -1,8 +1,10 @@
 /* Makes plans, choosing Apple's kernel or a portable one for each command. */
 #include <stdlib.h>
 
+#include "core/array/overlap.h"
 #include "metal/apple/apple.h"
 #include "metal/base/dispatch.h"
+#include "metal/base/schedule.h"
 #include "metal/ops/custom.h"
 
 _Static_assert(MPSX_METAL_SCRATCH_SLOTS >= MPSX_METAL_MAX_SOURCES + 1,
@@ -20,8 +22,7 @@ static apple_planner *apple_planner_for(const mpsx_command *command) {
         case MPSX_OP_SLICE_GRADIENT:
             return mpsx_metal_plan_slice_gradient;
         case MPSX_OP_MATMUL:
-            return command->matmul.b_codebook != NULL ? mpsx_metal_plan_quantized_matmul
-                                                      : mpsx_metal_plan_matmul;
+            return mpsx_metal_plan_matmul;
         case MPSX_OP_DEQUANTIZE:
             return mpsx_metal_plan_dequantize;
         case MPSX_OP_GATHER:
@@ -65,18 +66,35 @@ static mpsx_status plan_command(mpsx_metal_plan *plan, const mpsx_command *comma
     return mpsx_metal_plan_portable(plan, command);
 }
 
+/* A source in place may be another loan of the result's bytes. Kernels read it through the result's
+ * buffer, so its offset must count from there. */
+static void join_in_place_loans(mpsx_command *command) {
+    for (int32_t i = 0; i < command->operand_count; i++) {
+        const mpsx_view *result = command->operands[i];
+        for (int32_t j = 0; mpsx_writes_operand(command, i) && j < command->operand_count; j++) {
+            mpsx_view *source = command->operands[j];
+            if (source->memory != result->memory && mpsx_views_coincide(source, result)) {
+                source->memory = result->memory;
+                source->offset = result->offset;
+            }
+        }
+    }
+}
+
 static mpsx_status plan_list(mpsx_metal_plan *plan, const mpsx_command_list *list) {
     @try {
         for (plan->command = 0; plan->command < list->count; plan->command++) {
+            join_in_place_loans(list->commands[plan->command]);
             MPSX_TRY(plan_command(plan, list->commands[plan->command]));
         }
     } @catch (NSException *exception) {
         return mpsx_metal_fail_with_exception(exception);
     }
-    return MPSX_OK;
+    return mpsx_metal_schedule(plan, list);
 }
 
-mpsx_status mpsx_metal_compile(mpsx_stream *stream, const mpsx_command_list *list, void **result) {
+mpsx_status mpsx_metal_make_plan(mpsx_stream *stream, const mpsx_command_list *list,
+                                 void **result) {
     mpsx_metal_plan *plan = calloc(1, sizeof *plan);
     if (plan == NULL) {
         return mpsx_fail_host_memory();
@@ -89,6 +107,18 @@ mpsx_status mpsx_metal_compile(mpsx_stream *stream, const mpsx_command_list *lis
     @autoreleasepool {
         status = plan_list(plan, list);
     }
+    if (status != MPSX_OK) {
+        mpsx_metal_free_plan(stream, plan);
+        return status;
+    }
+    *result = plan;
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_metal_compile(mpsx_stream *stream, const mpsx_command_list *list, void **result) {
+    void *plan;
+    MPSX_TRY(mpsx_metal_make_plan(stream, list, &plan));
+    mpsx_status status = mpsx_metal_store_arguments(plan);
     if (status != MPSX_OK) {
         mpsx_metal_free_plan(stream, plan);
         return status;

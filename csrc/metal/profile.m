@@ -4,7 +4,7 @@
 
 #include "metal/stream.h"
 
-/* Apple's kernel comes first, so that the copies around it cannot crowd it out. */
+/* A timing has room for only so many names, so Apple's kernel goes before the copies around it. */
 static void name_steps(const mpsx_metal_step *first, const mpsx_metal_step *end,
                        mpsx_timing *timing) {
     for (const mpsx_metal_step *step = first; step != end; step = step->next) {

@@ -1,12 +1,13 @@
-/* Queues, and the work on them: one MTLCommandBuffer each, made and committed in one call.
+/* Queues, and the work on them. A work is one MTLCommandBuffer, or several if it is long.
  *
- * So a queue never holds an uncommitted buffer of ours, and asking for another can wait only for
- * work that will end. MPS gets the plain buffer, never an MPSCommandBuffer that it might commit. */
+ * Each buffer is committed as soon as it is encoded. So when Metal makes us wait for another, we
+ * wait only for work that will end. MPS gets the plain buffer, since it might commit an
+ * MPSCommandBuffer. */
 #pragma once
 
 #include "metal/base/steps.h"
 
-/* Encodes into the caller's command buffer, or if that is NULL commits a new one. */
+/* Encodes into the caller's command buffer, or commits new ones if `native` is NULL. */
 mpsx_status mpsx_metal_start(mpsx_stream *stream, mpsx_metal_part steps, void *native, void **work);
 
 mpsx_status mpsx_metal_open_stream(mpsx_stream *stream, bool wrap);

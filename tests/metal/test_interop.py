@@ -180,3 +180,17 @@ def test_fault_in_the_callers_buffer_is_raised_by_the_wait(metal, caller):
     caller.finish()
     with pytest.raises(IndexError, match="9"):
         program.wait()
+
+
+def test_long_work_stays_whole_in_the_callers_buffer(metal, caller, standin):
+    cb = metal.command_queue(caller.queue).command_buffer()
+    total, one = mpsx.zeros((2, 1), device=metal), owned(np.float32([1]), metal)
+    for step in range(300):
+        mpsx.nn.Add().encode(cb, total[step % 2], one, out=total[step % 2])
+    program = cb.compile()
+    made = standin.counter("command_buffers")
+    program.encode_into(caller.commands)
+    assert standin.counter("command_buffers") == made
+    caller.finish()
+    program.wait()
+    np.testing.assert_array_equal(total.numpy(), 150)

@@ -142,8 +142,8 @@ class GPU:
         send(done, "waitUntilCompleted")
         return done
 
-    def encoder(self):
-        return send(self.commands, "computeCommandEncoder")
+    def encoder(self, concurrent=False):
+        return send(self.commands, "computeCommandEncoderWithDispatchType:", concurrent)
 
     def buffer(self, values):
         buffer = send(self.device, "newBufferWithLength:options:", values.nbytes, 0)
@@ -206,10 +206,10 @@ class GPU:
         made = send(self.device, selector, *arguments, ctypes.byref(error))
         return made or text_of(send(error.value, "localizedDescription"))
 
-    def dispatch(self, pipeline, bindings, groups=1, threads=32):
+    def dispatch(self, pipeline, bindings, groups=1, threads=32, encoder=None):
         """`bindings` maps an index to bytes, or to a buffer and an offset."""
         assert not isinstance(pipeline, str), pipeline
-        encoder = self.encoder()
+        is_own, encoder = encoder is None, encoder or self.encoder()
         send(encoder, "setComputePipelineState:", pipeline)
         for index, bound in bindings.items():
             if isinstance(bound, bytes):
@@ -218,4 +218,5 @@ class GPU:
                 send(encoder, "setBuffer:offset:atIndex:", *bound, index)
         grid = words(groups, 1, 1), words(threads, 1, 1)
         send(encoder, "dispatchThreadgroups:threadsPerThreadgroup:", *grid)
-        send(encoder, "endEncoding")
+        if is_own:
+            send(encoder, "endEncoding")

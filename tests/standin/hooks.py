@@ -20,10 +20,13 @@ COUNTERS = {
     "command_buffers": "made",
     "encoders": "opened, by the shim or by an MPS kernel",
     "dispatches": "of shaders",
+    "barriers": "in compute encoders",
     "libraries": "made from source",
 }
 FAULTS = {
     "command_buffer": "a commit does no work, and ends with `value` as its error code",
+    "watchdog": "a commit does no work, and ends as one that macOS killed for taking too long",
+    "gpu_seconds": "the GPU's clock jumps by `value` during a command buffer",
     "allocation": "a new buffer or wrap is nil",
     "new_queue": "nil",
     "new_fence": "nil",

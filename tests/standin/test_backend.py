@@ -1,16 +1,17 @@
-"""Runs the tests of the Metal device over the stand-in, under the sanitizers, on each route."""
+"""Runs the tests of the Metal device over the stand-in, under the sanitizers."""
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.standin import build, requirements
 
-ROUTES = ("apple", "portable")
 # A finding goes straight to the descriptor of standard error, so pytest must not capture that.
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider"]
-METAL_TESTS = ["--device=metal", "-k", "metal", "--ignore=tests/standin", "tests"]
+METAL_TESTS = ["--device=metal", "-k", "metal", "--ignore=tests/standin"]
+EVERYTHING, KERNELS = ["tests"], ["tests/test_conformance.py", "tests/gpu"]
 
 
 @pytest.fixture(scope="module")
@@ -19,33 +20,38 @@ def sanitized():
     return build.Build(sanitize=True).environment()
 
 
-@pytest.fixture(scope="module")
-def runs(sanitized, tmp_path_factory):
-    """Each route's process and log. They run side by side, since each keeps about one core busy."""
-    started = {}
-    for route in ROUTES:
-        directory = tmp_path_factory.mktemp(route)
-        with open(directory / "log", "w") as log:
-            process = subprocess.Popen(
-                [*PYTEST, *METAL_TESTS, f"--basetemp={directory / 'tests'}"],
-                env={**sanitized, "MPSX_METAL_KERNELS": route},
-                cwd=build.ROOT,
-                stdout=log,
-                stderr=log,
-            )
-        started[route] = process, directory / "log"
-    yield started
-    for process, _ in started.values():
-        process.kill()
-        process.wait()
+@pytest.mark.parametrize(
+    ("tests", "runs"),
+    [
+        pytest.param(EVERYTHING, [("apple", 7), ("portable", 5)], id="everything"),
+        pytest.param(KERNELS, [("apple", 5), ("portable", 7)], id="kernels, families swapped"),
+        *(
+            pytest.param(EVERYTHING, runs, id=name, marks=pytest.mark.slow)
+            for name, runs in {
+                "everything, families swapped": [("apple", 5), ("portable", 7)],
+                "everything, auto": [("auto", 5), ("auto", 7)],
+            }.items()
+        ),
+    ],
+)
+def test_the_metal_device_passes_its_tests(sanitized, tmp_path, tests, runs):
+    """A run is a route and a GPU family. Two go side by side, since each keeps one core busy."""
 
+    def run(route, family):
+        return subprocess.run(
+            [*PYTEST, *METAL_TESTS, *tests, f"--basetemp={tmp_path / f'{route}{family}'}"],
+            env={**sanitized, "MPSX_METAL_KERNELS": route, "MPSX_STANDIN_FAMILY": str(family)},
+            cwd=build.ROOT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=1800,
+        )
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_the_metal_device_passes_its_tests(runs, route):
-    process, log = runs[route]
-    code = process.wait(timeout=1800)
-    print(log.read_text(errors="replace")[-20000:])
-    assert code == 0
+    with ThreadPoolExecutor(len(runs)) as pool:
+        results = list(pool.map(run, *zip(*runs, strict=True)))
+    for (route, family), result in zip(runs, results, strict=True):
+        print(f"{route} on Apple{family}:", result.stdout.decode(errors="replace")[-20000:])
+    assert [result.returncode for result in results] == [0] * len(runs)
 
 
 def run_after_opening_the_device(environment, statement):

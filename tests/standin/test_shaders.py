@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.standin.frameworks import aborts, contents, passes
+from tests.standin.frameworks import aborts, contents, ns_array, passes, process, send
 
 SUM = """
 struct Sizes { uint length; };
@@ -162,3 +162,63 @@ def test_shaders_need_ordering_only_for_the_bytes_that_they_touch():
 
     passes(lambda gpu: add_twice(gpu, 128))
     aborts(lambda gpu: add_twice(gpu, 124), "nothing orders two encoders")
+
+
+def test_a_concurrent_encoder_needs_barriers_between_dispatches_that_share_bytes():
+    def add_twice(gpu, second_offset, barrier):
+        pipeline, x = gpu.compile(one_kernel("x[t] += 1;")), gpu.buffer(np.zeros(64, np.float32))
+        encoder = gpu.encoder(concurrent=True)
+        gpu.dispatch(pipeline, {0: (x, 0)}, encoder=encoder)
+        if barrier:
+            send(encoder, "memoryBarrierWithScope:", 1)
+        gpu.dispatch(pipeline, {0: (x, second_offset)}, encoder=encoder)
+        send(encoder, "endEncoding")
+        gpu.finish()
+        assert contents(x).sum() == 64
+
+    passes(lambda gpu: add_twice(gpu, 128, barrier=False))
+    passes(lambda gpu: add_twice(gpu, 124, barrier=True))
+    aborts(lambda gpu: add_twice(gpu, 124, barrier=False), "no barrier orders two dispatches")
+
+
+def test_dispatches_with_no_barrier_run_in_a_shuffled_order():
+    def scenario(gpu):
+        # Only a shader on the stand-in can call the C library.
+        prefix = 'extern "C" int rand();'
+        pipeline = gpu.compile(one_kernel("x[0] = rand();", prefix))
+        orders = []
+        for concurrent in (False, True):
+            x, encoder = gpu.buffer(np.zeros(8, np.float32)), gpu.encoder(concurrent)
+            process.srand(1)
+            for i in range(8):
+                gpu.dispatch(pipeline, {0: (x, 4 * i)}, threads=1, encoder=encoder)
+            send(encoder, "endEncoding")
+            gpu.finish()
+            orders.append(list(contents(x)))
+        assert orders[0] != orders[1] and sorted(orders[0]) == sorted(orders[1])
+
+    passes(scenario)
+
+
+def test_an_mps_kernel_needs_a_serial_encoder():
+    def scenario(gpu):
+        selector = "encodeToCommandEncoder:commandBuffer:sourceArrays:destinationArray:"
+        arrays = ns_array([gpu.array(np.ones(4, np.float32))]), gpu.destination((4,))[0]
+        send(gpu.kernel("Identity"), selector, gpu.encoder(concurrent=True), gpu.commands, *arrays)
+
+    aborts(scenario, "must be serial")
+
+
+def test_written_bytes_may_not_be_reached_through_another_parameter():
+    def copy(gpu, offset, qualifier="const"):
+        source = f"""kernel void k(device float *x [[buffer(0)]],
+                                   {qualifier} device float *y [[buffer(1)]],
+                                   uint t [[thread_position_in_grid]]) {{ x[t] = y[t]; }}"""
+        x = gpu.buffer(np.arange(64, dtype=np.float32))
+        gpu.dispatch(gpu.compile(source), {0: (x, 0), 1: (x, offset)})
+        gpu.finish()
+        assert_array_equal(contents(x)[:32], contents(x)[32:])
+
+    passes(lambda gpu: copy(gpu, 128))
+    aborts(lambda gpu: copy(gpu, 0), "'y' reads bytes that are written through another")
+    aborts(lambda gpu: copy(gpu, 128, ""), "may both write the same buffer")

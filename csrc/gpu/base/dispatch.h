@@ -14,7 +14,7 @@
 /* Basic Metal is for a GPU with no SIMD reductions or matrix units. */
 typedef enum { MPSX_GPU_METAL, MPSX_GPU_BASIC_METAL, MPSX_GPU_CUDA } mpsx_gpu_language;
 
-/* One compiled specialization of a kernel. These are static, so the address is a cache key. */
+/* A kernel with one set of defines. These are static, so the address is a cache key. */
 typedef struct {
     const char *name;        /* unique; shown in profiles */
     const char *entry_point; /* the function's name in the source */
@@ -25,24 +25,30 @@ typedef struct {
 /* Every kernel that the planner can ask for; NULL after the last. */
 const mpsx_gpu_kernel *mpsx_gpu_kernel_at(int32_t index);
 
-/* The whole translation unit, with the language's prelude and no #include left to resolve but the
- * language's own. The caller frees it. */
+/* The kernel's whole source, with the language's prelude and with our #includes expanded. The
+ * caller frees it. */
 mpsx_status mpsx_gpu_kernel_source(const mpsx_gpu_kernel *kernel, mpsx_gpu_language language,
                                    char **source);
 
-/* Zeroed before a list runs. The first thread to claim it fills in the rest. */
+/* The record of an index out of range. It is zeroed before a list runs, and the first thread to set
+ * `claimed` fills in the rest. */
 typedef struct {
     uint32_t claimed, command;
     int64_t index;
 } mpsx_gpu_fault;
 
+/* What a kernel's pointer is bound to. */
 typedef struct {
     mpsx_memory *memory;
     int64_t offset;
     bool is_fault; /* the list's mpsx_gpu_fault, in place of memory */
+    /* The address of the first element, where a view is bound. A source that has the destination's
+     * is in place. */
+    const char *first;
+    bool is_unused; /* the kernel will not touch it, and `memory` is the destination's */
 } mpsx_gpu_buffer;
 
-/* Every buffer is bound to something valid, also one that the kernel will not read. */
+/* The first buffer is the destination. The kernel writes no other, except the fault record. */
 typedef struct {
     const mpsx_gpu_kernel *kernel;
     uint32_t groups[3]; /* within CUDA's limits of 2^31 - 1, 65535 and 65535 */
@@ -53,6 +59,7 @@ typedef struct {
     int32_t argument_bytes;
 } mpsx_gpu_dispatch;
 
+/* The GPU that a planner plans for, and where its dispatches go. */
 typedef struct {
     mpsx_status (*emit)(void *context, const mpsx_gpu_dispatch *dispatch);
     void *context;

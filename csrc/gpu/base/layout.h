@@ -1,4 +1,5 @@
-/* Turns views into the operands, walks and sweeps of gpu/kernels/common/arguments.h. */
+/* Turns views into the structs of gpu/kernels/common/arguments.h. A walk finds a position on
+ * several axes from its number, and a sweep shares out rows of items among threads. */
 #pragma once
 
 #include "gpu/base/planner.h"
@@ -14,7 +15,7 @@ static inline int32_t mpsx_gpu_alignment(int64_t bits) {
 }
 
 Divisor mpsx_gpu_divisor(int64_t value);
-/* Of the element `shift` after the view's first. */
+/* An operand that starts `shift` elements after the view's first. */
 Operand mpsx_gpu_operand_at(const mpsx_view *view, int64_t shift);
 
 static inline Operand mpsx_gpu_operand(const mpsx_view *view) {
@@ -38,7 +39,7 @@ typedef struct {
  * it can. Strides that are NULL are 0. */
 mpsx_gpu_axes mpsx_gpu_axes_of(int32_t rank, const int64_t *shape,
                                const int64_t *const strides[WALK_ARRAYS], int32_t leader);
-/* Removes an axis. Past the last, there are axes of length 1. */
+/* Removes an axis and returns it. An index past the last gives an axis of length 1. */
 mpsx_gpu_axis mpsx_gpu_take_axis(mpsx_gpu_axes *axes, int32_t index);
 int64_t mpsx_gpu_positions(const mpsx_gpu_axes *axes);
 Walk mpsx_gpu_walk(const mpsx_gpu_axes *axes);

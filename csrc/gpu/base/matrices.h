@@ -3,15 +3,15 @@
 
 #include "gpu/base/layout.h"
 
-/* Which of an array's axes a launch covers, and where it stands on the others. */
+/* A window: the axes of an array that one launch covers, and its position on the other axes. */
 typedef struct {
     int32_t axes[MATRIX_AXES]; /* -1 where there is none */
     int64_t position[MPSX_MAX_RANK];
 } mpsx_gpu_window;
 
-/* Gives the window's unused axes to the longest of the first `rank` axes that it lacks. */
+/* Makes the window cover more of the first `rank` axes, longest first, while it has room. */
 void mpsx_gpu_fill_window(mpsx_gpu_window *window, int32_t rank, const int64_t *shape);
-/* Steps along those of the first `rank` axes that the window lacks; false after the last. */
+/* Moves to the next position on the axes that it does not cover; false after the last. */
 bool mpsx_gpu_advance_window(mpsx_gpu_window *window, int32_t rank, const int64_t *shape);
 mpsx_gpu_window mpsx_gpu_transposed_window(const mpsx_gpu_window *window);
 
@@ -30,7 +30,7 @@ Codebook mpsx_gpu_codebook(const mpsx_view *codes, const mpsx_codebook *book,
 bool mpsx_gpu_pack(const Codebook *book, int64_t rows, int64_t columns, int64_t run,
                    Packed *packed);
 
-/* The specialization for these codes, from the first of a kernel's four. */
+/* A packed kernel is listed four times. Given the first, this picks the one for these codes. */
 static inline mpsx_gpu_kernel_id mpsx_gpu_packed_variant(mpsx_gpu_kernel_id first,
                                                          const Packed *packed) {
     return first + (mpsx_is_4bit(packed->codes.dtype) ? 0 : 1) +

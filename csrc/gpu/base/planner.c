@@ -51,6 +51,7 @@ mpsx_status mpsx_gpu_launch(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel
     for (size_t i = 0; i < buffer_count; i++) {
         bool absent = !buffers[i].is_fault && !buffers[i].memory;
         dispatch.buffers[i] = buffers[absent ? 0 : i];
+        dispatch.buffers[i].is_unused = absent;
     }
     return planner->target->emit(planner->target->context, &dispatch);
 }

@@ -28,17 +28,19 @@ mpsx_status mpsx_gpu_launch(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel
 
 #define MPSX_GPU_FAULT_BUFFER ((mpsx_gpu_buffer){.is_fault = true})
 
-/* For an absent view, the launch binds the destination again. */
+/* Binds the view's memory from its start. An absent view leaves the slot unused. */
 static inline mpsx_gpu_buffer mpsx_gpu_bind(const mpsx_view *view) {
-    return (mpsx_gpu_buffer){.memory = view->memory};
+    return (mpsx_gpu_buffer){.memory = view->memory,
+                             .first = view->memory ? mpsx_view_address(view) : NULL};
 }
 
+/* Takes some of the command's workspace. */
 mpsx_gpu_buffer mpsx_gpu_reserve(mpsx_gpu_planner *planner, int64_t bytes);
 
 #define MPSX_GPU_MAX_SLICES 256
 
-/* How many slices to cut each of `groups` threadgroups' work into, so that they fill the GPU, but
- * none has less than `least` of its `length`. */
+/* Where `groups` threadgroups are too few to fill the GPU, the work of each is cut along its
+ * `length` into slices. Gives the number of slices, none of which is shorter than `least`. */
 int64_t mpsx_gpu_slices(const mpsx_gpu_planner *planner, int64_t groups, int64_t length,
                         int64_t least);
 

@@ -48,7 +48,9 @@ static mpsx_status launch_slices(mpsx_gpu_planner *planner, mpsx_gpu_product *la
     planner->workspace_bytes = mpsx_max(planner->workspace_bytes, reserved);
 
     mpsx_gpu_buffer out = launch->buffers[OUT_BUFFER];
+    mpsx_gpu_buffer addend = launch->buffers[C_BUFFER];
     launch->buffers[OUT_BUFFER] = partials;
+    launch->buffers[C_BUFFER] = (mpsx_gpu_buffer){0};
     product->out =
         (Matrix){{.dtype = FLOAT32}, {1, product->n, area, area * product->inner_batches.value}};
     product->slice_stride = finish.groups;
@@ -57,8 +59,8 @@ static mpsx_status launch_slices(mpsx_gpu_planner *planner, mpsx_gpu_product *la
     MPSX_TRY(mpsx_gpu_launch(planner, kernel, product->groups, product, launch->argument_bytes,
                              launch->buffers, launch->buffer_count));
     return MPSX_GPU_LAUNCH(planner, KERNEL_MATMUL_FINISH,
-                           mpsx_divide_up(finish.groups, GROUP_THREADS), finish, out,
-                           launch->buffers[C_BUFFER], partials, partials);
+                           mpsx_divide_up(finish.groups, GROUP_THREADS), finish, out, addend,
+                           partials, (mpsx_gpu_buffer){0});
 }
 
 mpsx_status mpsx_gpu_launch_tiles(mpsx_gpu_planner *planner, mpsx_gpu_product *launch,

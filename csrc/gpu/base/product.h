@@ -4,7 +4,7 @@
 
 #include "gpu/base/matrices.h"
 
-/* Up to here, reading the weights for each few rows beats a tile that is mostly empty. */
+/* Up to this many rows, reading the weights again for every few beats a mostly empty tile. */
 #define MPSX_GPU_MAX_FEW_ROWS 16
 
 /* In the order of the kernels' parameters. */
@@ -39,12 +39,12 @@ mpsx_status mpsx_gpu_launch_tiles(mpsx_gpu_planner *planner, mpsx_gpu_product *l
                                   mpsx_gpu_kernel_id kernel, int64_t tile_rows,
                                   int64_t tile_columns, int64_t least_slice);
 
-/* For the kernels of kernels/tiled.h. */
+/* For the kernels of kernels/products/tiled.h. */
 mpsx_status mpsx_gpu_launch_tiled(mpsx_gpu_planner *planner, mpsx_gpu_product *launch,
                                   mpsx_gpu_kernel_id kernel);
-/* For those of kernels/dot.h. Each thread takes `chunk` of k at a time. */
+/* For those of kernels/products/dot.h. Each thread takes `chunk` of k at a time. */
 mpsx_status mpsx_gpu_launch_dots(mpsx_gpu_planner *planner, mpsx_gpu_product *launch,
                                  mpsx_gpu_kernel_id kernel, int64_t chunk);
-/* For those of kernels/axpy.h. Each lane takes `run` columns. */
+/* For those of kernels/products/axpy.h. Each lane takes `run` columns. */
 mpsx_status mpsx_gpu_launch_axpy(mpsx_gpu_planner *planner, mpsx_gpu_product *launch,
                                  mpsx_gpu_kernel_id kernel, int64_t run);

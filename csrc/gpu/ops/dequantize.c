@@ -77,6 +77,7 @@ static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_
         .codebook = mpsx_gpu_codebook(&command->codes, command->codebook, window),
     };
     mpsx_gpu_buffer buffers[8] = {[0] = mpsx_gpu_bind(&command->out),
+                                  [2] = MPSX_GPU_FAULT_BUFFER,
                                   [3] = mpsx_gpu_bind(&command->codes)};
     mpsx_gpu_bind_extras(command->codebook, &buffers[4]);
     int64_t rows = lengths[ROW_AXIS] * lengths[INNER_BATCH_AXIS] * lengths[OUTER_BATCH_AXIS];
@@ -86,7 +87,6 @@ static mpsx_status plan_window(mpsx_gpu_planner *planner, const mpsx_dequantize_
         code_rows = command->codes.shape[0] * (book->vector_axis == 0 ? book->vector_length : 1);
         general.indices = mpsx_gpu_indices(planner, indices, 0, code_rows);
         buffers[1] = mpsx_gpu_bind(indices);
-        buffers[2] = MPSX_GPU_FAULT_BUFFER;
     }
 
     DequantizeArguments folded = general;

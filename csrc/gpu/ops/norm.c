@@ -9,10 +9,10 @@ _Static_assert(MPSX_GPU_MAX_SLICES <= GROUP_THREADS, "a thread merges one slice'
 
 static mpsx_status launch_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel,
                                     const mpsx_row_command *row, const RowArguments *arguments,
-                                    mpsx_gpu_buffer moments) {
+                                    mpsx_gpu_buffer out, mpsx_gpu_buffer moments) {
     return MPSX_GPU_LAUNCH(planner, kernel, mpsx_gpu_team_groups(&arguments->teams), *arguments,
-                           mpsx_gpu_bind(&row->out), mpsx_gpu_bind(&row->source),
-                           mpsx_gpu_bind(&row->weight), mpsx_gpu_bind(&row->bias), moments);
+                           out, mpsx_gpu_bind(&row->source), mpsx_gpu_bind(&row->weight),
+                           mpsx_gpu_bind(&row->bias), moments);
 }
 
 mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id whole,
@@ -22,13 +22,14 @@ mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id who
     if (teams->length > MAX_UNSLICED_LENGTH && 1 << teams->team_shift == GROUP_THREADS) {
         mpsx_gpu_slice_rows(planner, teams);
     }
+    mpsx_gpu_buffer out = mpsx_gpu_bind(&row->out), unused = {0};
     if (teams->slices.value == 1) {
-        return launch_normalize(planner, whole, row, &arguments, (mpsx_gpu_buffer){0});
+        return launch_normalize(planner, whole, row, &arguments, out, unused);
     }
     mpsx_gpu_buffer moments =
         mpsx_gpu_reserve(planner, teams->rows * teams->slices.value * (int64_t)sizeof(Moments));
-    MPSX_TRY(launch_normalize(planner, whole + 1, row, &arguments, moments));
-    return launch_normalize(planner, whole + 2, row, &arguments, moments);
+    MPSX_TRY(launch_normalize(planner, whole + 1, row, &arguments, moments, unused));
+    return launch_normalize(planner, whole + 2, row, &arguments, out, moments);
 }
 
 mpsx_status mpsx_gpu_plan_rms_norm(mpsx_gpu_planner *planner, const mpsx_row_command *row) {

@@ -49,5 +49,5 @@ mpsx_status mpsx_gpu_plan_reduce(mpsx_gpu_planner *planner, const mpsx_reduce_co
     MPSX_TRY(MPSX_GPU_LAUNCH(planner, KERNEL_REDUCE, mpsx_gpu_team_groups(&arguments.teams),
                              arguments, partials, mpsx_gpu_bind(a), mpsx_gpu_bind(b)));
     return MPSX_GPU_LAUNCH(planner, KERNEL_REDUCE, mpsx_gpu_team_groups(&finish.teams), finish,
-                           target, partials, partials);
+                           target, partials, (mpsx_gpu_buffer){0});
 }

@@ -1,8 +1,14 @@
-/* What the planners of Apple's kernels share. All of it runs under mpsx_metal_mps_lock.
+/* What the planners of Apple's kernels share. Callers hold mpsx_metal_mps_lock.
  *
- * MPS answers a call that it dislikes by ending the process, or with wrong values. So a planner
- * describes the call, declines it unless it is inside the envelope of docs/metal.md and the route
- * allows its key, and only then touches an MPS object. Shapes here are in NumPy's order.
+ * When MPS dislikes a call, it ends the process or gives wrong values. So a planner first describes
+ * the call, then checks it, and only then touches an MPS object. It declines a call that is outside
+ * the envelope, or that the route does not allow. Shapes here are in NumPy's order.
+ *
+ * envelope  the shapes, dtypes and layouts that we give to Apple's kernels; docs/metal.md lists
+ * them route     the user's choice of how far to trust those kernels; see base/routes.h key the
+ * name of one use of a kernel, which the route allows or not staged    copied to or from scratch
+ * memory, because MPS cannot take the array as it lies extras    the scales, zero points, minimums
+ * and tables of a quantized array
  */
 #pragma once
 
@@ -17,7 +23,7 @@
 #define MPSX_METAL_MAX_SOURCES 8
 /* Sums are reported to go wrong on the M1 and M2 from about 32768 terms. */
 #define MPSX_METAL_MAX_DEPTH 28672
-/* A product with fewer rows or columns costs about what repacking an operand for it would. */
+/* With fewer rows or columns than this, staging an operand would cost as much as the product. */
 #define MPSX_METAL_MIN_SIDE_TO_REPACK 16
 
 /* MPS counts dimensions from the fastest. */
@@ -29,7 +35,7 @@ static inline bool mpsx_metal_has_addend(const mpsx_matmul_command *product) {
     return product->c.memory != NULL && product->beta != 0;
 }
 
-/* An addend in place must cost no copy, and MPS is not known to allow one. */
+/* An addend in place is declined: MPS is not known to allow one, and we promise not to copy it. */
 static inline bool mpsx_metal_takes_product(const mpsx_matmul_command *product) {
     bool is_in_place = mpsx_metal_has_addend(product) &&
                        mpsx_view_address(&product->c) == mpsx_view_address(&product->out);
@@ -48,24 +54,25 @@ typedef struct {
 
     mpsx_dtype kernel_dtype; /* the form that the kernel is to get */
     bool transposed;
-    bool staged; /* the values lie otherwise, so they pass through scratch memory */
+    bool staged; /* the array is not in that form, so it is copied through scratch memory */
 } mpsx_metal_operand;
 
-/* Only dense products are known to take any offset; the rest get one of a whole vector. */
+/* Only dense products are known to take any offset. Other kernels get multiples of 16 bytes. */
 typedef enum { MPSX_METAL_ANY_OFFSET = 1, MPSX_METAL_VECTOR_OFFSET = 16 } mpsx_metal_alignment;
 
 mpsx_status mpsx_metal_operand_of(const mpsx_view *view, mpsx_metal_operand *operand);
-/* The same under another shape, which needs a view in C order. */
+/* Reshapes the view too, and declines unless it is packed in C order. */
 mpsx_status mpsx_metal_fold(const mpsx_view *view, int32_t rank, const int64_t *shape,
                             mpsx_metal_operand *operand);
 mpsx_view mpsx_metal_view_of(const mpsx_metal_operand *operand);
 int64_t mpsx_metal_kernel_bytes(const mpsx_metal_operand *operand);
 bool mpsx_metal_lies_transposed(const mpsx_metal_operand *operand);
 
-/* Settles the form that the kernel gets, staged if need be. Declines what MPS cannot hold. */
+/* Sets the form that the kernel gets, and whether that needs staging. Declines an array that is
+ * outside the envelope. */
 mpsx_status mpsx_metal_give_as(mpsx_metal_operand *operand, mpsx_dtype dtype, bool transposed,
                                mpsx_metal_alignment alignment);
-/* The same in its own dtype, declining what would have to be staged. */
+/* Keeps the operand's dtype, and declines if it would have to be staged. */
 mpsx_status mpsx_metal_give_in_place(mpsx_metal_operand *operand, bool transposed);
 
 /* Scratch memory in the operand's kernel form. */
@@ -80,11 +87,11 @@ mpsx_status mpsx_metal_stage(mpsx_metal_plan *plan, const mpsx_metal_operand *op
 
 MPSX_MACOS_15_BEGIN
 
-/* MPSDataTypeInvalid for dtypes that are kept from MPS. */
+/* MPSDataTypeInvalid for a dtype that MPS never gets. */
 MPSDataType mpsx_metal_data_type(mpsx_dtype dtype);
 const char *mpsx_metal_dtype_name(mpsx_dtype dtype);
 
-/* The MPSNDArray over an operand that is not staged. Its memory keeps it for the next time. */
+/* The MPSNDArray over an operand that is not staged. It is cached with the operand's memory. */
 mpsx_status mpsx_metal_array(const mpsx_metal_operand *operand, MPSNDArray *__strong *array);
 
 /* ---- kernel.m ------------------------------------------------------------------------------- */
@@ -109,7 +116,8 @@ typedef struct {
     int32_t has_zero_point, has_min_value, implicit_zero_point, is_vector, vector_dimension;
 } mpsx_metal_codes;
 
-/* All that sets a kernel object up. It has no padding, since it is compared by its bytes. */
+/* Everything needed to make a kernel object. It has no padding, since it is compared by its bytes.
+ */
 typedef struct {
     mpsx_metal_class kind;
     int32_t source_count;
@@ -145,11 +153,11 @@ typedef struct {
 
 /* Plans a forward kernel, with the copies that its staged operands need. */
 mpsx_status mpsx_metal_plan_call(mpsx_metal_plan *plan, const mpsx_metal_call *call);
-/* The step alone, for arrays that are already made. */
+/* Adds only the kernel's step, for a caller that has made the arrays. */
 mpsx_status mpsx_metal_add_forward_step(mpsx_metal_plan *plan, const mpsx_metal_call *call,
                                         NSArray<MPSNDArray *> *sources, MPSNDArray *out);
-/* Plans the gradient of the first source of `forward`, all of whose operands are scratch, as
- * `gradient` and `result` are. The key is the gradient's. */
+/* Plans the gradient of the first source of `forward`, whose key must be the gradient kernel's.
+ * `gradient`, `result` and every operand of `forward` must be in scratch memory. */
 mpsx_status mpsx_metal_plan_gradient(mpsx_metal_plan *plan, const mpsx_metal_call *forward,
                                      mpsx_metal_class kind, const mpsx_metal_operand *gradient,
                                      const mpsx_metal_operand *result);
@@ -164,7 +172,8 @@ mpsx_status mpsx_metal_plan_copy(mpsx_metal_plan *plan, const mpsx_command *comm
 mpsx_status mpsx_metal_plan_slice(mpsx_metal_plan *plan, const mpsx_command *command);
 mpsx_status mpsx_metal_plan_slice_gradient(mpsx_metal_plan *plan, const mpsx_command *command);
 mpsx_status mpsx_metal_plan_matmul(mpsx_metal_plan *plan, const mpsx_command *command);
-mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan, const mpsx_command *command);
+mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan,
+                                             const mpsx_matmul_command *product);
 mpsx_status mpsx_metal_plan_dequantize(mpsx_metal_plan *plan, const mpsx_command *command);
 mpsx_status mpsx_metal_plan_gather(mpsx_metal_plan *plan, const mpsx_command *command);
 mpsx_status mpsx_metal_plan_gather_gradient(mpsx_metal_plan *plan, const mpsx_command *command);

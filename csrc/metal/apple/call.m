@@ -36,7 +36,8 @@ static void encode_forward(const mpsx_metal_step *base, mpsx_metal_encoding *enc
                         destinationArray:step->out];
 }
 
-/* Only encoding the forward kernel fills a state. The values that it computes go unused. */
+/* The gradient kernel needs a state, which only encoding the forward kernel can fill. The forward
+ * result is not used. */
 static void encode_gradient(const mpsx_metal_step *base, mpsx_metal_encoding *encoding) {
     const call_step *step = (const call_step *)base;
     [step->kernel encodeToCommandBuffer:encoding->buffer

@@ -3,7 +3,7 @@
 
 #include "metal/apple/apple.h"
 
-/* One side's share of a key. */
+/* The part of a key that describes one quantized operand. */
 typedef struct {
     char text[80];
 } mpsx_metal_form;
@@ -14,7 +14,8 @@ static inline bool mpsx_metal_is_affine(const mpsx_codebook *codebook) {
 
 MPSX_MACOS_15_BEGIN
 
-/* The dtype that a side comes to with at most one rounding. Adding a minimum would be a second. */
+/* The dtype in which MPS can dequantize an operand and round at most once. With a minimum to add,
+ * that is float32. */
 mpsx_dtype mpsx_metal_natural_dtype(const mpsx_view *view, const mpsx_codebook *codebook);
 
 /* Sets a source up as codes that dequantize to `dtype`, and appends their extras to the call. */

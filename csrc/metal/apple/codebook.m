@@ -82,7 +82,7 @@ static mpsx_status add_affine_extras(mpsx_metal_call *call, const mpsx_metal_ope
     return MPSX_OK;
 }
 
-/* Such as "u4T:sm.f32:32x1". Block sizes are in it since a check of one says little of another. */
+/* Such as "u4T:sm.f32:32x1". It has the block sizes, since one may work where another fails. */
 static void write_form(const mpsx_metal_operand *codes, const mpsx_codebook *codebook,
                        const mpsx_metal_codes *recipe, mpsx_dtype dtype, mpsx_metal_form *result) {
     char scheme[40] = "lut";

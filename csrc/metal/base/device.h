@@ -20,15 +20,16 @@ apply_to = function)")
 
 #define MPSX_METAL_PIPELINE_BUCKETS 256
 
-/* This back end's structs own their objects. They come from calloc, and the objects are set to nil
- * before free, which ARC knows nothing of. */
+/* This back end's structs come from calloc and own their objects. ARC does not see a call of free,
+ * so each object is set to nil first. */
 typedef struct {
     id<MTLDevice> gpu;
     /* As every M-series GPU is. A virtual machine's is of family Apple5, which has no bfloat, SIMD
      * reductions or matrix units. */
     bool is_apple7;
     int64_t max_buffer_bytes;
-    mpsx_memory zeros; /* a few bytes, to clear with */
+    double budget;     /* the most that a command buffer is to cost; see cost.h */
+    mpsx_memory zeros; /* a few bytes that are never written: to clear with, and for unused slots */
     mpsx_metal_routes routes;
     pthread_mutex_t pipeline_lock;
     struct mpsx_metal_cached_pipeline *pipelines[MPSX_METAL_PIPELINE_BUCKETS];

@@ -4,7 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A whole vector, so that a vendor's load of the last elements stays inside the buffer. */
+/* If Apple's kernels load the last elements as a vector of 16 bytes, that stays inside the buffer.
+ */
 #define LENGTH_STEP 16
 
 static mpsx_status adopt(mpsx_memory *memory, id<MTLBuffer> buffer, int64_t offset) {

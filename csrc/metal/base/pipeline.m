@@ -37,7 +37,7 @@ mpsx_status mpsx_metal_compile_pipeline(id<MTLDevice> gpu, const char *source,
         return mpsx_fail(MPSX_ERROR_COMPILE, "Metal could not compile %s:\n%s", entry_point,
                          mpsx_metal_error_text(error));
     }
-    /* Making a pipeline asserts on a function of another type, or with constants left open. */
+    /* Metal aborts if a pipeline's function is not a kernel, or has constants with no value. */
     id<MTLFunction> function = [library newFunctionWithName:name];
     if (function == nil || function.functionType != MTLFunctionTypeKernel) {
         return mpsx_fail(MPSX_ERROR_COMPILE, "the Metal source has no kernel function named %s",

@@ -1,4 +1,5 @@
-/* Which of Apple's kernels may run. A key names one use of one: its class, then its dtypes and form
+/* Which of Apple's kernels may run. The route is the user's choice in MPSX_METAL_KERNELS: none,
+ * all, or those known to work. A key names one use of a kernel: its class, then its dtypes and form
  * in brackets. docs/metal.md has the notation. */
 #pragma once
 

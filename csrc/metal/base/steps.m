@@ -37,27 +37,32 @@ void mpsx_metal_drop_steps_from(mpsx_metal_plan *plan, mpsx_metal_step **link) {
     plan->last_link = link;
 }
 
-/* Earlier steps keep the memory that a slot outgrows. Growing by half at least bounds its sum. */
-mpsx_status mpsx_metal_take_scratch(mpsx_metal_plan *plan, int64_t bytes, mpsx_memory **memory) {
-    int32_t slot = plan->slots_taken++;
-    *memory = plan->slots[slot];
-    int64_t held = *memory != NULL ? (*memory)->size : 0;
-    if (bytes <= held) {
-        return MPSX_OK;
-    }
+mpsx_status mpsx_metal_add_memory(mpsx_metal_plan *plan, int64_t bytes, mpsx_memory **memory) {
     scratch *entry = calloc(1, sizeof *entry);
     if (entry == NULL) {
         return mpsx_fail_host_memory();
     }
-    int64_t size = mpsx_max(bytes, mpsx_min(held + held / 2, plan->device->max_buffer_bytes / 2));
-    mpsx_status status = mpsx_memory_allocate(plan->owner, size, false, &entry->memory);
+    mpsx_status status = mpsx_memory_allocate(plan->owner, bytes, false, &entry->memory);
     if (status != MPSX_OK) {
         free(entry);
         return status;
     }
     entry->next = plan->scratch;
     plan->scratch = entry;
-    *memory = plan->slots[slot] = entry->memory;
+    *memory = entry->memory;
+    return MPSX_OK;
+}
+
+/* When a slot's memory is too small, earlier steps keep it and the slot gets more. It grows by at
+ * least half, so the total stays within a few times the largest. */
+mpsx_status mpsx_metal_take_scratch(mpsx_metal_plan *plan, int64_t bytes, mpsx_memory **memory) {
+    mpsx_memory **slot = &plan->slots[plan->slots_taken++];
+    int64_t held = *slot != NULL ? (*slot)->size : 0;
+    if (bytes > held) {
+        int64_t grown = mpsx_min(held + held / 2, plan->device->max_buffer_bytes / 2);
+        MPSX_TRY(mpsx_metal_add_memory(plan, mpsx_max(bytes, grown), slot));
+    }
+    *memory = *slot;
     return MPSX_OK;
 }
 
@@ -78,9 +83,11 @@ void mpsx_metal_free_plan(mpsx_stream *stream, void *opaque) {
 
 /* Metal orders encoders by the buffer objects that they use, and two of those may wrap the same
  * pages. So each encoder of a queue waits on a fence for the one before it. */
-static mpsx_status open_encoder(mpsx_metal_encoding *encoding) {
+static mpsx_status open_encoder(const mpsx_metal_plan *plan, mpsx_metal_encoding *encoding) {
     if (encoding->encoder == nil) {
-        encoding->encoder = [encoding->buffer computeCommandEncoder];
+        encoding->encoder = [encoding->buffer
+            computeCommandEncoderWithDispatchType:plan->is_concurrent ? MTLDispatchTypeConcurrent
+                                                                      : MTLDispatchTypeSerial];
         if (encoding->encoder == nil) {
             return mpsx_fail(MPSX_ERROR_DEVICE, "Metal could not make a command encoder");
         }
@@ -97,12 +104,15 @@ static void end_encoder(mpsx_metal_encoding *encoding) {
 }
 
 static mpsx_status encode_steps(mpsx_metal_part steps, mpsx_metal_encoding *encoding) {
-    MPSX_TRY(open_encoder(encoding));
+    MPSX_TRY(open_encoder(steps.plan, encoding));
     for (const mpsx_metal_step *step = steps.first; step != steps.end; step = step->next) {
         if (step->kind->needs_own_encoder) {
             end_encoder(encoding);
         } else {
-            MPSX_TRY(open_encoder(encoding));
+            MPSX_TRY(open_encoder(steps.plan, encoding));
+        }
+        if (steps.plan->is_concurrent && step->follows_barrier && step != steps.first) {
+            [encoding->encoder memoryBarrierWithScope:MTLBarrierScopeBuffers];
         }
         step->kind->encode(step, encoding);
     }

@@ -1,10 +1,10 @@
-/* The MPSNDArrays that were last made over one memory. It holds them, so none can outlive a loan.
- * They are found and kept under mpsx_metal_mps_lock. */
+/* A cache of the MPSNDArrays that wrap one memory. It is freed with the memory, so none of them can
+ * outlive a loan. Callers hold mpsx_metal_mps_lock to find or keep one. */
 #pragma once
 
 #include "metal/base/device.h"
 
-/* Of any array that Apple's kernels get. */
+/* Apple's kernels get no array of a higher rank. */
 #define MPSX_METAL_MAX_RANK 4
 
 /* It has no padding, since it is compared by its bytes. */
@@ -15,7 +15,7 @@ typedef struct {
     int64_t transposed;
 } mpsx_metal_wrapper_key;
 
-/* NULL is an empty one. */
+/* NULL is an empty cache. */
 typedef struct mpsx_metal_wrappers mpsx_metal_wrappers;
 
 /* nil if there is none. */

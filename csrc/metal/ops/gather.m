@@ -37,7 +37,7 @@ static mpsx_status check_indices(mpsx_metal_plan *plan, const mpsx_index_command
     return mpsx_gpu_plan_index_check(&job->indices, length, buffer, plan->command, &target);
 }
 
-/* The check turned stray indices into 0, and their slices must still count for nothing. */
+/* The check turned indices out of range into 0, so their slices must be zeroed. */
 static mpsx_status clear_faulted(mpsx_metal_plan *plan, const mpsx_index_command *job,
                                  int64_t length, const mpsx_metal_operand *slices) {
     mpsx_gpu_target target = mpsx_metal_target(plan);

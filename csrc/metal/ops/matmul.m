@@ -1,5 +1,6 @@
-/* Dense products on MPSNDArrayMatrixMultiplication. */
+/* Dense products on MPSNDArrayMatrixMultiplication, and the halving of any long product. */
 #include "metal/apple/apple.h"
+#include "metal/base/cost.h"
 
 /* A longer batch wraps around when there is an addend. */
 #define MAX_BATCH 65536
@@ -88,7 +89,7 @@ static mpsx_status plan_piece(mpsx_metal_plan *plan, const mpsx_matmul_command *
         MPSX_TRY(
             mpsx_metal_claim(plan, &call.key, MPSX_METAL_MATMUL, "%s,%s>%s", name, name, out_name));
     }
-    plan->slots_taken = 0; /* the piece before has done with its scratch memory */
+    plan->slots_taken = 0; /* the piece before no longer needs its scratch memory */
     return mpsx_metal_plan_call(plan, &call);
 }
 
@@ -117,8 +118,7 @@ static mpsx_status split_to_rank(mpsx_metal_plan *plan, const mpsx_matmul_comman
     return MPSX_OK;
 }
 
-mpsx_status mpsx_metal_plan_matmul(mpsx_metal_plan *plan, const mpsx_command *command) {
-    const mpsx_matmul_command *product = &command->matmul;
+static mpsx_status plan_dense(mpsx_metal_plan *plan, const mpsx_matmul_command *product) {
     mpsx_dtype dtype = source_dtype(product);
     bool is_half = dtype != MPSX_FLOAT32;
     MPSX_METAL_DECLINE_UNLESS(mpsx_metal_takes_product(product));
@@ -135,6 +135,50 @@ mpsx_status mpsx_metal_plan_matmul(mpsx_metal_plan *plan, const mpsx_command *co
     }
     MPSX_METAL_DECLINE_UNLESS(pieces <= MAX_PIECES && batch <= MAX_BATCH);
     return split_to_rank(plan, product, dtype, rank);
+}
+
+/* `shape` is where the view's new shape is kept. */
+static void take_range(mpsx_view *view, int32_t axis, int64_t first, int64_t length,
+                       int64_t *shape) {
+    if (view->memory != NULL) {
+        view->shape = memcpy(shape, view->shape, (size_t)view->rank * sizeof *shape);
+        view->offset += first * view->strides[axis] * mpsx_item_size(view->dtype);
+        shape[axis] = length;
+    }
+}
+
+/* A call cannot be cut once it is made, so a long product is halved until each call fits a command
+ * buffer: along its batches, and then along its rows. */
+static mpsx_status plan_in_halves(mpsx_metal_plan *plan, const mpsx_matmul_command *product) {
+    if (mpsx_metal_product_cost(product) <= plan->device->budget) {
+        plan->slots_taken = 0;
+        return product->b_codebook != NULL ? mpsx_metal_plan_quantized_matmul(plan, product)
+                                           : plan_dense(plan, product);
+    }
+    int32_t axis = 0, rows = product->out.rank - 2;
+    while (axis < rows && product->out.shape[axis] == 1) {
+        axis++;
+    }
+    int64_t length = product->out.shape[axis];
+    int64_t unit = axis == rows ? MPSX_METAL_MIN_SIDE_TO_REPACK : 1;
+    int64_t cuts[] = {0, length / (2 * unit) * unit, length};
+    MPSX_METAL_DECLINE_UNLESS(cuts[1] > 0 && product->a_codebook == NULL);
+    MPSX_METAL_DECLINE_UNLESS(axis == rows || product->b_codebook == NULL);
+    for (int32_t i = 0; i < 2; i++) {
+        mpsx_matmul_command half = *product;
+        mpsx_view *views[] = {&half.a, &half.c, &half.out, &half.b};
+        int64_t shapes[MPSX_COUNT_OF(views)][MPSX_MAX_RANK];
+        for (int32_t j = 0; j < (axis == rows ? 3 : 4); j++) {
+            take_range(views[j], axis, cuts[i], cuts[i + 1] - cuts[i], shapes[j]);
+        }
+        half.m = half.out.shape[rows];
+        MPSX_TRY(plan_in_halves(plan, &half));
+    }
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_metal_plan_matmul(mpsx_metal_plan *plan, const mpsx_command *command) {
+    return plan_in_halves(plan, &command->matmul);
 }
 
 MPSX_MACOS_15_END

@@ -5,9 +5,9 @@
 
 MPSX_MACOS_15_BEGIN
 
-/* MPS dequantizes to its scales' dtype, which rounds the weights. So unless they are exact in it,
- * or the product may be rough, every float goes in as float32. So it does for a matrix-vector
- * product, which has aborted in float16. */
+/* MPS dequantizes to its scales' dtype, which may round the weights. So floats go in as float32,
+ * unless the weights are exact in a half type or the caller asked for the fast precision. A
+ * matrix-vector product is always float32, since one has aborted in float16. */
 static mpsx_dtype product_dtype(const mpsx_matmul_command *product, mpsx_dtype out_dtype) {
     mpsx_dtype dtype = mpsx_metal_natural_dtype(&product->a, product->a_codebook);
     if (dtype != mpsx_metal_natural_dtype(&product->b, product->b_codebook) || product->m == 1 ||
@@ -22,8 +22,8 @@ static mpsx_dtype product_dtype(const mpsx_matmul_command *product, mpsx_dtype o
     return dtype == out_dtype || dtype == MPSX_FLOAT16 ? dtype : MPSX_FLOAT32;
 }
 
-mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan, const mpsx_command *command) {
-    const mpsx_matmul_command *product = &command->matmul;
+mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan,
+                                             const mpsx_matmul_command *product) {
     MPSX_METAL_DECLINE_UNLESS(product->out.rank == 2 && mpsx_metal_takes_product(product));
     MPSX_METAL_DECLINE_UNLESS(product->alpha == 1);
     mpsx_metal_call call = {.recipe.kind = MPSX_METAL_QUANTIZED_MATMUL, .source_count = 2};
@@ -57,7 +57,7 @@ mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan, const mpsx_c
     }
     MPSX_TRY(
         mpsx_metal_add_codes(&call, b, product->b_codebook, dtype, &call.recipe.right, &right));
-    /* Few rows read the weight once, and widening its scales would move about as many bytes. */
+    /* With few rows, widening the scales would move about as many bytes as the product reads. */
     for (int32_t i = 2; i < call.source_count && product->m < MPSX_METAL_MIN_SIDE_TO_REPACK; i++) {
         MPSX_METAL_DECLINE_UNLESS(mpsx_metal_is_cheap(&call.sources[i]));
     }

@@ -4,8 +4,8 @@
 
 MPSX_MACOS_15_BEGIN
 
-/* The kernel knows only steps forward from the origin. So it gets the span: the box of the whole
- * that reaches from the window's first element to its last. */
+/* The kernel has no start, and steps only forwards. So it gets the span: the part of the whole
+ * array from the slice's first element to its last. */
 static mpsx_status describe_span(const mpsx_window *window, mpsx_metal_recipe *recipe,
                                  mpsx_metal_operand *span) {
     MPSX_TRY(mpsx_metal_operand_of(&window->whole, span));

@@ -10,6 +10,7 @@
 namespace {
 
 constexpr unsigned max_threads = 1024;
+constexpr unsigned first_buffer_region = 2; // after the stacks and the shader's own variables
 constexpr size_t stack_size = 256 << 10, guard_size = 4096;
 
 enum class Waiting { to_run, at_simd_function, at_barrier, ended };
@@ -23,6 +24,8 @@ struct Thread {
 struct Region {
     uintptr_t start, size;
     bool writable, traced;
+    uintptr_t original; // where its bytes really lie
+    Footprint *touched; // what has been read of it, if it is a copy
 };
 
 // Only the GPU thread comes here.
@@ -39,6 +42,7 @@ struct Runner {
     Region regions[STANDIN_BUFFER_SLOTS + 3];
     unsigned region_count;
     Pass *pass;
+    Footprint *written; // by this dispatch, if any region is a copy
 } runner;
 
 UNCHECKED void wait_at(Waiting reason, int line) {
@@ -140,11 +144,40 @@ UNCHECKED void run_threadgroup(unsigned size, bool backwards) {
     } while (threads[0].waiting == Waiting::at_barrier);
 }
 
-void allow(const void *start, size_t size, bool writable, bool traced = false) {
-    runner.regions[runner.region_count++] = {uintptr_t(start), size, writable, traced};
+Region &allow(const void *start, size_t size, bool writable, bool traced = false) {
+    uintptr_t at = uintptr_t(start);
+    return runner.regions[runner.region_count++] = {at, size, writable, traced, at};
 }
 
-void bind_memory(Dispatch &dispatch) {
+// Unlike memcpy, ASan does not see this, and a wrap's pages may hold other things too.
+void copy_unchecked(void *to, const void *from, size_t size) {
+    asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+}
+
+// Apple's compiler assumes that bytes written through one parameter are not reached through
+// another. To tell which parameter an access came through, one that is bound to the same bytes as a
+// written one gets a copy of them.
+struct Aliases {
+    std::deque<std::vector<char>> copies;
+    std::map<const char *, Footprint> reads; // by the parameter's name
+    Footprint written;
+};
+
+bool meets_a_written_buffer(Dispatch &dispatch, size_t index) {
+    auto &own = state_of<Buffer>(dispatch.bindings[index].buffer.get());
+    for (size_t i = 0; i < dispatch.bindings.size(); i++) {
+        id bound = dispatch.bindings[i].buffer.get();
+        if (i != index && bound && dispatch.kernel->parameters[i].writable) {
+            auto &other = state_of<Buffer>(bound);
+            if (own.bytes < other.bytes + other.length && other.bytes < own.bytes + own.length) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+void bind_memory(Dispatch &dispatch, Aliases &aliases) {
     const standin_kernel &kernel = *dispatch.kernel;
     runner.region_count = 0;
     allow(runner.stacks, max_threads * stack_size, true);
@@ -152,15 +185,27 @@ void bind_memory(Dispatch &dispatch) {
     for (size_t i = 0; i < dispatch.bindings.size(); i++) {
         Binding &binding = dispatch.bindings[i];
         const standin_parameter &parameter = kernel.parameters[i];
-        if (binding.buffer.get()) {
-            auto &buffer = state_of<Buffer>(binding.buffer.get());
-            runner.launch.buffers[parameter.index] = buffer.bytes + binding.offset;
-            allow(buffer.bytes, buffer.length, parameter.writable, *buffer.aliased);
-        } else {
+        if (!binding.buffer.get()) {
             runner.launch.buffers[parameter.index] = binding.bytes.data();
             allow(binding.bytes.data(), binding.bytes.size(), false);
+            continue;
         }
+        auto &buffer = state_of<Buffer>(binding.buffer.get());
+        Region &region =
+            allow(buffer.bytes, buffer.length, parameter.writable, runner.pass->traces(buffer));
+        if (meets_a_written_buffer(dispatch, i)) {
+            REQUIRE(!parameter.writable,
+                    "%s: '%s' and another parameter may both write the same buffer", kernel.name,
+                    parameter.name);
+            char *copy = aliases.copies.emplace_back(buffer.length).data();
+            copy_unchecked(copy, buffer.bytes, buffer.length);
+            region.start = uintptr_t(copy);
+            region.touched = &aliases.reads[parameter.name];
+        }
+        runner.launch.buffers[parameter.index] =
+            reinterpret_cast<char *>(region.start) + binding.offset;
     }
+    runner.written = aliases.copies.empty() ? nullptr : &aliases.written;
     allow(&runner, sizeof runner, false);
 }
 
@@ -173,7 +218,8 @@ void run_dispatch(Dispatch &dispatch, Pass &pass) {
     runner.kernel = dispatch.kernel;
     runner.pass = &pass;
     runner.has_other_layout = fault("other_matrix_layout");
-    bind_memory(dispatch);
+    Aliases aliases;
+    bind_memory(dispatch, aliases);
 
     auto narrow = [](MTLSize size) {
         return standin_triple{unsigned(size.width), unsigned(size.height), unsigned(size.depth)};
@@ -189,6 +235,11 @@ void run_dispatch(Dispatch &dispatch, Pass &pass) {
                 run_threadgroup(threads.x * threads.y * threads.z, backwards ^= true);
             }
         }
+    }
+    for (auto &[name, read] : aliases.reads) {
+        REQUIRE(!read.meets(aliases.written),
+                "%s: '%s' reads bytes that are written through another parameter",
+                runner.kernel->name, name);
     }
 }
 
@@ -250,8 +301,13 @@ UNCHECKED void standin_touch(const void *address, unsigned long size, bool write
         const Region &region = runner.regions[i];
         uintptr_t offset = uintptr_t(address) - region.start;
         if (offset < region.size && size <= region.size - offset && writes <= region.writable) {
+            auto original = reinterpret_cast<const void *>(region.original + offset);
             if (region.traced) {
-                (writes ? runner.pass->written : runner.pass->read).add(address, size);
+                (writes ? runner.pass->written : runner.pass->read).add(original, size);
+            }
+            if (Footprint *own =
+                    writes && i >= first_buffer_region ? runner.written : region.touched) {
+                own->add(original, size);
             }
             return;
         }

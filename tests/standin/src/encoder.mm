@@ -58,12 +58,13 @@ void check_grid(const Pipeline &pipeline, MTLSize groups, MTLSize threads) {
 
 } // namespace
 
-id<MTLComputeCommandEncoder> new_encoder(id<MTLCommandBuffer> object) {
+id<MTLComputeCommandEncoder> new_encoder(id<MTLCommandBuffer> object, bool concurrent) {
     auto &commands = state_of<CommandBuffer>(object);
     StandinComputeEncoder *result = [StandinComputeEncoder new];
     auto &encoder = attach<Encoder>(result);
     encoder.commands = object;
     encoder.pass = &commands.new_pass();
+    encoder.pass->concurrent = concurrent;
     commands.encoder_open = true;
     return result;
 }
@@ -71,6 +72,8 @@ id<MTLComputeCommandEncoder> new_encoder(id<MTLCommandBuffer> object) {
 Pass &borrow_encoder(id<MTLComputeCommandEncoder> object, id<MTLCommandBuffer> commands) {
     auto &encoder = open_encoder(object);
     REQUIRE(encoder.commands.get() == commands, "an encoder belongs to another command buffer");
+    REQUIRE(!encoder.pass->concurrent,
+            "an MPS kernel may be several dispatches, so its encoder must be serial");
     encoder.pipeline = {};
     encoder.bindings.clear();
     return *encoder.pass;
@@ -116,7 +119,12 @@ Pass &borrow_encoder(id<MTLComputeCommandEncoder> object, id<MTLCommandBuffer> c
         dispatch.bindings.push_back(binding);
     }
     count("dispatches");
-    encoder.pass->work.push_back([dispatch](Pass &pass) mutable { run_dispatch(dispatch, pass); });
+    encoder.pass->add([dispatch](Pass &pass) mutable { run_dispatch(dispatch, pass); });
+}
+- (void)memoryBarrierWithScope:(MTLBarrierScope)scope {
+    REQUIRE(scope == MTLBarrierScopeBuffers, "barrier scope %lu", scope);
+    count("barriers");
+    open_encoder(self).pass->add_barrier();
 }
 - (void)waitForFence:(id<MTLFence>)fence {
     open_encoder(self).pass->wait_for(fence);

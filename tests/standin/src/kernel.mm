@@ -16,7 +16,7 @@ void encode(Pass &pass, const char *name, const Arrays &sources, const Array &de
         pass.use(source.buffer.get(), false);
     }
     pass.use(destination.buffer.get(), true);
-    pass.work.push_back([=](Pass &running) {
+    pass.add([=](Pass &running) {
         std::vector<Values> values;
         for (const Array &source : sources) {
             values.push_back(source.read(running));

@@ -38,6 +38,7 @@ struct Fence : State {
 class Footprint {
   public:
     void add(const void *address, size_t size);
+    void add(const Footprint &other);
     bool meets(const Footprint &other) const;
 
   private:
@@ -45,18 +46,31 @@ class Footprint {
     std::map<uintptr_t, std::bitset<chunk_size>> chunks_;
 };
 
-// The work of one encoder, which runs in order. It follows an earlier pass only if it waits for
-// something that the earlier one signals, directly or through other passes.
+// The work of one encoder. It follows an earlier pass only if it waits for something that the
+// earlier one signals, directly or through other passes.
 struct Pass {
     void use(id<MTLBuffer> buffer, bool writes);
     void wait_for(id<MTLFence> fence);
     void update(id<MTLFence> fence);
+    // The work that is added next waits for all before it.
+    void add_barrier();
+    void run();
+    // Whether `read` and `written` must take note of the buffer's bytes.
+    bool traces(const Buffer &buffer) const;
 
     enum Event { was_read, was_written, was_updated };
     std::set<std::pair<uint64_t, Event>> waits, signals;
-    std::vector<std::function<void(Pass &)>> work;
-    Footprint read, written; // filled in as it runs, for aliased buffers only
-    bool fenced = false;
+    // The work between two barriers, which has no order.
+    struct Stage {
+        std::vector<std::function<void(Pass &)>> work;
+        std::set<uint64_t> written_buffers;
+    };
+    std::vector<Stage> stages{1};
+    const Stage *running = nullptr;
+    void add(std::function<void(Pass &)> work);
+
+    Footprint read, written; // filled in as it runs
+    bool concurrent = false, fenced = false;
     uint64_t command_buffer = 0; // its place in the queue
 };
 
@@ -76,12 +90,13 @@ struct CommandBuffer : State {
     std::atomic<MTLCommandBufferStatus> status = MTLCommandBufferStatusNotEnqueued;
     bool handled = false;
     NSInteger error_code = 0;
+    const char *error_text = "an injected failure";
     uint64_t finished_at_commit = 0;
     double start_time = 0, end_time = 0;
 };
 
 id<MTLCommandQueue> new_queue(id<MTLDevice> device);
-id<MTLComputeCommandEncoder> new_encoder(id<MTLCommandBuffer> commands);
+id<MTLComputeCommandEncoder> new_encoder(id<MTLCommandBuffer> commands, bool concurrent);
 
 // Hands an open encoder to an MPS kernel, which leaves its own pipeline and bindings there.
 Pass &borrow_encoder(id<MTLComputeCommandEncoder> encoder, id<MTLCommandBuffer> commands);

@@ -1,6 +1,9 @@
-// Finds passes that touch the same bytes with nothing to order them. Metal tracks hazards for each
-// buffer object, so that happens when two buffers cover the same pages.
+// Runs passes, and finds work that touches the same bytes with nothing to order it. That happens in
+// a concurrent encoder that lacks a barrier. It also happens between encoders when two buffers
+// cover the same pages, since Metal tracks hazards for each buffer object.
 #include "metal.h"
+
+#include <random>
 
 void Footprint::add(const void *address, size_t size) {
     auto at = reinterpret_cast<uintptr_t>(address), end = at + size;
@@ -9,6 +12,12 @@ void Footprint::add(const void *address, size_t size) {
         do {
             chunk[at++ % chunk_size] = true;
         } while (at < end && at % chunk_size);
+    }
+}
+
+void Footprint::add(const Footprint &other) {
+    for (auto &[place, bytes] : other.chunks_) {
+        chunks_[place] |= bytes;
     }
 }
 
@@ -25,18 +34,60 @@ void Pass::use(id<MTLBuffer> buffer, bool writes) {
     waits.insert({identity, was_written});
     if (writes) {
         waits.insert({identity, was_read});
+        stages.back().written_buffers.insert(identity);
     }
     signals.insert({identity, writes ? was_written : was_read});
 }
 
 void Pass::wait_for(id<MTLFence> fence) {
-    REQUIRE(work.empty() && !fenced, "waitForFence: came after work that it does not cover");
+    REQUIRE(stages[0].work.empty() && !fenced,
+            "waitForFence: came after work that it does not cover");
     waits.insert({state_of<Fence>(fence).identity, was_updated});
 }
 
 void Pass::update(id<MTLFence> fence) {
     fenced = true;
     signals.insert({state_of<Fence>(fence).identity, was_updated});
+}
+
+void Pass::add(std::function<void(Pass &)> work) {
+    stages.back().work.push_back(std::move(work));
+    if (!concurrent) {
+        add_barrier();
+    }
+}
+
+void Pass::add_barrier() {
+    if (!stages.back().work.empty()) {
+        stages.emplace_back();
+    }
+}
+
+bool Pass::traces(const Buffer &buffer) const {
+    return *buffer.aliased ||
+           (running->work.size() > 1 && running->written_buffers.count(buffer.identity));
+}
+
+void Pass::run() {
+    static std::minstd_rand random;
+    Footprint all_read, all_written;
+    for (Stage &stage : stages) {
+        running = &stage;
+        std::shuffle(stage.work.begin(), stage.work.end(), random);
+        Footprint stage_read, stage_written;
+        for (auto &work : stage.work) {
+            work(*this);
+            REQUIRE(!read.meets(stage_written) && !written.meets(stage_read) &&
+                        !written.meets(stage_written),
+                    "no barrier orders two dispatches that share bytes in a concurrent encoder");
+            stage_read.add(std::exchange(read, {}));
+            stage_written.add(std::exchange(written, {}));
+        }
+        all_read.add(stage_read);
+        all_written.add(stage_written);
+    }
+    read = std::move(all_read);
+    written = std::move(all_written);
 }
 
 void check_ordering(const std::deque<Pass> &passes) {

@@ -50,12 +50,10 @@ void run_passes(CommandBuffer &commands, Queue &queue) {
         recent.pop_front();
     }
     for (Pass &pass : commands.passes) {
-        for (auto &step : pass.work) {
-            if (!commands.error_code) {
-                step(pass);
-            }
+        if (!commands.error_code) {
+            pass.run();
         }
-        pass.work.clear();
+        pass.stages.clear();
         pass.command_buffer = queue.finished;
         recent.push_back(std::move(pass));
         check_ordering(recent);
@@ -66,9 +64,11 @@ void run_passes(CommandBuffer &commands, Queue &queue) {
 void execute(id<MTLCommandBuffer> object) {
     auto &commands = state_of<CommandBuffer>(object);
     auto &queue = state_of<Queue>(commands.queue.get());
-    commands.start_time = seconds();
+    static double skipped;
+    commands.start_time = seconds() + skipped;
     run_passes(commands, queue);
-    commands.end_time = seconds();
+    skipped += fault("gpu_seconds");
+    commands.end_time = seconds() + skipped;
     {
         std::lock_guard guard(gpu.lock);
         queue.finished++;
@@ -166,7 +166,12 @@ CommandBuffer::~CommandBuffer() {
 
 @implementation StandinCommandBuffer
 - (id<MTLComputeCommandEncoder>)computeCommandEncoder {
-    return fault("new_encoder") ? nil : objc_autorelease(new_encoder(self));
+    return [self computeCommandEncoderWithDispatchType:MTLDispatchTypeSerial];
+}
+- (id<MTLComputeCommandEncoder>)computeCommandEncoderWithDispatchType:(MTLDispatchType)type {
+    return fault("new_encoder")
+               ? nil
+               : objc_autorelease(new_encoder(self, type == MTLDispatchTypeConcurrent));
 }
 - (void)addCompletedHandler:(MTLCommandBufferHandler)handler {
     REQUIRE(handler, "a completed handler is nil");
@@ -178,6 +183,11 @@ CommandBuffer::~CommandBuffer() {
     auto &commands = uncommitted(self, "a command buffer was committed again");
     REQUIRE(!commands.encoder_open, "a command buffer was committed with an encoder open");
     commands.error_code = fault("command_buffer");
+    if (fault("watchdog")) {
+        commands.error_code = MTLCommandBufferErrorInternal;
+        commands.error_text = "Impacting Interactivity "
+                              "(0000000e:kIOGPUCommandBufferCallbackErrorImpactingInteractivity)";
+    }
     std::lock_guard guard(gpu.lock);
     commands.status = MTLCommandBufferStatusCommitted;
     commands.finished_at_commit = state_of<Queue>(commands.queue.get()).finished;
@@ -199,7 +209,8 @@ CommandBuffer::~CommandBuffer() {
     if (self.status != MTLCommandBufferStatusError) {
         return nil;
     }
-    return make_error(state_of<CommandBuffer>(self).error_code, "an injected failure");
+    auto &commands = state_of<CommandBuffer>(self);
+    return make_error(commands.error_code, commands.error_text);
 }
 - (double)GPUStartTime {
     bool ended = self.status >= MTLCommandBufferStatusCompleted;

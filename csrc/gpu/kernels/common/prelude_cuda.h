@@ -26,6 +26,8 @@ typedef long int64_t;
 
 #define READS(name, index) const uchar *name
 #define WRITES(name, index) uchar *name
+#define READS_OR_UPDATES(name, index) READS(name##_slot, index)
+#define FIND_IN_PLACE(name, index) const uchar *name = name##_slot
 
 /* A kernel may define this, to limit its registers so that so many groups run side by side. */
 enum { RESIDENT_GROUPS = 0 };

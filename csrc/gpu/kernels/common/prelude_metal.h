@@ -11,15 +11,32 @@
 #define READS(name, index) const device uchar *name [[buffer(index)]]
 #define WRITES(name, index) device uchar *name [[buffer(index)]]
 
-/* A kernel has `args` and `member`, the thread's number in its threadgroup. */
+/* Apple's compiler assumes that bytes written through one argument are not reached through another.
+ * So a source that may be in place is declared with READS_OR_UPDATES, and FIND_IN_PLACE, after
+ * BEGIN_KERNEL, makes its pointer: from `out_bytes` if it is in place. */
+#define READS_OR_UPDATES(name, index) READS(name##_slot, index)
+#define FIND_IN_PLACE(name, index)                                                                 \
+    const device uchar *name = (launch.in_place >> index & 1) != 0 ? out_bytes : name##_slot
+
+/* A kernel has `member`, the thread's number in its threadgroup. Launch starts as the launch_header
+ * of metal/base/dispatch.m does. */
 #define KERNEL(name, threads, Arguments, ...)                                                      \
+    typedef Arguments KernelArguments;                                                             \
+    struct Launch {                                                                                \
+        long first_group;                                                                          \
+        ulong in_place;                                                                            \
+        KernelArguments arguments;                                                                 \
+    };                                                                                             \
     [[max_total_threads_per_threadgroup(threads)]] kernel void name(                               \
-        constant Arguments &args [[buffer(0)]], __VA_ARGS__,                                       \
+        constant Launch &launch [[buffer(0)]], __VA_ARGS__,                                        \
         uint3 group_position [[threadgroup_position_in_grid]],                                     \
         uint3 group_counts [[threadgroups_per_grid]], uint member [[thread_index_in_threadgroup]])
 
-/* Its first statement adds `group`, the threadgroup's number. */
-#define BEGIN_KERNEL const long group = (long)group_position.y * group_counts.x + group_position.x
+/* Its first statement adds `args`, and `group`, the threadgroup's number. */
+#define BEGIN_KERNEL                                                                               \
+    constant KernelArguments &args = launch.arguments;                                             \
+    const long group =                                                                             \
+        launch.first_group + (long)group_position.y * group_counts.x + group_position.x
 
 /* A kernel that begins so may overlap those before it, where the GPU allows. Each thread must call
  * follow_earlier_kernels before it touches a buffer, and at least one thread must call it. */

@@ -21,8 +21,10 @@ FUNCTION Run<FLOAT_RUN> apply_to_run(int function, Run<FLOAT_RUN> a, Run<FLOAT_R
 }
 
 KERNEL(portable_elementwise, GROUP_THREADS, ElementwiseArguments, WRITES(out_bytes, 1),
-       READS(a_bytes, 2), READS(b_bytes, 3)) {
+       READS_OR_UPDATES(a_bytes, 2), READS_OR_UPDATES(b_bytes, 3)) {
     BEGIN_KERNEL_EARLY;
+    FIND_IN_PLACE(a_bytes, 2);
+    FIND_IN_PLACE(b_bytes, 3);
     constant Rows &rows = args.rows;
     Share share = share_of(rows.sweep, group, member);
     if (share.count == 0) {

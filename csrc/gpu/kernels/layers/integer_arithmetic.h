@@ -10,8 +10,10 @@ FUNCTION ulong apply_to_integers(int function, ulong a, ulong b) {
 }
 
 KERNEL(portable_integer_arithmetic, GROUP_THREADS, ElementwiseArguments, WRITES(out_bytes, 1),
-       READS(a_bytes, 2), READS(b_bytes, 3)) {
+       READS_OR_UPDATES(a_bytes, 2), READS_OR_UPDATES(b_bytes, 3)) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(a_bytes, 2);
+    FIND_IN_PLACE(b_bytes, 3);
     constant Rows &rows = args.rows;
     Share share = share_of(rows.sweep, group, member);
     Place place = locate(rows.walk, share.row);

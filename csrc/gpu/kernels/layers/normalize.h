@@ -122,9 +122,10 @@ FUNCTION RawPass fetch_optional(Pass pass, Source source, long stride) {
 }
 
 KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
-       READS(source_bytes, 2), READS(weight_bytes, 3), READS(bias_bytes, 4),
-       WRITES(moment_bytes, 5)) {
+       READS_OR_UPDATES(source_bytes, 2), READS(weight_bytes, 3), READS(bias_bytes, 4),
+       READS(moment_bytes, 5)) {
     BEGIN_KERNEL_EARLY;
+    FIND_IN_PLACE(source_bytes, 2);
     SHARED float scratch[3 * SIMD_GROUPS];
     Team team = join_team(args.teams, group, member);
     Place place = locate(args.walk, team.row);
@@ -140,12 +141,13 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
     RawPass weights = fetch_optional(pass, weight, args.weight_stride);
     Row row = {team, source, place.at[1], args.source_stride, decode_pass(first, source.dtype)};
 
-    device Moments *slices = (device Moments *)moment_bytes;
+    const device Moments *slices = (const device Moments *)moment_bytes;
     Moments moments =
         STAGE == FINISH ? merge_slices(args.teams, team, slices, scratch) : measure(row, scratch);
     if (STAGE == MEASURE) {
         if (team.leads) {
-            device Moments *slice = slices + (team.row * args.teams.slices.value + team.slice);
+            device Moments *slice =
+                (device Moments *)out_bytes + (team.row * args.teams.slices.value + team.slice);
             slice->center = moments.center;
             slice->correction = moments.correction;
             slice->total = moments.total;

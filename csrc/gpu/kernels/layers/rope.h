@@ -2,9 +2,10 @@
 #include "gpu/kernels/common/elements.h"
 #include "gpu/kernels/common/indexing.h"
 
-KERNEL(portable_rope, GROUP_THREADS, RopeArguments, WRITES(out_bytes, 1), READS(source_bytes, 2),
-       READS(position_bytes, 3), READS(frequency_bytes, 4)) {
+KERNEL(portable_rope, GROUP_THREADS, RopeArguments, WRITES(out_bytes, 1),
+       READS_OR_UPDATES(source_bytes, 2), READS(position_bytes, 3), READS(frequency_bytes, 4)) {
     BEGIN_KERNEL_EARLY;
+    FIND_IN_PLACE(source_bytes, 2);
     constant Rows &rows = args.rows;
     Share share = share_of(rows.sweep, group, member);
     if (share.count == 0) {

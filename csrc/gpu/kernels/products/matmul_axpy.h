@@ -57,6 +57,7 @@ FUNCTION void add_band(const thread Weights &weights, Strip strip, long k,
 
 KERNEL(portable_matmul_axpy, GROUP_THREADS, Product, PRODUCT_BUFFERS) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(c_bytes, 2);
     SHARED float4 shared[SHARED_QUADS];
     if (group >= args.groups) {
         return;

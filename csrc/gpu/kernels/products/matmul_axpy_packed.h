@@ -111,6 +111,7 @@ FUNCTION void add_band(const thread Weights &weights, Strip strip, long k,
 
 KERNEL(portable_matmul_axpy_packed, GROUP_THREADS, PackedProduct, PRODUCT_BUFFERS, B_EXTRAS) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(c_bytes, 2);
     SHARED float4 shared[SHARED_QUADS];
     SHARED float table[TABLE_ENTRIES];
     if (group >= args.product.groups) {

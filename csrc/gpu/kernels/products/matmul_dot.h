@@ -3,6 +3,7 @@
 
 KERNEL(portable_matmul_dot, DOT_THREADS, Product, PRODUCT_BUFFERS) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(c_bytes, 2);
     SHARED float totals[DOT_SIMD_GROUPS * DOT_RESULTS];
     if (group >= args.groups) {
         return;

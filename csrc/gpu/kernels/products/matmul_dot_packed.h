@@ -129,6 +129,7 @@ FUNCTION void redo_non_finite(constant PackedProduct &args, CodeBuffers b, Sourc
 
 KERNEL(portable_matmul_dot_packed, DOT_THREADS, PackedProduct, PRODUCT_BUFFERS, B_EXTRAS) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(c_bytes, 2);
     SHARED float totals[DOT_SIMD_GROUPS * DOT_RESULTS];
     SHARED float table[TABLE_ENTRIES];
     if (group >= args.product.groups) {

@@ -6,6 +6,7 @@
 
 KERNEL(portable_matmul_finish, GROUP_THREADS, Product, PRODUCT_BUFFERS) {
     BEGIN_KERNEL_EARLY;
+    FIND_IN_PLACE(c_bytes, 2);
     long number = group * GROUP_THREADS + member;
     if (number >= args.groups) {
         return;

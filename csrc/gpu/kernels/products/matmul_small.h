@@ -3,6 +3,7 @@
 
 KERNEL(portable_matmul_small, GROUP_THREADS, Product, PRODUCT_BUFFERS) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(c_bytes, 2);
     long number = group * GROUP_THREADS + member;
     if (number >= args.groups) {
         return;

@@ -3,6 +3,7 @@
 
 KERNEL(portable_matmul_tiled, TILED_THREADS, Product, PRODUCT_BUFFERS) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(c_bytes, 2);
     SHARED float4 a_stage[STAGE_QUADS];
     SHARED float4 b_stage[STAGE_QUADS];
     if (group >= args.groups) {

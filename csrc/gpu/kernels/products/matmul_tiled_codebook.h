@@ -26,6 +26,7 @@ FUNCTION void stage_elements(threadgroup float4 *stage, constant Codebook &book,
 KERNEL(portable_matmul_tiled_codebook, TILED_THREADS, QuantizedProduct, PRODUCT_BUFFERS, B_EXTRAS,
        A_EXTRAS) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(c_bytes, 2);
     SHARED float4 stages[2][STAGE_QUADS];
     constant Product &product = args.product;
     if (group >= product.groups) {

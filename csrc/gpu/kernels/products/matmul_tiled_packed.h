@@ -13,6 +13,7 @@ FUNCTION RawCodes<STAGED_RUN> fetch_weights(constant Packed &packed, CodeBuffers
 
 KERNEL(portable_matmul_tiled_packed, TILED_THREADS, PackedProduct, PRODUCT_BUFFERS, B_EXTRAS) {
     BEGIN_KERNEL;
+    FIND_IN_PLACE(c_bytes, 2);
     SHARED float4 a_stage[STAGE_QUADS];
     SHARED float4 b_stage[STAGE_QUADS];
     SHARED float table[TABLE_ENTRIES];

@@ -42,7 +42,7 @@ FUNCTION void store_result(constant Product &product, device uchar *out_bytes,
 }
 
 #define PRODUCT_BUFFERS                                                                            \
-    WRITES(out_bytes, 1), READS(c_bytes, 2), READS(a_bytes, 3), READS(b_bytes, 4)
+    WRITES(out_bytes, 1), READS_OR_UPDATES(c_bytes, 2), READS(a_bytes, 3), READS(b_bytes, 4)
 #define B_EXTRAS READS(b_scale, 5), READS(b_zero_point, 6), READS(b_min_value, 7), READS(b_table, 8)
 #define A_EXTRAS                                                                                   \
     READS(a_scale, 9), READS(a_zero_point, 10), READS(a_min_value, 11), READS(a_table, 12)

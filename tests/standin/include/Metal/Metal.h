@@ -56,6 +56,15 @@ typedef enum MTLCommandBufferError : NSUInteger {
     MTLCommandBufferErrorOutOfMemory = 8,
 } MTLCommandBufferError;
 
+typedef enum MTLDispatchType : NSUInteger {
+    MTLDispatchTypeSerial = 0,
+    MTLDispatchTypeConcurrent = 1,
+} MTLDispatchType;
+
+typedef enum MTLBarrierScope : NSUInteger {
+    MTLBarrierScopeBuffers = 1,
+} MTLBarrierScope;
+
 typedef struct MTLSize {
     NSUInteger width, height, depth;
 } MTLSize;
@@ -110,6 +119,7 @@ static inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUIntege
            offsets:(const NSUInteger[])offsets
          withRange:(NSRange)range;
 - (void)dispatchThreadgroups:(MTLSize)groups threadsPerThreadgroup:(MTLSize)threads;
+- (void)memoryBarrierWithScope:(MTLBarrierScope)scope;
 - (void)waitForFence:(id<MTLFence>)fence;
 - (void)updateFence:(id<MTLFence>)fence;
 @end
@@ -118,6 +128,7 @@ typedef void (^MTLCommandBufferHandler)(id<MTLCommandBuffer>);
 
 @protocol MTLCommandBuffer <NSObject>
 - (id<MTLComputeCommandEncoder>)computeCommandEncoder;
+- (id<MTLComputeCommandEncoder>)computeCommandEncoderWithDispatchType:(MTLDispatchType)type;
 - (void)addCompletedHandler:(MTLCommandBufferHandler)handler;
 - (void)commit;
 - (void)waitUntilCompleted;
