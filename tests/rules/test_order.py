@@ -167,8 +167,8 @@ def test_every_uncommitted_writer_counts(device):
 @pytest.mark.parametrize("owner", ["the caller", "mpsx"])
 def test_an_uncommitted_write_is_seen_through_another_import(device, owner):
     memory = full(device, (8,), 7)
-    out = memory if owner == "mpsx" else mpsx.from_dlpack(Foreign(memory))
-    second = mpsx.from_dlpack(Foreign(memory))
+    first, second = (mpsx.asarray(Foreign(memory), device=device, copy=False) for _ in range(2))
+    out = memory if owner == "mpsx" else first
     with device.command_buffer() as cb:
         identity.encode(cb, full(device, (4,), 1), out=out[:4])
         assert_holds(second[4:], 7)
