@@ -82,13 +82,13 @@ class Build:
         with self._locked():
             libmpsx.write_if_changed(script, f'#!/bin/sh\nexec {command} "$@"\n').chmod(0o755)
 
-        digest = hashlib.sha256(shlex.join(clang).encode())
+        digest = hashlib.sha256(shlex.join([CLANG, *SHADER_SANITIZERS]).encode())
         for path in [compiler, *sorted(HERE.glob("msl/*"))]:
             digest.update(path.read_bytes())
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mpsx-standin"
         return {
             "MPSX_STANDIN_SHADER_COMPILER": str(script),
-            "MPSX_STANDIN_SHADER_CACHE": str(cache / digest.hexdigest()[:16]),
+            "MPSX_STANDIN_SHADER_CACHE": str(cache / digest.hexdigest()[:16] / self.directory.name),
         }
 
     def environment(self):

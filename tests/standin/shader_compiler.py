@@ -249,16 +249,17 @@ def publish(path, text):
     private_name(path).replace(path)
 
 
-def shared_file(target, text, suffix):
+def shared_file(directory, text, suffix):
     """Most kernels leave the preprocessor the same for both GPU families, and share the work."""
-    return target.parent.with_name(hashlib.sha256(text.encode()).hexdigest() + suffix)
+    return directory / (hashlib.sha256(text.encode()).hexdigest() + suffix)
 
 
 def make_functions(clang, target):
     source = '#line 1 "program_source"\n' + sys.stdin.read()
     preprocess = [*clang, *CPP, "-E", f"-I{MSL}", "-include", "builtins.h"]
     text = as_cpp(output_of(preprocess, source))
-    checked = shared_file(target, text, ".checked")
+    # This is above the cache, so that builds with and without sanitizers share it too.
+    checked = shared_file(target.parents[2], text, ".checked")
     if not checked.exists():
         check_language(clang, text)
     constants = len(re.findall(r"\[\[\s*function_constant\b", text))
@@ -284,7 +285,7 @@ def make_kernel(clang, target):
         + share_threadgroup_variables(text)
         + entry
     )
-    built = shared_file(target, unit, ".so")
+    built = shared_file(target.parents[1], unit, ".so")
     if not built.exists():
         output_of([*clang, *CPP, *CODE, "-o", private_name(built), "-lm"], unit)
         private_name(built).replace(built)
