@@ -10,7 +10,6 @@
 namespace {
 
 constexpr unsigned max_threads = 1024;
-constexpr unsigned first_buffer_region = 2; // after the stacks and the shader's own variables
 constexpr size_t stack_size = 256 << 10, guard_size = 4096;
 
 enum class Waiting { to_run, at_simd_function, at_barrier, ended };
@@ -25,7 +24,16 @@ struct Region {
     uintptr_t start, size;
     bool writable, traced;
     uintptr_t original; // where its bytes really lie
-    Footprint *touched; // what has been read of it, if it is a copy
+    Footprint *touched; // where to note its accesses, if it may be an alias
+};
+
+// Apple's compiler assumes that bytes written through one parameter are not reached through
+// another. To tell which parameter an access came through, one that is bound to the same bytes as a
+// written one gets a copy of them.
+struct Aliases {
+    std::deque<std::vector<char>> copies;
+    std::map<const char *, Footprint> reads; // by the parameter's name
+    Footprint written;
 };
 
 // Only the GPU thread comes here.
@@ -42,7 +50,7 @@ struct Runner {
     Region regions[STANDIN_BUFFER_SLOTS + 3];
     unsigned region_count;
     Pass *pass;
-    Footprint *written; // by this dispatch, if any region is a copy
+    Aliases *aliases; // not on the thread's stack, which LeakSanitizer cannot see from a fiber
 } runner;
 
 UNCHECKED void wait_at(Waiting reason, int line) {
@@ -154,15 +162,6 @@ void copy_unchecked(void *to, const void *from, size_t size) {
     asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
 }
 
-// Apple's compiler assumes that bytes written through one parameter are not reached through
-// another. To tell which parameter an access came through, one that is bound to the same bytes as a
-// written one gets a copy of them.
-struct Aliases {
-    std::deque<std::vector<char>> copies;
-    std::map<const char *, Footprint> reads; // by the parameter's name
-    Footprint written;
-};
-
 bool meets_a_written_buffer(Dispatch &dispatch, size_t index) {
     auto &own = state_of<Buffer>(dispatch.bindings[index].buffer.get());
     for (size_t i = 0; i < dispatch.bindings.size(); i++) {
@@ -182,6 +181,7 @@ void bind_memory(Dispatch &dispatch, Aliases &aliases) {
     runner.region_count = 0;
     allow(runner.stacks, max_threads * stack_size, true);
     allow(kernel.image_begin, kernel.image_end - kernel.image_begin, true);
+    unsigned first_buffer = runner.region_count;
     for (size_t i = 0; i < dispatch.bindings.size(); i++) {
         Binding &binding = dispatch.bindings[i];
         const standin_parameter &parameter = kernel.parameters[i];
@@ -205,7 +205,11 @@ void bind_memory(Dispatch &dispatch, Aliases &aliases) {
         runner.launch.buffers[parameter.index] =
             reinterpret_cast<char *>(region.start) + binding.offset;
     }
-    runner.written = aliases.copies.empty() ? nullptr : &aliases.written;
+    for (unsigned i = first_buffer; i < runner.region_count && !aliases.copies.empty(); i++) {
+        if (runner.regions[i].writable) {
+            runner.regions[i].touched = &aliases.written;
+        }
+    }
     allow(&runner, sizeof runner, false);
 }
 
@@ -218,7 +222,8 @@ void run_dispatch(Dispatch &dispatch, Pass &pass) {
     runner.kernel = dispatch.kernel;
     runner.pass = &pass;
     runner.has_other_layout = fault("other_matrix_layout");
-    Aliases aliases;
+    delete runner.aliases;
+    Aliases &aliases = *(runner.aliases = new Aliases);
     bind_memory(dispatch, aliases);
 
     auto narrow = [](MTLSize size) {
@@ -305,9 +310,8 @@ UNCHECKED void standin_touch(const void *address, unsigned long size, bool write
             if (region.traced) {
                 (writes ? runner.pass->written : runner.pass->read).add(original, size);
             }
-            if (Footprint *own =
-                    writes && i >= first_buffer_region ? runner.written : region.touched) {
-                own->add(original, size);
+            if (region.touched) {
+                region.touched->add(original, size);
             }
             return;
         }

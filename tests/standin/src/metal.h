@@ -64,6 +64,7 @@ struct Pass {
     struct Stage {
         std::vector<std::function<void(Pass &)>> work;
         std::set<uint64_t> written_buffers;
+        Footprint read, written;
     };
     std::vector<Stage> stages{1};
     const Stage *running = nullptr;

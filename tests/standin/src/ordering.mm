@@ -70,24 +70,22 @@ bool Pass::traces(const Buffer &buffer) const {
 
 void Pass::run() {
     static std::minstd_rand random;
-    Footprint all_read, all_written;
     for (Stage &stage : stages) {
         running = &stage;
         std::shuffle(stage.work.begin(), stage.work.end(), random);
-        Footprint stage_read, stage_written;
         for (auto &work : stage.work) {
             work(*this);
-            REQUIRE(!read.meets(stage_written) && !written.meets(stage_read) &&
-                        !written.meets(stage_written),
+            REQUIRE(!read.meets(stage.written) && !written.meets(stage.read) &&
+                        !written.meets(stage.written),
                     "no barrier orders two dispatches that share bytes in a concurrent encoder");
-            stage_read.add(std::exchange(read, {}));
-            stage_written.add(std::exchange(written, {}));
+            stage.read.add(std::exchange(read, {}));
+            stage.written.add(std::exchange(written, {}));
         }
-        all_read.add(stage_read);
-        all_written.add(stage_written);
     }
-    read = std::move(all_read);
-    written = std::move(all_written);
+    for (Stage &stage : stages) {
+        read.add(stage.read);
+        written.add(stage.written);
+    }
 }
 
 void check_ordering(const std::deque<Pass> &passes) {
