@@ -55,7 +55,7 @@ def test_record_adds_and_removes_keys_and_junk_is_ignored(metal, tmp_path):
 @pytest.mark.parametrize("variable", ["MPSX_STANDIN_OS_VERSION", "MPSX_STANDIN_GPU_NAME"])
 def test_record_is_for_one_build_and_gpu(metal, standin, tmp_path, variable):
     (tmp_path / metal.details["check record"]).write_text(f"passed {COPY}\n")
-    assert keys_that_ran(tmp_path, **{variable: "../another (one)"}) == [PRODUCT]
+    assert keys_that_ran(tmp_path, **{variable: "../another (Paravirtual)"}) == [PRODUCT]
 
 
 def test_unknown_route_is_an_error_for_the_default_device_too(metal):
