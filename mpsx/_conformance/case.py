@@ -12,6 +12,7 @@ import numpy as np
 
 import mpsx
 
+from .operand import Random
 from .problem import Problem, verify
 
 Arguments = Mapping[str, Any]
@@ -27,19 +28,26 @@ class Case:
 
     def run(self, device: mpsx.Device) -> set[str]:
         """Returns the implementations that ran, or raises AssertionError on a wrong result."""
-        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
-        implementations: set[str] = set()
-        for arguments in self.variants:
-            listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
-            call = f"{self.build.__name__}({listed})"
-            try:
-                implementations |= verify(self.build(rng, **arguments), device)
-            except AssertionError as error:
-                raise AssertionError(f"{call}: {error}") from error
-            except mpsx.Error as error:
-                error.add_note(f"in {call}")
-                raise
-        return implementations
+        rng = self.new_rng()
+        return set().union(*(self.run_variant(each, rng, device) for each in self.variants))
+
+    def new_rng(self) -> Random:
+        return np.random.default_rng(zlib.crc32(self.name.encode()))
+
+    def run_variant(self, arguments: Arguments, rng: Random, device: mpsx.Device) -> set[str]:
+        call = describe_call(self.build, arguments)
+        try:
+            return verify(self.build(rng, **arguments), device)
+        except AssertionError as error:
+            raise AssertionError(f"{call}: {error}") from error
+        except mpsx.Error as error:
+            error.add_note(f"in {call}")
+            raise
+
+
+def describe_call(build: Callable[..., Problem], arguments: Arguments) -> str:
+    listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+    return f"{build.__name__}({listed})"
 
 
 def family(kernel: str, build: Callable[..., Problem], /, **defaults: Any) -> Callable[..., Case]:

@@ -30,13 +30,13 @@ def apple_keys(names):
     return [name for name in names if name.startswith("MPS")]
 
 
-def assert_route(device, names, key, known=False):
+def assert_route(device, names, key):
     """Holds what ran to the device's route. `key` is None for a call outside the envelope."""
     route = device.details["kernels"]
     lacks_bfloat = device.details["matrix units"] == "no" and "bf16" in (key or "")
     if key is None or route == "portable" or lacks_bfloat:
         assert all(name.startswith("portable_") for name in names), names
-    elif route == "apple" or known:
+    elif route == "apple":
         assert apple_keys(names) == [key]
     else:  # it depends on this machine's record
         assert apple_keys(names) in ([], [key])

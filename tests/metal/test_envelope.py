@@ -21,7 +21,7 @@ def check_product(metal, sources, form, out_dtype=None, out=None, alpha=1.0, bet
     names = profiled(mpsx.MatrixMultiplication(alpha, beta), *sources, out=out)
     got = out.numpy()
     np.testing.assert_array_equal(got.astype(float), expected.astype(got.dtype).astype(float))
-    assert_route(metal, names, form and f"{DENSE}[{form}]", known=True)
+    assert_route(metal, names, form and f"{DENSE}[{form}]")
     return names
 
 
@@ -149,13 +149,13 @@ def test_the_lut_forms_that_others_run_are_taken_unchecked(metal):
     out = mpsx.empty((64, 6), "float16", device=metal)
     names = profiled(mpsx.LUTDequantize(), *sources, out=out)
     np.testing.assert_array_equal(out.numpy(), weight)
-    assert_route(metal, names, "MPSNDArrayLUTDequantize[u4:lut.f16:32x1>f16]", known=True)
+    assert_route(metal, names, "MPSNDArrayLUTDequantize[u4:lut.f16:32x1>f16]")
 
     out = mpsx.empty((3, 6), device=metal)
     kernel = mpsx.QuantizedMatrixMultiplication(right=mpsx.LUTQuantizationDescriptor(mpsx.uint4))
     names = profiled(kernel, owned(x, metal), *sources, out=out)
     np.testing.assert_array_equal(out.numpy(), x.astype(np.float32) @ weight)
-    assert_route(metal, names, f"{QUANTIZED}[f16,u4:lut.f16:32x1>f32]", known=True)
+    assert_route(metal, names, f"{QUANTIZED}[f16,u4:lut.f16:32x1>f32]")
 
 
 def test_the_int8_form_that_others_run_is_taken_for_fast_products(metal):
@@ -166,7 +166,7 @@ def test_the_int8_form_that_others_run_is_taken_for_fast_products(metal):
     out = mpsx.empty((3, 4), "float16", device=metal)
     names = profiled(kernel, *(owned(each, metal) for each in [a, b, *extras]), out=out)
     np.testing.assert_allclose(out.numpy(), (a - 1) @ (b - 1) / 4, atol=0.05)
-    assert_route(metal, names, f"{QUANTIZED}[i8:sz.f16:*x*,i8:sz.f16:*x*>f16]", known=True)
+    assert_route(metal, names, f"{QUANTIZED}[i8:sz.f16:*x*,i8:sz.f16:*x*>f16]")
 
 
 @pytest.mark.parametrize(("length", "form"), [(6, "u4:s.f32:1x*>f32"), (5, None)])

@@ -4,15 +4,10 @@ import json
 
 import pytest
 
-import mpsx._cli
-from mpsx._cli import check
-from mpsx._cli.check_worker import Result
-
 from .support import python
 
 PRODUCT = "MPSNDArrayMatrixMultiplication[f32,f32>f32]"
-COPY = "MPSNDArrayIdentity[f32]"
-CHECKED = ("MatrixMultiplication/float32-range", "Identity/float32-plain")
+COPY, SHAPES = "MPSNDArrayIdentity[f32]", "16,16"
 
 KEYS_THAT_RAN = """
 import json, mpsx
@@ -38,24 +33,29 @@ def keys_that_ran(cache, route="auto", **variables):
 
 
 @pytest.mark.parametrize(
-    ("route", "keys"), [("", [PRODUCT]), ("apple", [PRODUCT, COPY]), ("portable", [])]
+    ("route", "keys"), [("", []), ("apple", [PRODUCT, COPY]), ("portable", [])]
 )
 def test_routes_with_no_record(metal, tmp_path, route, keys):
     log = tmp_path / "log"
     assert keys_that_ran(tmp_path, route, MPSX_METAL_LOG=log) == keys
-    assert log.read_text().split() == keys
+    assert log.read_text().split()[::2] == keys
 
 
-def test_record_adds_and_removes_keys_and_junk_is_ignored(metal, tmp_path):
-    lines = [b"\xff\0" * 500, b"passed", f"passed {COPY}".encode(), f"failed {PRODUCT}".encode()]
+def test_record_adds_keys_and_junk_is_ignored(metal, tmp_path):
+    lines = [
+        b"\xff\0" * 500,
+        b"passed",
+        f"passed {COPY} {SHAPES}".encode(),
+        f"passed {PRODUCT}".encode(),
+    ]
     (tmp_path / metal.details["check record"]).write_bytes(b"\n".join(lines))
     assert keys_that_ran(tmp_path) == [COPY]
 
 
 @pytest.mark.parametrize("variable", ["MPSX_STANDIN_OS_VERSION", "MPSX_STANDIN_GPU_NAME"])
 def test_record_is_for_one_build_and_gpu(metal, standin, tmp_path, variable):
-    (tmp_path / metal.details["check record"]).write_text(f"passed {COPY}\n")
-    assert keys_that_ran(tmp_path, **{variable: "../another (Paravirtual)"}) == [PRODUCT]
+    (tmp_path / metal.details["check record"]).write_text(f"passed {COPY} {SHAPES}\n")
+    assert keys_that_ran(tmp_path, **{variable: "../another (Paravirtual)"}) == []
 
 
 def test_unknown_route_is_an_error_for_the_default_device_too(metal):
@@ -84,63 +84,4 @@ def test_without_a_usable_gpu_the_cpu_works(standin, fault, reason):
 
 def test_paravirtual_gpu_is_accepted(standin, tmp_path):
     name = "Apple Paravirtual device"
-    assert keys_that_ran(tmp_path, MPSX_STANDIN_FAMILY=5, MPSX_STANDIN_GPU_NAME=name)
-
-
-def test_key_passes_only_if_shown_and_never_in_a_failure():
-    def result(verdict, shown, begun):
-        return Result("case", verdict, "", frozenset(shown), frozenset(begun))
-
-    results = [
-        result("aborted", "", "a"),
-        result("passed", "abcx", "abcd"),
-        result("wrong", "", "b"),
-    ]
-    assert check.judge_keys(results) == {"a": "failed", "b": "failed", "c": "passed"}
-
-
-@pytest.fixture
-def run_check(metal, tmp_path, monkeypatch, capsys):
-    """Runs `mpsx check` on one case of a product and one of a copy."""
-    cases = [case for case in check.CASES if case.name in CHECKED]
-    assert len(cases) == 2
-    monkeypatch.setattr(check, "CASES", cases)
-    monkeypatch.setattr(check, "cache_directory", lambda: str(tmp_path))
-    monkeypatch.setenv("MPSX_CACHE_DIR", str(tmp_path))
-
-    def run(*words):
-        status = mpsx._cli.main(["check", "--device", "metal", *words])
-        record = tmp_path / metal.details["check record"]
-        return status, capsys.readouterr().out, record.exists() and record.read_text().splitlines()
-
-    return run
-
-
-def test_check_enables_what_passed(run_check, tmp_path):
-    status, report, record = run_check("--route", "apple")
-    assert status == 0 and "Every case passed" in report
-    assert f"passed {COPY}" in record
-    assert keys_that_ran(tmp_path) == [PRODUCT, COPY]
-
-
-@pytest.mark.parametrize(
-    ("fault", "verdict", "words"), [("abort", "aborted", []), ("wrong", "wrong", ["--route=apple"])]
-)
-def test_check_survives_a_bad_kernel_and_auto_avoids_it(
-    run_check, standin, monkeypatch, fault, verdict, words
-):
-    monkeypatch.setenv("MPSX_STANDIN_FAULTS", f"{fault}:MPSNDArrayMatrixMultiplication")
-    status, report, record = run_check(*words)
-    assert status == 1 and "Findings: 1." in report
-    assert f"metal/apple: {CHECKED[0]}: {verdict}" in report and f"used {PRODUCT}" in report
-    assert f"failed {PRODUCT}" in record and f"passed {COPY}" in record
-
-
-def test_check_of_some_cases_records_nothing(run_check):
-    status, report, record = run_check("--route", "apple", "-k", "Identity")
-    assert status == 0 and "Nothing was recorded" in report and not record
-
-
-def test_check_gives_up_on_a_case_that_takes_too_long(run_check):
-    status, report, _ = run_check("--route", "portable", "--timeout", "0.001")
-    assert status == 1 and report.count("hung") == 2
+    assert keys_that_ran(tmp_path, "apple", MPSX_STANDIN_FAMILY=5, MPSX_STANDIN_GPU_NAME=name)

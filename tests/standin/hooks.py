@@ -3,6 +3,8 @@
 A subprocess takes its settings from the environment instead: MPSX_STANDIN_FAULTS (names of faults
 that always happen, with commas between), MPSX_STANDIN_GPU_NAME, MPSX_STANDIN_OS_VERSION and
 MPSX_STANDIN_FAMILY (7 for an M1, or 5 for the paravirtual GPU).
+MPSX_STANDIN_SOUND_LENGTH and MPSX_STANDIN_SOUND_ELEMENTS keep the faults "abort" and "wrong" from
+calls whose arrays are all within that size.
 """
 
 import ctypes

@@ -135,12 +135,6 @@ typedef struct {
     char text[MPSX_METAL_KEY_SIZE];
 } mpsx_metal_key;
 
-/* Makes the key "Class[form]", and declines unless the route allows it. */
-__attribute__((format(printf, 4, 5))) mpsx_status mpsx_metal_claim(const mpsx_metal_plan *plan,
-                                                                   mpsx_metal_key *key,
-                                                                   mpsx_metal_class kind,
-                                                                   const char *form, ...);
-
 /* ---- call.m --------------------------------------------------------------------------------- */
 
 typedef struct {
@@ -151,6 +145,12 @@ typedef struct {
     const mpsx_metal_operand *addend; /* NULL, or added to `out` as it leaves scratch memory */
 } mpsx_metal_call;
 
+/* Gives a call whose operands are all set the key "Class[form]". Declines unless the route allows
+ * that use at the call's shapes. */
+__attribute__((format(printf, 4, 5))) mpsx_status mpsx_metal_claim(const mpsx_metal_plan *plan,
+                                                                   mpsx_metal_call *call,
+                                                                   mpsx_metal_class kind,
+                                                                   const char *form, ...);
 /* Plans a forward kernel, with the copies that its staged operands need. */
 mpsx_status mpsx_metal_plan_call(mpsx_metal_plan *plan, const mpsx_metal_call *call);
 /* Adds only the kernel's step, for a caller that has made the arrays. */

@@ -29,9 +29,44 @@ static const char *const class_names[] = {
 
 MPSX_MACOS_15_BEGIN
 
-mpsx_status mpsx_metal_claim(const mpsx_metal_plan *plan, mpsx_metal_key *key,
+/* Room for the arrays of a call and a slice's steps. No length has over 10 digits. */
+#define SHAPES_SIZE ((MPSX_METAL_MAX_SOURCES + 2) * (11 * MPSX_METAL_MAX_RANK + 4))
+
+/* Every commit comes here, so this avoids printf. */
+static char *write_length(char *end, int64_t length) {
+    if (length >= 10) {
+        end = write_length(end, length / 10);
+    }
+    *end = (char)('0' + length % 10);
+    return end + 1;
+}
+
+/* An array that starts 2 GiB or more into its buffer is marked "far", and so is like no other. */
+static char *write_shape(char *end, const mpsx_metal_operand *operand) {
+    for (int32_t axis = 0; axis < operand->rank; axis++) {
+        end = write_length(axis > 0 ? stpcpy(end, "x") : end, operand->shape[axis]);
+    }
+    end = stpcpy(end, operand->transposed ? "T" : "");
+    return stpcpy(end, !operand->staged && operand->offset > INT32_MAX ? "far" : "");
+}
+
+/* The sources, the result, and a slice's steps: "7x12,4x4/2/3". */
+static void write_shapes(char *end, const mpsx_metal_call *call) {
+    for (int32_t i = 0; i < call->source_count; i++) {
+        end = stpcpy(write_shape(end, &call->sources[i]), ",");
+    }
+    end = write_shape(end, &call->out);
+    for (int32_t axis = 0; call->recipe.kind == MPSX_METAL_SLICE && axis < call->out.rank; axis++) {
+        int32_t step = call->recipe.steps[mpsx_metal_dimension(call->out.rank, axis)];
+        end = write_length(stpcpy(end, "/"), step);
+    }
+    *end = '\0';
+}
+
+mpsx_status mpsx_metal_claim(const mpsx_metal_plan *plan, mpsx_metal_call *call,
                              mpsx_metal_class kind, const char *form, ...) {
-    char details[MPSX_METAL_KEY_SIZE];
+    mpsx_metal_key *key = &call->key;
+    char details[MPSX_METAL_KEY_SIZE], shapes[SHAPES_SIZE];
     va_list arguments;
     va_start(arguments, form);
     vsnprintf(details, sizeof details, form, arguments);
@@ -39,7 +74,8 @@ mpsx_status mpsx_metal_claim(const mpsx_metal_plan *plan, mpsx_metal_key *key,
     int length = snprintf(key->text, sizeof key->text, "%s[%s]", class_names[kind], details);
     MPSX_METAL_DECLINE_UNLESS(length < MPSX_METAL_KEY_SIZE);
     MPSX_METAL_DECLINE_UNLESS(plan->device->is_apple7 || strstr(details, "bf16") == NULL);
-    MPSX_METAL_DECLINE_UNLESS(mpsx_metal_routes_take(&plan->device->routes, key->text));
+    write_shapes(shapes, call);
+    MPSX_METAL_DECLINE_UNLESS(mpsx_metal_routes_take(&plan->device->routes, key->text, shapes));
     return MPSX_OK;
 }
 

@@ -3,22 +3,16 @@
  * in brackets. docs/metal.md has the notation. */
 #pragma once
 
-#include "mpsx.h"
+#include "metal/base/record.h"
 
 #define MPSX_METAL_KEY_SIZE 160
 
 typedef enum { MPSX_METAL_AUTO, MPSX_METAL_APPLE, MPSX_METAL_PORTABLE } mpsx_metal_route;
 
 typedef struct {
-    char key[MPSX_METAL_KEY_SIZE];
-    bool passed;
-} mpsx_metal_verdict;
-
-typedef struct {
     mpsx_metal_route route;
-    char record_name[224];        /* the file that `mpsx check` writes, in the cache directory */
-    mpsx_metal_verdict *verdicts; /* its lines, sorted by key */
-    size_t verdict_count;
+    char record_name[224]; /* the file that `mpsx check` writes, in the cache directory */
+    mpsx_metal_record record;
     bool logs;
     int log; /* the file that MPSX_METAL_LOG names */
 } mpsx_metal_routes;
@@ -29,5 +23,5 @@ mpsx_status mpsx_metal_routes_open(mpsx_metal_routes *routes, const char *system
 void mpsx_metal_routes_close(mpsx_metal_routes *routes);
 const char *mpsx_metal_route_name(mpsx_metal_route route);
 
-/* Whether this use may run. If so it is logged first, so that an abort leaves its key behind. */
-bool mpsx_metal_routes_take(const mpsx_metal_routes *routes, const char *key);
+/* Whether this call may run. If so it is logged first, so that an abort leaves it behind. */
+bool mpsx_metal_routes_take(const mpsx_metal_routes *routes, const char *key, const char *shapes);

@@ -19,7 +19,7 @@ mpsx_status mpsx_metal_plan_copy(mpsx_metal_plan *plan, const mpsx_command *comm
     mpsx_metal_operand *source = &call.sources[0];
     MPSX_TRY(mpsx_metal_describe_copy(&command->copy.source, &command->copy.out, &call));
     MPSX_TRY(mpsx_metal_give_in_place(source, mpsx_metal_lies_transposed(source)));
-    MPSX_TRY(mpsx_metal_claim(plan, &call.key, call.recipe.kind, "%s%s",
+    MPSX_TRY(mpsx_metal_claim(plan, &call, call.recipe.kind, "%s%s",
                               mpsx_metal_dtype_name(source->dtype), source->transposed ? "T" : ""));
     return mpsx_metal_plan_call(plan, &call);
 }

@@ -24,7 +24,7 @@ mpsx_status mpsx_metal_plan_dequantize(mpsx_metal_plan *plan, const mpsx_command
     MPSX_TRY(mpsx_metal_give_as(&call.out, dtype, false, MPSX_METAL_VECTOR_OFFSET));
     MPSX_TRY(
         mpsx_metal_add_codes(&call, &call.sources[0], codebook, dtype, &call.recipe.left, &codes));
-    MPSX_TRY(mpsx_metal_claim(plan, &call.key, call.recipe.kind, "%s>%s", codes.text,
+    MPSX_TRY(mpsx_metal_claim(plan, &call, call.recipe.kind, "%s>%s", codes.text,
                               mpsx_metal_dtype_name(dtype)));
     return mpsx_metal_plan_call(plan, &call);
 }

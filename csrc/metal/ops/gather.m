@@ -55,8 +55,7 @@ mpsx_status mpsx_metal_plan_gather(mpsx_metal_plan *plan, const mpsx_command *co
     MPSX_TRY(describe(job, &call, &call.sources[0], &call.out));
     MPSX_TRY(mpsx_metal_give_in_place(&call.sources[0], false));
     MPSX_TRY(mpsx_metal_give_in_place(&call.out, false));
-    MPSX_TRY(
-        mpsx_metal_claim(plan, &call.key, call.recipe.kind, "%s", mpsx_metal_dtype_name(dtype)));
+    MPSX_TRY(mpsx_metal_claim(plan, &call, call.recipe.kind, "%s", mpsx_metal_dtype_name(dtype)));
 
     int64_t length = job->source.shape[job->axis];
     MPSX_TRY(check_indices(plan, job, length, &call));
@@ -72,7 +71,9 @@ mpsx_status mpsx_metal_plan_gather_gradient(mpsx_metal_plan *plan, const mpsx_co
     MPSX_TRY(describe(job, &forward, &gradient, &out));
     MPSX_TRY(mpsx_metal_give_as(&gradient, MPSX_FLOAT32, false, MPSX_METAL_VECTOR_OFFSET));
     MPSX_TRY(mpsx_metal_give_as(&out, MPSX_FLOAT32, false, MPSX_METAL_VECTOR_OFFSET));
-    MPSX_TRY(mpsx_metal_claim(plan, &forward.key, MPSX_METAL_GATHER_GRADIENT, "f32"));
+    forward.sources[0] = out;
+    forward.out = gradient;
+    MPSX_TRY(mpsx_metal_claim(plan, &forward, MPSX_METAL_GATHER_GRADIENT, "f32"));
 
     int64_t length = job->out.shape[job->axis];
     mpsx_metal_operand staged, result;

@@ -83,11 +83,11 @@ static mpsx_status plan_piece(mpsx_metal_plan *plan, const mpsx_matmul_command *
     const char *name = mpsx_metal_dtype_name(dtype), *out_name = mpsx_metal_dtype_name(out_dtype);
     if (mpsx_metal_has_addend(product)) {
         MPSX_TRY(describe_addend(product, dtype, &call.sources[2]));
-        MPSX_TRY(mpsx_metal_claim(plan, &call.key, MPSX_METAL_MATMUL, "%s,%s,%s>%s", name, name,
-                                  name, out_name));
+        MPSX_TRY(mpsx_metal_claim(plan, &call, MPSX_METAL_MATMUL, "%s,%s,%s>%s", name, name, name,
+                                  out_name));
     } else {
         MPSX_TRY(
-            mpsx_metal_claim(plan, &call.key, MPSX_METAL_MATMUL, "%s,%s>%s", name, name, out_name));
+            mpsx_metal_claim(plan, &call, MPSX_METAL_MATMUL, "%s,%s>%s", name, name, out_name));
     }
     plan->slots_taken = 0; /* the piece before no longer needs its scratch memory */
     return mpsx_metal_plan_call(plan, &call);

@@ -146,14 +146,14 @@ mpsx_status mpsx_metal_plan_pad(mpsx_metal_plan *plan, const mpsx_command *comma
     MPSX_METAL_DECLINE_UNLESS(dtype == MPSX_FLOAT32 || dtype == MPSX_FLOAT16);
     geometry sizes;
     mpsx_metal_operand source, out;
-    mpsx_metal_key key;
     MPSX_TRY(describe(job, &sizes));
     MPSX_METAL_DECLINE_UNLESS(plan->image_bytes + sizes.image_bytes <= MAX_IMAGE_BYTES);
     MPSX_TRY(mpsx_metal_fold(&job->source, IMAGE_RANK, sizes.source, &source));
     MPSX_TRY(mpsx_metal_fold(&job->out, IMAGE_RANK, sizes.out, &out));
     MPSX_TRY(mpsx_metal_give_as(&source, dtype, false, MPSX_METAL_VECTOR_OFFSET));
     MPSX_TRY(mpsx_metal_give_as(&out, dtype, false, MPSX_METAL_VECTOR_OFFSET));
-    MPSX_TRY(mpsx_metal_claim(plan, &key, MPSX_METAL_PAD, "%s:%s%s", mpsx_metal_dtype_name(dtype),
+    mpsx_metal_call call = {.sources = {source}, .source_count = 1, .out = out};
+    MPSX_TRY(mpsx_metal_claim(plan, &call, MPSX_METAL_PAD, "%s:%s%s", mpsx_metal_dtype_name(dtype),
                               edge_modes[job->edge_mode].name,
                               sizes.out[CHANNELS] != sizes.source[CHANNELS] ? ":channels" : ""));
 
@@ -164,7 +164,7 @@ mpsx_status mpsx_metal_plan_pad(mpsx_metal_plan *plan, const mpsx_command *comma
     if (step == NULL) {
         return mpsx_fail_host_memory();
     }
-    step->key = key;
+    step->key = call.key;
     step->step.name = step->key.text;
     MPSX_TRY(mpsx_metal_array(&staged, &step->source));
     MPSX_TRY(mpsx_metal_array(&result, &step->out));

@@ -61,9 +61,8 @@ mpsx_status mpsx_metal_plan_quantized_matmul(mpsx_metal_plan *plan,
     for (int32_t i = 2; i < call.source_count && product->m < MPSX_METAL_MIN_SIDE_TO_REPACK; i++) {
         MPSX_METAL_DECLINE_UNLESS(mpsx_metal_is_cheap(&call.sources[i]));
     }
-    MPSX_TRY(mpsx_metal_claim(plan, &call.key, call.recipe.kind, "%s,%s>%s%s", left.text,
-                              right.text, mpsx_metal_dtype_name(out_dtype),
-                              product->m == 1 ? ":row" : ""));
+    MPSX_TRY(mpsx_metal_claim(plan, &call, call.recipe.kind, "%s,%s>%s%s", left.text, right.text,
+                              mpsx_metal_dtype_name(out_dtype), product->m == 1 ? ":row" : ""));
     return mpsx_metal_plan_call(plan, &call);
 }
 

@@ -40,8 +40,8 @@ mpsx_status mpsx_metal_plan_slice(mpsx_metal_plan *plan, const mpsx_command *com
     MPSX_TRY(mpsx_metal_describe_copy(&window->whole, &command->slice.out, &call));
     MPSX_TRY(mpsx_metal_give_in_place(&call.sources[0], false));
     MPSX_TRY(describe_span(window, &call.recipe, &span));
-    MPSX_TRY(mpsx_metal_claim(plan, &call.key, call.recipe.kind, "%s",
-                              mpsx_metal_dtype_name(span.dtype)));
+    MPSX_TRY(
+        mpsx_metal_claim(plan, &call, call.recipe.kind, "%s", mpsx_metal_dtype_name(span.dtype)));
 
     MPSNDArray *whole, *out;
     MPSX_TRY(mpsx_metal_array(&call.sources[0], &whole));
@@ -63,7 +63,9 @@ mpsx_status mpsx_metal_plan_slice_gradient(mpsx_metal_plan *plan, const mpsx_com
     MPSX_TRY(mpsx_metal_operand_of(&job->gradient, &gradient));
     MPSX_TRY(mpsx_metal_give_as(&span, dtype, false, MPSX_METAL_VECTOR_OFFSET));
     MPSX_TRY(mpsx_metal_give_as(&gradient, dtype, false, MPSX_METAL_VECTOR_OFFSET));
-    MPSX_TRY(mpsx_metal_claim(plan, &forward.key, MPSX_METAL_SLICE_GRADIENT, "%s",
+    forward.sources[0] = span;
+    forward.out = gradient;
+    MPSX_TRY(mpsx_metal_claim(plan, &forward, MPSX_METAL_SLICE_GRADIENT, "%s",
                               mpsx_metal_dtype_name(dtype)));
 
     mpsx_metal_operand staged, result;

@@ -7,10 +7,28 @@ void require_shape(const Kernel &kernel, const char *what, const Index &given,
             describe(given).c_str(), describe(wanted).c_str());
 }
 
+// Whether the call is above the sizes that "abort:" and "wrong:" are set to spare.
+static bool is_large(const Arrays &sources, const Array &destination) {
+    int64_t length = atoll(setting("MPSX_STANDIN_SOUND_LENGTH", "0"));
+    int64_t elements = atoll(setting("MPSX_STANDIN_SOUND_ELEMENTS", "0"));
+    Arrays arrays = sources;
+    arrays.push_back(destination);
+    bool found = !length && !elements;
+    for (const Array &array : arrays) {
+        int64_t size = 1;
+        for (int64_t each : array.shape()) {
+            size *= each;
+            found |= (length && each > length) || (elements && size > elements);
+        }
+    }
+    return found;
+}
+
 void encode(Pass &pass, const char *name, const Arrays &sources, const Array &destination,
             Computation computation) {
-    REQUIRE(!fault(std::string("abort:") + name), "%s: an injected abort", name);
-    bool wrong = fault(std::string("wrong:") + name);
+    bool large = is_large(sources, destination);
+    REQUIRE(!large || !fault(std::string("abort:") + name), "%s: an injected abort", name);
+    bool wrong = large && fault(std::string("wrong:") + name);
     count(name);
     for (const Array &source : sources) {
         pass.use(source.buffer.get(), false);
