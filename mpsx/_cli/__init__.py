@@ -12,7 +12,7 @@ import mpsx
 COMMANDS = {
     "demo": "quantize a model's linear layers to int4, replay them, and compare with NumPy",
     "generate": "stream a language model's answer to a prompt",
-    "check": "run the conformance cases on every device",
+    "check": "run the conformance cases on every device, and with --bench time them",
     "info": "show the devices and versions, and why a back end is absent",
 }
 LLM_EXTRA = ("gguf", "tokenizers", "huggingface_hub", "jinja2", "tqdm")
