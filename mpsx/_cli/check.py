@@ -109,6 +109,7 @@ class DeviceCheck:
         for route, results in failures.items():
             self.report.add_findings(f"metal/{route} sizes", results)
         self.report.add_choices(self.trials.evidence)
+        self.report.untimed_sizes = self.trials.untimed
 
     def _time_workloads(self, routes: Sequence[str | None]) -> None:
         if not self.options.bench:

@@ -177,7 +177,10 @@ def time_choices(
     with Worker(device, "apple", timeout) as apple, Worker(device, "portable", timeout) as portable:
         for done, (kernel, probe) in enumerate(probes):
             show_progress("metal/choices", done, len(probes))
-            if kernel not in kernels or time.monotonic() >= deadline:
+            if kernel not in kernels:
+                continue
+            if time.monotonic() >= deadline:
+                trials.untimed += 1
                 continue
             task = partial(time_mpsx, probe, CHOICE_SECONDS)
             results = {"apple": apple.run(kernel, task), "portable": portable.run(kernel, task)}

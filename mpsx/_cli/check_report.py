@@ -25,6 +25,7 @@ class Report:
     speed: dict[str, dict[str, dict[str, Facts]]] = field(default_factory=dict)
     choices: list[Facts] = field(default_factory=list)
     untried_sizes: int = 0
+    untimed_sizes: int = 0
     notes: list[str] = field(default_factory=list)
 
     def add_column(self, title: str, kernels: Sequence[str], results: Sequence[Result]) -> None:
@@ -148,6 +149,8 @@ def print_report(report: Report) -> None:
         _print_speeds(title, workloads)
     if report.choices:
         _print_choices(report.choices)
+    if report.untimed_sizes:
+        print(f"{report.untimed_sizes} sizes were left untimed; a larger --budget reaches them")
     print("```")
     for note in report.notes:
         print(note)

@@ -48,7 +48,9 @@ class Trials:
     # The first variant that passed with each kind of call.
     examples: dict[tuple[str, str], tuple[Case, int]] = field(default_factory=dict)
     passed: list[Trial] = field(default_factory=list)
-    untried: int = 0  # probes that there was no time for
+    # Probes that there was no time for.
+    untried: int = 0
+    untimed: int = 0
 
     def run_case(self, worker: Worker, case: Case) -> Result:
         """Each variant runs alone, so that its failure costs no other use of a kernel."""

@@ -103,7 +103,7 @@ def test_the_first_fault_is_reported_though_the_arrays_are_apart(metal, barriers
 
 
 def test_apples_kernels_get_a_serial_encoder(metal, barriers):
-    if metal.details["kernels"] == "portable":
+    if metal.details["kernels"] != "apple":
         pytest.skip("needs Apple's kernels")
     values = small_integers((4, 4))
     x, out = owned(values, metal), mpsx.empty((4, 4), device=metal)

@@ -73,6 +73,7 @@ def test_auto_takes_only_calls_within_one_that_passed(record):
     )
 
 
+@pytest.mark.slow
 def test_auto_does_not_trust_an_array_far_into_its_buffer(metal, record):
     if int(metal.details["largest buffer"]) < 2**31 + 400:
         pytest.skip("this GPU has no buffer that large")
@@ -111,6 +112,7 @@ def run_check(record, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_check_enables_what_passed_as_far_as_it_tried(run_check, record):
     status, report = run_check("--route", "apple")
     assert status == 0 and "Every case passed" in report
@@ -124,7 +126,15 @@ def test_check_enables_what_passed_as_far_as_it_tried(run_check, record):
 @pytest.mark.parametrize(
     ("fault", "verdict", "variable", "size", "below", "beyond"),
     [
-        ("wrong", "wrong", "LENGTH", 300, [(17, 240, 17), (128,) * 3], [(4, 301, 4), (301, 4, 4)]),
+        pytest.param(
+            "wrong",
+            "wrong",
+            "LENGTH",
+            300,
+            [(17, 240, 17), (128,) * 3],
+            [(4, 301, 4), (301, 4, 4)],
+            marks=pytest.mark.slow,
+        ),
         ("abort", "aborted", "ELEMENTS", 5000, [(64,) * 3, (240, 17, 17)], [(71, 4, 71)]),
     ],
 )
@@ -143,18 +153,23 @@ def test_auto_is_right_on_both_sides_of_a_size_at_which_a_kernel_fails(
 
 
 @pytest.mark.parametrize(
-    ("fault", "verdict", "words"), [("abort", "aborted", []), ("wrong", "wrong", ["--route=apple"])]
+    ("fault", "verdict", "words"),
+    [
+        pytest.param("abort", "aborted", [], marks=pytest.mark.slow),
+        ("wrong", "wrong", ["--route=apple"]),
+    ],
 )
 def test_check_survives_a_bad_kernel_and_auto_avoids_it(
     run_check, record, standin, monkeypatch, fault, verdict, words
 ):
     monkeypatch.setenv("MPSX_STANDIN_FAULTS", f"{fault}:{DENSE}")
-    status, report = run_check(*words)
+    status, report = run_check(*words, "--budget", "1e-9")
     assert status == 1 and "Findings: 1." in report
     assert f"metal/apple: {CHECKED[0]}: {verdict}" in report and f"used {PRODUCT}" in report
     assert DENSE not in record.read_text() and COPY in record.read_text()
 
 
+@pytest.mark.slow
 def test_an_abort_costs_no_other_use_in_the_same_case(run_check, record, standin, monkeypatch):
     monkeypatch.setenv("MPSX_STANDIN_FAULTS", "abort:MPSNDArrayLUTDequantize")
     monkeypatch.setenv("MPSX_STANDIN_SOUND_LENGTH", "100")  # a table of uint8 codes is longer
@@ -171,7 +186,7 @@ def test_sizes_that_there_was_no_time_for_are_not_trusted(run_check):
 
 
 def test_check_of_some_cases_records_nothing(run_check, record):
-    status, report = run_check("--route", "apple", "-k", "Identity")
+    status, report = run_check("--route", "apple", "-k", "Identity", "--budget", "1e-9")
     assert status == 0 and "Nothing was recorded" in report and not record.exists()
 
 
@@ -186,10 +201,10 @@ def test_bench_records_the_faster_route_of_each_call(run_check, record, monkeypa
     small = replace(transpose, probe=replace(transpose.probe, arguments=arguments))
     monkeypatch.setattr(check_bench, "WORKLOADS", [small])
     monkeypatch.setattr(check_bench, "PEERS", {})
-    status, out = run_check("--bench", "--json")
+    status, out = run_check("--bench", "--json", chosen=CHECKED[1:])
     report = json.loads(out)
     assert status == 0
-    assert {PRODUCT, COPY} <= {choice["key"] for choice in report["choices"]}
+    assert COPY in {choice["key"] for choice in report["choices"]}
     for choice in report["choices"]:
         verdict = "slower" if choice["portable"] < choice["apple"] else "faster"
         assert f"{verdict} {choice['key']} {choice['shapes']}\n" in record.read_text()

@@ -141,5 +141,5 @@ def test_replay_is_one_encoder_and_few_messages(metal, standin):
     before = [standin.counter(name) for name in names]
     program.run()
     messages, allocations, encoders = np.subtract([*map(standin.counter, names)], before)
-    assert messages <= 100 * (3 if metal.details["kernels"] == "portable" else 1) + 12
+    assert messages <= 100 * (1 if metal.details["kernels"] == "apple" else 3) + 12
     assert (allocations, encoders) == (2, 1)

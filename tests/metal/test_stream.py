@@ -117,7 +117,7 @@ def test_failure_in_flight_is_raised_by_its_own_wait(metal, standin, code, error
 
 @pytest.mark.parametrize("fault", ["new_command_buffer", "new_encoder", "exception"])
 def test_commit_that_metal_refuses_may_be_tried_again(metal, standin, fault):
-    if fault == "exception" and metal.details["kernels"] == "portable":
+    if fault == "exception" and metal.details["kernels"] != "apple":
         pytest.skip("only MPS throws")
     total, step = counter_step(metal)
     cb = metal.command_buffer()
