@@ -10,37 +10,39 @@ FUNCTION int offset_of(const TinyOp &op, int operand, int row, int column) {
     return row * op.row_strides[operand] + column * op.column_strides[operand];
 }
 
-// An absent operand reads as 1.
 FUNCTION uint fetch(const TinyOp &op, int operand, int row, int column) {
-    Source source = {op.data[operand], op.dtypes[operand]};
-    return source.dtype == ABSENT ? float_to_bits(1.0f)
-                                  : fetch_float(source, offset_of(op, operand, row, column));
+    return fetch_float({op.data[operand], op.dtypes[operand]}, offset_of(op, operand, row, column));
 }
 
 FUNCTION float load(const TinyOp &op, int operand, int row, int column) {
     return decode_float(fetch(op, operand, row, column), op.dtypes[operand]);
 }
 
-// A product is a sum that reads `b` down a column, where a reduction reads it along a row.
-template <bool IS_PRODUCT> FUNCTION float join_terms(const TinyOp &op, int row, int column) {
+// A product is a sum that reads `b` down a column, where a reduction reads any `b` along a row.
+// One warp may do all the work, so each test of a dtype adds to the time: ARE_FLOAT32 spares them.
+template <bool IS_PRODUCT, bool ARE_FLOAT32>
+FUNCTION float join_terms(const TinyOp &op, int row, int column) {
     constexpr int LOADS_IN_FLIGHT = 4;
     const int reduction = IS_PRODUCT ? REDUCE_SUM : op.function;
+    const Source a = {op.data[TINY_A], ARE_FLOAT32 ? FLOAT32 : op.dtypes[TINY_A]};
+    const Source b = {op.data[TINY_B], ARE_FLOAT32 ? FLOAT32 : op.dtypes[TINY_B]};
+    const bool has_b = IS_PRODUCT || b.bytes;
     float total = identity_of(reduction);
+    NO_UNROLL
     for (int first = 0; first < op.k; first += LOADS_IN_FLIGHT) {
-        uint a[LOADS_IN_FLIGHT] = {}, b[LOADS_IN_FLIGHT] = {};
+        uint a_bits[LOADS_IN_FLIGHT], b_bits[LOADS_IN_FLIGHT];
         UNROLL
         for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
-            if (first + i < op.k) {
-                a[i] = fetch(op, TINY_A, row, first + i);
-                b[i] = IS_PRODUCT ? fetch(op, TINY_B, first + i, column)
-                                  : fetch(op, TINY_B, row, first + i);
-            }
+            int k = min(first + i, op.k - 1);
+            int b_at =
+                IS_PRODUCT ? offset_of(op, TINY_B, k, column) : offset_of(op, TINY_B, row, k);
+            a_bits[i] = fetch_float(a, offset_of(op, TINY_A, row, k));
+            b_bits[i] = has_b ? fetch_float(b, b_at) : float_to_bits(1.0f);
         }
         UNROLL
         for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
-            float term =
-                decode_float(a[i], op.dtypes[TINY_A]) * decode_float(b[i], op.dtypes[TINY_B]);
-            total = IS_PRODUCT || first + i < op.k ? join(reduction, total, term) : total;
+            float term = decode_float(a_bits[i], a.dtype) * decode_float(b_bits[i], b.dtype);
+            total = first + i < op.k ? join(reduction, total, term) : total;
         }
     }
     total *= op.alpha;
@@ -51,14 +53,16 @@ template <bool IS_PRODUCT> FUNCTION float join_terms(const TinyOp &op, int row, 
 FUNCTION void run(const TinyOp &op, int row, int column) {
     Destination out = {op.data[TINY_OUT], op.dtypes[TINY_OUT]};
     int at = offset_of(op, TINY_OUT, row, column);
-    if (op.kind == TINY_MATMUL) {
-        store_float(out, at, join_terms<true>(op, row, column));
+    if (op.kind == TINY_FLOAT32_MATMUL) {
+        store_float({out.bytes, FLOAT32}, at, join_terms<true, true>(op, row, column));
+    } else if (op.kind == TINY_MATMUL) {
+        store_float(out, at, join_terms<true, false>(op, row, column));
     } else if (op.kind == TINY_REDUCE) {
-        store_float(out, at, join_terms<false>(op, row, column));
+        store_float(out, at, join_terms<false, false>(op, row, column));
     } else if (op.kind == TINY_ELEMENTWISE) {
-        store_float(
-            out, at,
-            apply(op.function, load(op, TINY_A, row, column), load(op, TINY_B, row, column)));
+        float a = load(op, TINY_A, row, column);
+        float b = op.data[TINY_B] ? load(op, TINY_B, row, column) : 0.0f;
+        store_float(out, at, apply(op.function, a, b));
     } else if (op.dtypes[TINY_A] == out.dtype) {
         store_bits(out, at, fetch(op, TINY_A, row, column));
     } else {
@@ -70,8 +74,9 @@ KERNEL(tiny_ops, 1024, TinyOps, int count) {
     BEGIN_KERNEL;
     for (int index = 0; index < count; index++) {
         const TinyOp &op = args.items[index];
-        if ((int)member < op.m * op.n) {
-            run(op, (int)member / op.n, (int)member % op.n);
+        int row = member * op.row_multiplier >> TINY_ROW_SHIFT;
+        if (row < op.m) {
+            run(op, row, member - row * op.n);
         }
         group_barrier();
     }

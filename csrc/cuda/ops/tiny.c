@@ -37,13 +37,14 @@ static bool set_operand(TinyOp *op, int operand, const mpsx_view *view) {
 static bool set_up(TinyOp *op, int64_t depth, const mpsx_view *out, const mpsx_view *a,
                    const mpsx_view *b, const mpsx_view *c) {
     int64_t results = mpsx_view_size(out);
-    if (results > (op->kind == TINY_MATMUL ? MAX_PRODUCT_RESULTS : MAX_RESULTS) ||
+    if (results > (op->kind >= TINY_MATMUL ? MAX_PRODUCT_RESULTS : MAX_RESULTS) ||
         depth > MAX_DEPTH || results * depth > MAX_TERMS) {
         return false;
     }
     op->m = (short)out->shape[0];
     op->n = (short)(results / op->m);
     op->k = (short)depth;
+    op->row_multiplier = (1 << TINY_ROW_SHIFT) / op->n + 1;
     return set_operand(op, TINY_OUT, out) && set_operand(op, TINY_A, a) &&
            set_operand(op, TINY_B, b) && set_operand(op, TINY_C, c);
 }
@@ -73,7 +74,11 @@ static bool describe(const mpsx_command *command, TinyOp *op) {
     }
     case MPSX_OP_MATMUL: {
         const mpsx_matmul_command *matmul = &command->matmul;
-        *op = (TinyOp){.kind = TINY_MATMUL, .alpha = matmul->alpha, .beta = matmul->beta};
+        bool are_float32 = matmul->a.dtype == MPSX_FLOAT32 && matmul->b.dtype == MPSX_FLOAT32 &&
+                           matmul->out.dtype == MPSX_FLOAT32;
+        *op = (TinyOp){.kind = are_float32 ? TINY_FLOAT32_MATMUL : TINY_MATMUL,
+                       .alpha = matmul->alpha,
+                       .beta = matmul->beta};
         return set_up(op, matmul->k, &matmul->out, &matmul->a, &matmul->b, &matmul->c);
     }
     default:
