@@ -391,11 +391,20 @@ MPSX_API mpsx_status mpsx_kernel_embedding(const mpsx_weight *weight, mpsx_kerne
  * destination, and the rest of it is left alone. Of repeated indices the last wins. */
 MPSX_API mpsx_status mpsx_kernel_scatter(int32_t axis, mpsx_kernel **kernel);
 
-/* q (..., H, T, D), k (..., G, S, D), v (..., G, S, E)[, positions that broadcast to (..., T)]:
- * softmax(scale * q @ k.mT) @ v, where H / G neighbouring heads share keys and values. Query t sees
- * keys 0 to positions[t]; without positions, 0 to t if `causal` and else all. A `scale` of NaN
- * means 1 / sqrt(D). */
+/* q (..., H, T, D), k (..., G, S, D), v (..., G, S, E)[, positions][, mask]:
+ * softmax(scale * q @ k.mT) @ v, where H / G neighbouring heads share keys and values. A `scale` of
+ * NaN means 1 / sqrt(D).
+ *
+ * `positions` is integers that broadcast to (..., T), and query t sees keys 0 to positions[t].
+ * Without them it sees keys 0 to t if `causal`, and else all. `mask` broadcasts to (..., H, T, S).
+ * It is bool, where false hides a key, or floats to add to the scores, where -inf does. A query
+ * that sees no key gives zeros. Masks are since version 2. */
 MPSX_API mpsx_status mpsx_kernel_attention(double scale, bool causal, mpsx_kernel **kernel);
+
+/* The same, where a query sees only the `window` keys that end at its position, and each score
+ * becomes softcap * tanh(score / softcap) before the mask. 0 turns either off. Since version 2. */
+MPSX_API mpsx_status mpsx_kernel_local_attention(double scale, bool causal, int64_t window,
+                                                 double softcap, mpsx_kernel **kernel);
 
 /* Gradient kernels, for mpsx_encode_gradient. The parameters come from the forward pass's state. */
 typedef int32_t mpsx_gradient;

@@ -79,6 +79,61 @@ def test_forward(device, case):
     assert_close(kernel(*on(device, *sources)), function(*sources))
 
 
+def attention_mask(kind, shape):
+    """Hides a fifth of the keys, a run at each end and one in the middle, and all from query 2."""
+    keys = shape[-1]
+    is_seen = torch.rand(shape) < 0.8
+    for start, end in ((0, 5), (keys // 4, keys - 40), (keys - 11, keys)):
+        is_seen[..., start:end] = False
+    is_seen[..., 2:3, :] = False
+    if kind == "bool":
+        return is_seen
+    hidden = torch.finfo().min if kind == "least" else -torch.inf
+    return torch.where(is_seen, torch.randn(shape), hidden)
+
+
+@pytest.mark.parametrize("kind", ["bool", "float", "least"])
+@pytest.mark.parametrize("own_axes", ["batch", "queries", "all"])
+@pytest.mark.parametrize(("is_causal", "window"), [(False, None), (True, None), (True, 37)])
+@pytest.mark.parametrize("queries", [3, 290])
+def test_masked_attention(device, kind, own_axes, is_causal, window, queries):
+    keys = 403
+    q, k, v = tensors((2, 4, queries, 16), (2, 2, keys, 16), (2, 2, keys, 24))
+    shape = {"batch": (2, 1, 1), "queries": (queries,), "all": (2, 4, queries)}[own_axes]
+    mask = attention_mask(kind, (*shape, keys))
+    # torch takes a mask or is_causal, but not both.
+    behind = torch.arange(queries)[:, None] - torch.arange(keys)
+    is_near = (behind >= 0) & (behind < (window or keys)) | (not is_causal)
+    combined = mask & is_near if kind == "bool" else torch.where(is_near, mask, -torch.inf)
+    kernel = nn.Attention(is_causal=is_causal, window=window)
+    assert_close(kernel(*on(device, q, k, v, mask)), attend(attn_mask=combined)(q, k, v))
+
+
+@pytest.mark.parametrize("hidden_by", ["position", "window", "bool", "float"])
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+@pytest.mark.parametrize("queries", [5, 70])
+def test_a_poisoned_key_reaches_only_the_queries_that_see_it(device, hidden_by, poison, queries):
+    keys, poisoned = 200, 140
+    q, k, v = tensors((2, queries, 16), (2, keys, 16), (2, keys, 24))
+    positions = torch.linspace(100, keys - 1, queries).long()
+    window = 30 if hidden_by == "window" else None
+    behind = positions[:, None] - torch.arange(keys)
+    is_seen, optional = (behind >= 0) & (behind < (window or keys)), [positions]
+    if hidden_by in ("bool", "float"):
+        mask = torch.rand(queries, keys) < 0.7
+        mask[-2:, poisoned] = torch.tensor([True, False])
+        is_seen &= mask
+        optional.append(mask if hidden_by == "bool" else mask.float().log())
+    expected = attend(attn_mask=is_seen)(q, k, v)
+    sees_it = is_seen[:, poisoned]
+    assert 0 < sees_it.sum() < queries
+
+    k[0, poisoned], v[0, poisoned], v[1, poisoned, 3] = torch.nan, poison, poison
+    expected[0, sees_it], expected[1, sees_it, 3] = torch.nan, torch.nan
+    got = nn.Attention(window=window)(*on(device, q, k, v, *optional)).numpy()
+    np.testing.assert_allclose(np.where(np.isinf(got), np.nan, got), expected, 1e-5, 1e-5)
+
+
 def test_linear_and_embedding(device):
     weight, bias, x, ids = sources = tensors((9, 20), (9,), (2, 3, 20), [[8, 0], [3, 3]])
     arrays = on(device, *sources)

@@ -40,7 +40,7 @@ static double matmul_cost(const mpsx_matmul_command *matmul) {
 
 static double attention_cost(const mpsx_attention_command *attention) {
     double widths = size_of(&attention->q) + size_of(&attention->out);
-    return widths * (double)attention->k.shape[2] * 2 * MPSX_CPU_MULTIPLY_ADD_COST;
+    return widths * (double)attention->window * 2 * MPSX_CPU_MULTIPLY_ADD_COST;
 }
 
 static double command_cost(const mpsx_command *command) {

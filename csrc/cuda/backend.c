@@ -1,5 +1,6 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda/base/memory.h"
 #include "cuda/base/stream.h"
@@ -57,12 +58,19 @@ static mpsx_status connect_device(mpsx_cuda_device *device, mpsx_device_info *in
 }
 
 static mpsx_status open_device(int32_t index, mpsx_device_info *info) {
+    const char *kernels = getenv("MPSX_CUDA_KERNELS");
+    bool is_portable_only = kernels && strcmp(kernels, "portable") == 0;
+    if (kernels && *kernels && !is_portable_only && strcmp(kernels, "auto") != 0) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "MPSX_CUDA_KERNELS must be auto or portable, not '%s'",
+                         kernels);
+    }
     mpsx_cuda_device *device = malloc(sizeof *device);
     if (!device) {
         return mpsx_fail_host_memory();
     }
     *device = (mpsx_cuda_device){
         .ordinal = index,
+        .is_portable_only = is_portable_only,
         .cache_lock = PTHREAD_MUTEX_INITIALIZER,
         .compile_lock = PTHREAD_MUTEX_INITIALIZER,
         .cublas_lock = PTHREAD_MUTEX_INITIALIZER,

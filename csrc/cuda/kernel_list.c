@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cuda/ops/attention.h"
 #include "cuda/ops/quantized_matmul.h"
 #include "cuda/ops/quantized_variant.h"
 #include "cuda/ops/tiny.h"
@@ -20,6 +21,7 @@ static bool recipe_at(int32_t index, int architecture, mpsx_cuda_recipe *found) 
     static const mpsx_cuda_kernel *const kernels[] = {
         &mpsx_cuda_prepare_activations_kernel,
         &mpsx_cuda_quantized_matmul_kernel,
+        &mpsx_cuda_attention_kernel,
     };
     for (size_t kernel = 0; kernel < MPSX_COUNT_OF(kernels); kernel++) {
         *found = (mpsx_cuda_recipe){.own = kernels[kernel]};
@@ -30,8 +32,14 @@ static bool recipe_at(int32_t index, int architecture, mpsx_cuda_recipe *found) 
             }
         }
     }
-    *found = (mpsx_cuda_recipe){.portable = mpsx_gpu_kernel_at(index)};
-    return found->portable != NULL;
+    bool has_matrix_units = architecture >= MPSX_CUDA_FIRST_MMA_ARCHITECTURE;
+    for (int32_t id = 0; mpsx_gpu_kernel_at(id); id++) {
+        *found = (mpsx_cuda_recipe){.portable = mpsx_gpu_kernel_at(id)};
+        if ((has_matrix_units || !mpsx_gpu_needs_matrix_units(found->portable)) && index-- == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 mpsx_status mpsx_cuda_test_kernel(int32_t index, int32_t architecture, bool compile,

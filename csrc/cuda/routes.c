@@ -1,23 +1,33 @@
 #include "cuda/routes.h"
 
 #include "cuda/base/dispatch.h"
+#include "cuda/ops/attention.h"
 #include "cuda/ops/custom.h"
 #include "cuda/ops/matmul.h"
 #include "cuda/ops/quantized_matmul.h"
 #include "cuda/ops/tiny.h"
 #include "gpu/plan.h"
 
-typedef enum { PORTABLE, CUSTOM, TINY, CUBLAS, TENSOR_CORES } route;
+typedef enum { PORTABLE, CUSTOM, TINY, CUBLAS, QUANTIZED, ATTENTION } route;
 
 static route choose_route(const mpsx_cuda_device *device, const mpsx_command *command) {
+    if (command->op == MPSX_OP_CUSTOM) {
+        return CUSTOM;
+    }
+    if (device->is_portable_only) {
+        return PORTABLE;
+    }
     if (mpsx_cuda_is_tiny(command)) {
         return TINY;
     }
+    if (command->op == MPSX_OP_ATTENTION) {
+        return mpsx_cuda_fits_warp_groups(device, &command->attention) ? ATTENTION : PORTABLE;
+    }
     if (command->op != MPSX_OP_MATMUL) {
-        return command->op == MPSX_OP_CUSTOM ? CUSTOM : PORTABLE;
+        return PORTABLE;
     }
     if (command->matmul.b_codebook) {
-        return mpsx_cuda_fits_tensor_cores(device, &command->matmul) ? TENSOR_CORES : PORTABLE;
+        return mpsx_cuda_fits_tensor_cores(device, &command->matmul) ? QUANTIZED : PORTABLE;
     }
     return mpsx_cuda_fits_cublas(&command->matmul) ? CUBLAS : PORTABLE;
 }
@@ -25,10 +35,10 @@ static route choose_route(const mpsx_cuda_device *device, const mpsx_command *co
 int64_t mpsx_cuda_workspace_bytes(const mpsx_device *owner, const mpsx_command *command) {
     const mpsx_cuda_device *device = mpsx_device_state(owner);
     route chosen = choose_route(device, command);
-    if (chosen == TENSOR_CORES) {
+    if (chosen == QUANTIZED) {
         return mpsx_cuda_quantized_workspace_bytes(device, &command->matmul);
     }
-    mpsx_gpu_target target = {.multiprocessors = device->multiprocessors, .has_matrix_units = true};
+    mpsx_gpu_target target = mpsx_cuda_target(device, NULL);
     return chosen == PORTABLE ? mpsx_gpu_workspace_bytes(command, &target) : 0;
 }
 
@@ -44,8 +54,10 @@ static mpsx_status add_commands(mpsx_cuda_steps *steps, mpsx_command *const *com
         return mpsx_cuda_add_tiny(steps, commands, available, added);
     case CUBLAS:
         return mpsx_cuda_add_matmul(steps, &first->matmul);
-    case TENSOR_CORES:
+    case QUANTIZED:
         return mpsx_cuda_add_quantized_matmul(steps, &first->matmul, first->workspace);
+    case ATTENTION:
+        return mpsx_cuda_add_attention(steps, &first->attention);
     case PORTABLE:
         break;
     }

@@ -6,6 +6,7 @@
 #include "metal/base/cost.h"
 #include "metal/base/dispatch.h"
 #include "metal/base/memory.h"
+#include "metal/base/probe.h"
 #include "metal/ops/custom.h"
 #include "metal/stream.h"
 
@@ -81,6 +82,7 @@ static mpsx_status set_up(mpsx_metal_device *device) {
     MPSX_TRY(mpsx_metal_routes_open(&device->routes, system_version(), gpu_name(device->gpu)));
     MPSX_TRY(mpsx_metal_read_budget(&device->budget));
     device->is_apple7 = [device->gpu supportsFamily:MTLGPUFamilyApple7];
+    device->has_matrix_units = device->is_apple7 && mpsx_metal_probe_tiles(device->gpu);
     device->max_buffer_bytes = (int64_t)device->gpu.maxBufferLength;
     device->zeros.size = ZERO_BYTES;
     MPSX_TRY(mpsx_metal_allocate_on(device, &device->zeros, true));
@@ -106,7 +108,7 @@ static mpsx_status open_device(int32_t index, mpsx_device_info *info) {
         snprintf(
             info->details, sizeof info->details,
             "macOS: %s\nmatrix units: %s\nkernels: %s\ncheck record: %s\nlargest buffer: %lld\n",
-            system_version(), device->is_apple7 ? "yes" : "no",
+            system_version(), device->has_matrix_units ? "yes" : "no",
             mpsx_metal_route_name(device->routes.route), device->routes.record_name,
             (long long)device->max_buffer_bytes);
         info->state = device;

@@ -8,7 +8,7 @@ from math import inf, nan
 from .case import Case, each, family, rows
 from .codes import INT4, INT8, NF4, SYMMETRIC, Coding
 from .functions import FUNCTIONS
-from .nn import LLAMA3, argmax, attention, elementwise, embedding, norm, rope, scatter, softmax
+from .nn import LLAMA3, argmax, elementwise, embedding, norm, rope, scatter, softmax
 from .operand import DESTINATION_VIEWS, FLOATS, INTEGERS, PLAIN, Layout
 
 _ROWS = ((1,), (3, 31), (2, 3, 33), (2, 577), (1, 4101), (0, 8))
@@ -19,7 +19,9 @@ _VIEWS = rows(
 )
 
 
-def _common(case: Callable[..., Case], prefix: str = "", in_place: bool = True) -> Iterator[Case]:
+def common_cases(
+    case: Callable[..., Case], prefix: str = "", in_place: bool = True
+) -> Iterator[Case]:
     yield case(f"{prefix}plain", each(dtype=FLOATS))
     yield case(f"{prefix}views", _VIEWS)
     if in_place:
@@ -33,7 +35,7 @@ def _elementwise() -> Iterator[Case]:
         b = (5, 67) if function.is_binary else None
         case = family(function.kernel, elementwise, function=name, a=(5, 67), b=b)
         prefix = "".join(f"{value}-" for value in function.arguments.values())
-        yield from _common(case, prefix)
+        yield from common_cases(case, prefix)
         yield case(f"{prefix}large-values", each(spread=(10.0, 100.0, 1e15)))
         yield case(f"{prefix}near-zero", each(spread=(0.1, 1e-2, 1e-4, 1e-15)))
         # A column against a row gives every pair. Some of their products overflow float16.
@@ -50,7 +52,7 @@ def _elementwise() -> Iterator[Case]:
 def _rows() -> Iterator[Case]:
     for name, parameters in (("RMSNorm", 1), ("LayerNorm", 2)):
         case = family(name, norm, name=name, shape=(5, 70), parameters=parameters)
-        yield from _common(case)
+        yield from common_cases(case)
         yield case("row-lengths", each(shape=_ROWS))
         yield case("fewer-parameters", each(parameters=range(parameters)))
         yield case("normalized-shape", each(axes=(1, 2, 3)), shape=(3, 4, 5))
@@ -63,21 +65,21 @@ def _rows() -> Iterator[Case]:
         yield case("epsilon", each(spread=(0.0, 1e-2)), eps=1e-3)
 
     case = family("Softmax", softmax, shape=(5, 70))
-    yield from _common(case)
+    yield from common_cases(case)
     yield case("row-lengths", each(shape=_ROWS))
     yield case("dims", each(dim=(0, 1)), shape=(3, 4, 5))
     yield case("far-from-zero", each(mean=(1e4, -1e4)))
     yield case("masked", each(shape=((4, 9), (3, 700))), masked=True)
 
     case = family("ArgMax", argmax, shape=(5, 70))
-    yield from _common(case, in_place=False)
+    yield from common_cases(case, in_place=False)
     yield case("row-lengths", each(shape=(*_ROWS, (1, 49153))))
     yield case("dims", each(dim=(0, 1), keepdim=(False, True)), shape=(3, 4, 5), out_dtype="int32")
     ties = ((-inf,), (-0.0, 0.0), (*range(-400, 0), inf), (*range(400), inf, nan, -nan))
     yield case("ties-and-nan", each(among=ties), shape=(4, 1500))
 
     case = family("RoPE", rope, shape=(3, 5, 16), positions=(5,))
-    yield from _common(case)
+    yield from common_cases(case)
     yield case("pairings", each(interleaved=(False, True), dims=(None, 6)), shape=(2, 5, 70))
     yield case("part-in-place", each(interleaved=(False, True)), dims=8, in_place=True)
     yield case("positions", each(positions=((), (3, 1), (3, 5))), index_dtype="int64")
@@ -89,43 +91,20 @@ def _rows() -> Iterator[Case]:
 
 def _tables() -> Iterator[Case]:
     case = family("Embedding", embedding, shape=(11, 96), indices=(6,))
-    yield from _common(case, in_place=False)
+    yield from common_cases(case, in_place=False)
     codings = (INT4, SYMMETRIC, INT8, NF4, Coding(zero_point=True, across=2))
     yield case("quantized", each(coding=codings))
     yield case("short-last-group", coding=INT4, shape=(11, 77), out_dtype="bfloat16")
     yield case("index-ranks", each(indices=((), (0,), (2, 3))), index_dtype="int64")
 
     case = family("Scatter", scatter, shape=(9, 12), count=3)
-    yield from _common(case, in_place=False)
+    yield from common_cases(case, in_place=False)
     yield case("integers", each(dtype=("int64", "uint8")), index_dtype="int64")
     yield case("dims", each(dim=(1, -1)), shape=(2, 9, 5))
     yield case("into-a-half-cache", each(out_dtype=FLOATS[1:]))
     yield case("last-repeat-wins", each(count=(0, 30, 700)))
 
 
-def _attention() -> Iterator[Case]:
-    case = family("Attention", attention)
-    yield from _common(case, in_place=False)
-    yield case("masks", each(causal=(False, True), queries=(1, 9, 12)), scale=0.3)
-    yield case("heads", rows("heads groups", (1, 1), (3, 3), (9, 3), (10, 1)), filled=5)
-    yield case("head-sizes", each(size=(1, 33, 64, 128)), value_size=24, filled=7)
-    yield case("widest-head", size=512, heads=1, groups=1)
-    yield case("batches", each(batch=((2,), (2, 2))), filled=6)
-    yield case("decode", each(filled=(1, 32, 33, 300)), queries=1, keys=300, heads=2, groups=1)
-    yield case("half-cache", each(cache_dtype=FLOATS[1:]), size=64, keys=70, filled=67, queries=1)
-    yield case("prefill", queries=35, keys=40, heads=2, groups=1)
-    yield case("peaked-scores", scale=30.0, causal=False)
-    yield case(
-        "long",
-        each(queries=(1, 70), dtype=FLOATS),
-        heads=8,
-        size=128,
-        keys=2100,
-        filled=2050,
-        slow=True,
-    )
-
-
 def cases() -> Iterator[Case]:
-    for part in (_elementwise, _rows, _tables, _attention):
+    for part in (_elementwise, _rows, _tables):
         yield from part()

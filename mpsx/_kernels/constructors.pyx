@@ -266,9 +266,9 @@ def rope(double base, bint interleaved, int64_t dimensions, tuple scaling not No
     return handle
 
 
-def attention(double scale, bint causal):
+def attention(double scale, bint causal, int64_t window, double softcap):
     cdef Handle handle = Handle()
-    check(abi.mpsx_kernel_attention(scale, causal, &handle.pointer))
+    check(abi.mpsx_kernel_local_attention(scale, causal, window, softcap, &handle.pointer))
     return handle
 
 

@@ -60,6 +60,14 @@ def test_a_released_pickle_opens_whole(device, name):
     assert_array_equal(example.run(device, loaded), example.run(device))
 
 
+def test_attention_pickles_with_and_without_a_window_and_softcap():
+    released = pickle.loads(base64.b64decode(VERSION_1["Attention"]))
+    assert (released.scale, released.window, released.softcap) == (0.5, None, None)
+    released.window, released.softcap = 3, 20.0
+    loaded = pickle.loads(pickle.dumps(released))
+    assert (loaded.scale, loaded.is_causal, loaded.window, loaded.softcap) == (0.5, False, 3, 20)
+
+
 def test_a_kept_custom_kernel():
     kernel = pickle.loads(base64.b64decode(VERSION_1["CustomKernel"]))
     assert (kernel.name, kernel.metal, kernel.cuda) == ("entry", "metal source", "cuda source")

@@ -42,3 +42,16 @@ def test_a_dense_product(transposed, m):
     lent = before_a_closed_page(w)
     got = mpsx.MatrixMultiplication()(before_a_closed_page(x), lent.T if transposed else lent)
     np.testing.assert_allclose(got.numpy(), x @ (w.T if transposed else w), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("queries", [1, 19])
+@pytest.mark.parametrize("keys", [3, 133])
+def test_masked_attention(dtype, queries, keys):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((rows, 21), np.float32) for rows in (queries, keys, keys))
+    is_seen = np.arange(keys) % 3 != 1 + np.arange(queries)[:, None] % 2
+    mask = is_seen if dtype is np.bool_ else np.where(is_seen, 0, -np.inf).astype(dtype)
+    got = mpsx.nn.Attention(0.25, False)(*map(before_a_closed_page, (q, k, v, mask))).numpy()
+    weights = np.exp(0.25 * q @ k.T) * is_seen
+    np.testing.assert_allclose(got, weights @ v / weights.sum(-1, keepdims=True), atol=1e-5)

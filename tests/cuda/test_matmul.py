@@ -56,6 +56,18 @@ def test_cublas_sums_in_float32(cuda, dtype):
         assert relative_error(out, a_values @ b_values) < 1.2 * ROUNDING[out_dtype]
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("tokens", "depth", "rows"), [(1, 2048, 1024), (67, 136, 200), (16, 8192, 24)]
+)
+def test_cublas_adds_a_bias_in_the_same_launch(cuda, dtype, tokens, depth, rows):
+    shapes = [(tokens, depth), (rows, depth), (rows,)]
+    (x, x_values), (w, w_values), (b, b_values) = (gaussian(cuda, s, dtype) for s in shapes)
+    out = poisoned(cuda, (tokens, rows), dtype)
+    assert run_once(cuda, mpsx.Linear(w, b), x, out=out) == "cublas_gemm"
+    assert relative_error(out, x_values @ w_values.T + b_values) < 1.2 * ROUNDING[dtype]
+
+
 def test_small_products_that_share_a_launch_run_in_order(cuda):
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((7, 7)))[0].astype(np.float32)
     step, matmul = mpsx.asarray(rotation, device=cuda), mpsx.MatrixMultiplication()
@@ -103,6 +115,45 @@ def test_fused_tilings(tensor_cores, scheme, rows):
     weight = quantized(tensor_cores, (rows, 1184), scheme)
     for tokens in (1, 7, 9, 16, 31, 33, 64, 127, 300):
         check_fused(tensor_cores, tokens, *weight, ml_dtypes.bfloat16)
+
+
+def check_half_result(device, tokens, weight, values, dtype, bias=True):
+    x, x_values = gaussian(device, (tokens, values.shape[1]), dtype)
+    addend, addend_values = gaussian(device, values.shape[:1], dtype) if bias else (None, 0)
+    out = poisoned(device, (tokens, len(values)), dtype)
+    assert "mma" in run_once(device, mpsx.Linear(weight, addend), x, out=out)
+    assert relative_error(out, x_values @ values.T + addend_values) < ROUNDING[dtype]
+    return out.numpy()
+
+
+@pytest.mark.parametrize("rows", [9001, 14340])
+@pytest.mark.parametrize(
+    ("scheme", "group_size", "dtype"),
+    [
+        ("int4", 32, np.float16),
+        ("int4-symmetric", 128, ml_dtypes.bfloat16),
+        ("int8", 64, ml_dtypes.bfloat16),
+    ],
+)
+def test_fused_results_in_a_half_type(tensor_cores, scheme, group_size, dtype, rows):
+    weight = quantized(tensor_cores, (rows, 672), scheme, group_size)
+    for tokens in (17, 32, 60, 125, 300):
+        check_half_result(tensor_cores, tokens, *weight, dtype)
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int4-symmetric"])
+def test_scales_may_be_zero_or_far_apart(tensor_cores, scheme):
+    made, _ = quantized(tensor_cores, (9000, 512), scheme)
+    codes, scales, *others = made.sources
+    changed = scales.numpy().astype(np.float32)
+    changed[:3] *= np.array([[0, 0, 0, 0], [1, 0, -1, 0], [1e-42, 1, 1e-30, 1]], np.float32)
+    floats = [changed, *(other.numpy().astype(np.float32) for other in others)]
+    extras = (mpsx.asarray(each, device=tensor_cores) for each in floats)
+    weight = mpsx.QuantizedArray(made.descriptor, codes, *extras)
+    values = weight.dequantize().numpy().astype(np.float64)
+    got = check_half_result(tensor_cores, 300, weight, values, ml_dtypes.bfloat16, bias=False)
+    expected = gaussian(tensor_cores, (300, 512), ml_dtypes.bfloat16)[1] @ values[:3].T
+    np.testing.assert_allclose(got[:, :3].astype(np.float64), expected, rtol=2**-8, atol=1e-3)
 
 
 @pytest.mark.parametrize("magnitude", [1e-30, 1e30])

@@ -10,6 +10,7 @@ import pytest
 from mpsx._conformance import arrays, gradients, nn
 from mpsx._conformance.case import Case
 from mpsx._conformance.codes import INT4, INT8, NF4, PER_ROW, SYMMETRIC, Coding
+from mpsx._conformance.functions import FUNCTIONS
 from mpsx._conformance.matmul import matmul
 from mpsx._conformance.operand import TRANSPOSED, WHOLE, Layout
 from mpsx._conformance.quantized import dequantize, quantized_matmul
@@ -118,18 +119,22 @@ def quantized_products():
                 dict(problem, b_layout=Layout(transposed=True, row_padding=8)),
             )
     for name, coding in PACKED.items():
-        for kernel, rows in (("banded_axpy", 1), ("banded_few_rows_axpy", 6)):
+        for kernel, rows in (
+            ("banded_axpy", 1),
+            ("banded_few_rows_axpy", 6),
+            ("matmul_tiled_across", 70),
+        ):
             for k, n, dtype in ((1109, 272, "bfloat16"), (40, 77, "float32")):
                 problem = dict(a=(rows, k), b=(k, n), right=replace(coding, across=1), dtype=dtype)
                 yield f"{name}_{kernel}", quantized_matmul, dict(problem, b_layout=WHOLE)
-        for kernel, rows in (("axpy", 1), ("few_rows_axpy", 6)):
+        for kernel, rows in (("axpy", 1), ("few_rows_axpy", 6), ("matmul_tiled_across", 64)):
             for k, n, dtype in ((301, 528, "float16"), (7, 77, "float32")):
                 right = replace(coding, group=1, across=16)
                 problem = dict(a=(rows, k), b=(k, n), right=right, dtype=dtype)
                 yield f"{name}_{kernel}", quantized_matmul, dict(problem, b_layout=WHOLE)
     for coding in (SYMMETRIC, replace(INT4, group=PER_ROW), Coding(table="shared")):
         kernel = "lut4_banded_few_rows_axpy" if coding.table else "q4_banded_few_rows_axpy"
-        problem = dict(a=(2, 35, 70), b=(70, 44), right=coding, a_layout=Layout(step=-1))
+        problem = dict(a=(2, 13, 70), b=(70, 44), right=coding, a_layout=Layout(step=-1))
         yield kernel, quantized_matmul, dict(problem, b_layout=Layout(outer_step=-1))
     general = "codebook_matmul_tiled"
     yield general, quantized_matmul, dict(q4, a=(70, 200), b=(200, 67), left=NF4, b_layout=WHOLE)
@@ -231,25 +236,24 @@ def layers():
     yield "softmax", nn.softmax, dict(shape=(40, 70), dim=0)
     yield "argmax_finish", nn.argmax, dict(shape=(2, 20000), among=tuple(range(3000)))
     yield "argmax_finish", nn.argmax, dict(shape=(50, 70), dim=0, among=tuple(range(20)))
-
-    decode = dict(heads=8, groups=2, queries=1, size=128, keys=1100, dtype="bfloat16")
-    yield "attention", nn.attention, dict(heads=6, groups=2, queries=3, size=40, keys=60, filled=50)
-    for keys in (40, 70):
-        yield (
-            "prefill_attention",
-            nn.attention,
-            dict(
-                heads=28, groups=1, queries=37, size=16, value_size=24, keys=keys, causal=keys == 40
-            ),
-        )
-    for filled in (1, 17, 1100):
-        yield "attention_finish", nn.attention, dict(decode, filled=filled)
-    yield (
-        "general_attention",
-        nn.attention,
-        dict(heads=6, groups=2, queries=3, size=40, value_size=200, keys=90, filled=80),
-    )
-    yield "general_attention", nn.attention, dict(heads=3, groups=1, size=300, keys=70, filled=66)
+    for dtype in ("float16", "bfloat16"):
+        kind = {"float16": "f16", "bfloat16": "bf16"}[dtype]
+        for shape in ((8200, 8), (86, 776), (9, 8192)):
+            halves = dict(shape=shape, dtype=dtype)
+            yield f"softmax_{kind}", nn.softmax, dict(halves, masked=True, in_place=True)
+            yield f"rms_norm_{kind}", nn.norm, dict(halves, name="RMSNorm", parameters=1)
+            yield (
+                f"layer_norm_{kind}",
+                nn.norm,
+                dict(halves, name="LayerNorm", parameters=2, mean=3),
+            )
+        for name, function in FUNCTIONS.items():
+            b = (776,) if function.is_binary else None
+            yield (
+                f"elementwise_{kind}",
+                nn.elementwise,
+                dict(function=name, a=(86, 776), b=b, dtype=dtype, layout=PADDED),
+            )
 
 
 def paths():

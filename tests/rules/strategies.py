@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from mpsx._conformance import arrays, custom, gradients, matmul, nn, quantized
+from mpsx._conformance.attention import MASKS, attention as attention_problem
 from mpsx._conformance.codes import PER_ROW, PER_TENSOR, Coding
 from mpsx._conformance.functions import FUNCTIONS
 from mpsx._conformance.operand import DTYPES, FLOATS, INTEGERS, NIBBLES, PLAIN, WHOLE, Layout
@@ -361,13 +362,16 @@ def scatter(draw):
 
 
 @problem(
-    nn.attention,
+    attention_problem,
     batch=st.lists(st.integers(1, 2), max_size=2).map(tuple),
     queries=short | st.integers(1, 20),
     size=st.integers(1, 70) | one_of([64, 128]),
     value_size=st.none() | st.integers(1, 70),
-    causal=flags,
     scale=one_of([None, 0.0, -0.2, 1.0]),
+    softcap=one_of([None, None, 0.7, 50.0]),
+    mask=one_of([None, None, *MASKS]),
+    mask_dtype=st.just("bool") | floats,
+    mask_layout=st.just(WHOLE) | views,
     dtype=floats,
     cache_dtype=maybe_floats,
     layout=st.just(WHOLE) | dense_rows | views,
@@ -376,7 +380,10 @@ def scatter(draw):
 def attention(draw):
     groups, keys = draw(st.integers(1, 2)), draw(positive_lengths)
     filled = draw(st.none() | st.integers(1, keys))
+    causal = draw(flags)
     return {
+        "causal": causal,
+        "window": draw(st.none() | st.integers(1, keys + 1)) if causal or filled else None,
         "groups": groups,
         "heads": groups * draw(short.filter(bool)),
         "keys": keys,

@@ -72,6 +72,12 @@ BAD_CALLS = [
     (nn.Attention(), "2,2,8 2,4,6 2,4,8 2,2,8", ValueError, "(2, 4, 6)"),
     (nn.Attention(), "2,2,8 2,4,8 2,5,8 2,2,8", ValueError, "(2, 5, 8)"),
     (nn.Attention(), "1,1,513 1,1,513 1,1,513 1,1,513", ValueError, "512"),
+    (nn.Attention(), "2,3,8 2,4,8 2,4,8 3:int32 3,4:uint8 2,3,8", TypeError, "mask", "uint8"),
+    (nn.Attention(), "2,3,8 2,4,8 2,4,8 4,3:bool 2,3,8", ValueError, "mask", "(4, 3)", "(2, 3, 4)"),
+    (nn.Attention(), "2,3,8 2,4,8 2,4,8 5,2,3,4 2,3,8", ValueError, "mask", "(5, 2, 3, 4)"),
+    (nn.Attention(), "2,3,8 2,4,8 2,4,8 3,4:bool 3:int32 2,3,8", TypeError, "positions", "bool"),
+    (nn.Attention(), "2,3,8 2,4,8 2,4,8 3,4 3:int32 2,3,8", TypeError, "positions", "float32"),
+    (nn.Attention(None, False, window=2), "3,8 4,8 4,8 3,8", ValueError, "window", "positions"),
 ]
 
 
@@ -95,6 +101,19 @@ def test_a_bad_call_costs_the_buffer_nothing(device, call):
         assert_holds(out, 0)
         after = identity.encode(cb, before)
     assert_holds(after, values)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("window", 0),
+        ("window", -1),
+        *(("softcap", x) for x in (0, -1, np.nan, np.inf, 1e39, 1e-46)),
+    ],
+)
+def test_attention_refuses_a_window_or_softcap_out_of_range(name, value):
+    with raises(ValueError, name):
+        nn.Attention(**{name: value})
 
 
 def test_an_error_names_the_label(device):

@@ -8,7 +8,7 @@
 int main(void) {
     const mpsx_gpu_kernel *kernel;
     for (int32_t i = 0; (kernel = mpsx_gpu_kernel_at(i)) != NULL; i++) {
-        for (int basic = 0; basic < 2; basic++) {
+        for (int basic = 0; basic < (mpsx_gpu_needs_matrix_units(kernel) ? 1 : 2); basic++) {
             char *source;
             if (mpsx_gpu_kernel_source(kernel, basic ? MPSX_GPU_BASIC_METAL : MPSX_GPU_METAL,
                                        &source) != MPSX_OK) {

@@ -25,13 +25,13 @@
 #define MPSX_IF_FLOATS(...)
 
 /* The formulas are written once, over REAL: a float on a GPU, and a vector of them on the CPU. The
- * includer defines that, FUNCTION, and splat, choose, magnitude_of, multiply_add and decay (which
- * is exp, for arguments of at most 0). */
+ * includer defines that, FUNCTION, and splat, choose, magnitude_of, multiply_add, quotient and
+ * decay (which is exp, for arguments of at most 0). */
 #ifdef REAL
 
 FUNCTION REAL sigmoid(REAL x) {
     REAL small = decay(-magnitude_of(x));
-    return choose(x < 0.0f, small, splat(1.0f)) / (1.0f + small);
+    return quotient(choose(x < 0.0f, small, splat(1.0f)), 1.0f + small);
 }
 
 /* One step of a polynomial in Horner's form. */
@@ -41,7 +41,7 @@ FUNCTION REAL next_term(REAL value, REAL x, float coefficient) {
 
 FUNCTION REAL hyperbolic_tangent(REAL x) {
     REAL small = decay(magnitude_of(x) * -2.0f), square = x * x;
-    REAL far = (1.0f - small) / (1.0f + small);
+    REAL far = quotient(1.0f - small, 1.0f + small);
     /* Near 0 that difference cancels. This is a least-squares fit to (tanh(x) / x - 1) / x^2. */
     REAL fit = next_term(splat(-0.00628971588f), square, 0.0210815929f);
     fit = next_term(fit, square, -0.0538544282f);
@@ -53,7 +53,7 @@ FUNCTION REAL hyperbolic_tangent(REAL x) {
 /* The standard normal distribution function. */
 FUNCTION REAL normal_cdf(REAL x) {
     /* A least-squares fit to erfc(z) * exp(z * z) / (2 * t), with z = |x| / sqrt(2). */
-    REAL t = 1.0f / next_term(splat(0.282842712f), magnitude_of(x), 1.0f);
+    REAL t = quotient(splat(1.0f), next_term(splat(0.282842712f), magnitude_of(x), 1.0f));
     REAL fit = next_term(splat(0.0228121083f), t, -0.0799742684f);
     fit = next_term(fit, t, 0.0605887868f);
     fit = next_term(fit, t, 0.0246350398f);

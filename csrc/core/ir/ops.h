@@ -153,12 +153,22 @@ typedef struct {
 } mpsx_embedding_command;
 
 /* q (B, H, T, D), k (B, G, S, D), v (B, G, S, E) and out (B, H, T, E) are floats, and head h uses
- * group h / (H / G). Query t sees keys 0 to positions[b, t], integers valid from 0 to S - 1; keys
- * and values past that may hold anything, NaN too. D and E are at most MPSX_MAX_HEAD_SIZE. */
+ * group h / (H / G). D and E are at most MPSX_MAX_HEAD_SIZE.
+ *
+ * The last key that query t sees is positions[b, t], an integer that is valid from 0 to S - 1.
+ * Without `positions` it is min(t, S - 1) if `causal`, and else S - 1. The query sees the `window`
+ * keys that end there, less those that the optional `mask` (B, H, T, S) hides by a false or a -inf.
+ * The mask's keys are adjacent. Keys and values that a query does not see may hold anything, NaN
+ * too. If it sees none, it gives zeros.
+ *
+ * A score is scale * q . k; then softcap * tanh(score / softcap), unless `softcap` is 0; and then
+ * that plus the mask, if the mask is floats. */
 #define MPSX_MAX_HEAD_SIZE 512
 typedef struct {
-    mpsx_view q, k, v, positions, out;
-    float scale;
+    mpsx_view q, k, v, positions, mask, out;
+    int64_t window; /* from 1 to S */
+    float scale, softcap;
+    bool causal;
 } mpsx_attention_command;
 
 typedef struct {

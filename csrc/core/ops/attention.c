@@ -6,9 +6,27 @@
 #include "core/ops/common/staging.h"
 
 typedef struct {
-    double scale;
+    double scale, softcap;
+    int64_t window;
     bool causal;
 } parameters;
+
+/* Either may be NULL. */
+typedef struct {
+    const mpsx_array *positions, *mask;
+} optional_sources;
+
+/* A lone fourth source is told by its dtype. An empty list of positions arrives as floats. */
+static optional_sources read_optional_sources(const mpsx_call *call) {
+    const mpsx_array *fourth = call->source_count > 3 ? call->sources[3] : NULL;
+    if (call->source_count != 4) {
+        return (optional_sources){fourth, fourth ? call->sources[4] : NULL};
+    }
+    const mpsx_view *view = &fourth->view;
+    bool is_empty_list = view->rank == 1 && fourth->size == 0 && mpsx_is_float(view->dtype);
+    bool is_mask = !is_empty_list && (mpsx_is_float(view->dtype) || view->dtype == MPSX_BOOL);
+    return is_mask ? (optional_sources){.mask = fourth} : (optional_sources){.positions = fourth};
+}
 
 /* An array read as (batch..., heads, rows, width). A matrix has one head. */
 typedef struct {
@@ -43,6 +61,16 @@ static const char *find_problem(head_shape q, head_shape k, head_shape v) {
     return is_too_wide ? "a head is over the limit of 512 elements" : NULL;
 }
 
+/* `scores` is the result's shape, but for its last axis. */
+static mpsx_status check_mask(const mpsx_view *mask, mpsx_descriptor scores, int64_t keys) {
+    if (!mpsx_is_float(mask->dtype) && mask->dtype != MPSX_BOOL) {
+        return mpsx_fail(MPSX_ERROR_TYPE, "mask must be bool or floats, not %s",
+                         mpsx_dtype_name(mask->dtype));
+    }
+    scores.shape[scores.rank - 1] = keys;
+    return mpsx_check_broadcasts(mask, "mask", scores.rank, scores.shape);
+}
+
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     static const char *const names[] = {"q", "k", "v"};
     head_shape shapes[3];
@@ -63,8 +91,15 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
                          mpsx_view_shape_text(mpsx_source(call, 1)).text,
                          mpsx_view_shape_text(mpsx_source(call, 2)).text, problem);
     }
-    if (call->source_count == 4) {
-        const mpsx_view *positions = mpsx_source(call, 3);
+    const parameters *self = mpsx_parameters(call->kernel);
+    optional_sources optional = read_optional_sources(call);
+    if (self->window > 0 && !self->causal && !optional.positions) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "a window ends at each query's position, so it needs positions or a "
+                         "causal kernel");
+    }
+    if (optional.positions) {
+        const mpsx_view *positions = &optional.positions->view;
         result->shape[result->rank] = shapes[0].rows;
         MPSX_TRY(mpsx_check_integers(positions, "positions"));
         MPSX_TRY(mpsx_check_broadcasts(positions, "positions", result->rank + 1, result->shape));
@@ -73,6 +108,9 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     mpsx_append_axes(result, has_heads, &shapes[0].heads);
     mpsx_append_axes(result, 2, (int64_t[]){shapes[0].rows, shapes[2].width});
     MPSX_TRY(mpsx_check_shape(result->rank, result->shape));
+    if (optional.mask) {
+        MPSX_TRY(check_mask(&optional.mask->view, *result, shapes[1].rows));
+    }
     double queries = (double)mpsx_shape_size(result->rank - 1, result->shape);
     return mpsx_check_multiplications(queries * (double)shapes[1].rows *
                                       (double)(shapes[1].width + shapes[2].width));
@@ -89,15 +127,21 @@ static void flatten_batch(mpsx_lowering *lowering, mpsx_layout *source,
     mpsx_reshape_source(lowering, source, flat.rank, flat.shape);
 }
 
-static mpsx_layout implied_positions(mpsx_lowering *lowering, bool causal, int64_t queries,
-                                     int64_t keys) {
-    mpsx_layout layout;
-    int64_t count = causal ? queries : 1;
-    int64_t *positions = mpsx_constant(lowering->ir, MPSX_INT64, count, &layout);
-    for (int64_t query = 0; query < count && positions != NULL; query++) {
-        positions[query] = causal ? mpsx_min(query, keys - 1) : keys - 1;
+/* Repeats along the heads and queries stay as strides of 0, also if it has to be staged. */
+static mpsx_layout lay_out_mask(mpsx_lowering *lowering, const mpsx_array *array,
+                                const mpsx_descriptor *batch, const int64_t full[4]) {
+    mpsx_layout mask = mpsx_layout_of(array);
+    int64_t tail[] = {1, 1, full[3]};
+    for (int32_t i = 2; i <= mpsx_min(mask.rank, 3); i++) {
+        tail[3 - i] = mask.strides[mask.rank - i] == 0 ? 1 : mask.shape[mask.rank - i];
+        mask.shape[mask.rank - i] = tail[3 - i];
     }
-    return layout;
+    flatten_batch(lowering, &mask, batch, 3, tail);
+    if (mask.strides[3] != 1 && full[3] > 1) {
+        mpsx_stage_source(lowering, &mask, mask.dtype);
+    }
+    mpsx_broadcast(&mask, 4, full);
+    return mask;
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
@@ -117,10 +161,17 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         flatten_batch(lowering, &sources[i], &batch, 3, tail);
     }
     const mpsx_layout *q = &sources[0], *k = &sources[1];
-    mpsx_layout positions = call->source_count == 4 ? mpsx_layout_of(call->sources[3])
-                                                    : implied_positions(lowering, self->causal,
-                                                                        result.rows, k->shape[2]);
-    flatten_batch(lowering, &positions, &batch, 1, &result.rows);
+    int64_t keys = k->shape[2];
+    optional_sources optional = read_optional_sources(call);
+    mpsx_layout positions = {0}, mask = {0};
+    if (optional.positions) {
+        positions = mpsx_layout_of(optional.positions);
+        flatten_batch(lowering, &positions, &batch, 1, &result.rows);
+    }
+    if (optional.mask) {
+        mask = lay_out_mask(lowering, optional.mask, &batch,
+                            (int64_t[]){q->shape[0], result.heads, result.rows, keys});
+    }
     mpsx_reshape_out(lowering, out, 4,
                      (int64_t[]){q->shape[0], result.heads, result.rows, result.width});
 
@@ -129,17 +180,38 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
     mpsx_add_source(lowering, command, &command->attention.q, q);
     mpsx_add_source(lowering, command, &command->attention.k, k);
     mpsx_add_source(lowering, command, &command->attention.v, &sources[2]);
-    mpsx_add_indices(lowering->ir, command, &command->attention.positions, &positions, k->shape[2]);
+    mpsx_add_source(lowering, command, &command->attention.mask, &mask);
+    if (optional.positions) {
+        mpsx_add_indices(lowering->ir, command, &command->attention.positions, &positions, keys);
+    } else {
+        mpsx_add_source(lowering, command, &command->attention.positions, NULL);
+    }
+    command->attention.causal = self->causal;
+    command->attention.window = self->window > 0 ? mpsx_min(self->window, keys) : keys;
+    command->attention.softcap = (float)self->softcap;
     command->attention.scale =
         (float)(isnan(self->scale) ? 1 / sqrt((double)q->shape[3]) : self->scale);
 }
 
-static const mpsx_kernel_type type = {"Attention", 3, 4, describe, .lower = lower};
+static const mpsx_kernel_type type = {"Attention", 3, 5, describe, .lower = lower};
 
-mpsx_status mpsx_kernel_attention(double scale, bool causal, mpsx_kernel **kernel) {
+mpsx_status mpsx_kernel_local_attention(double scale, bool causal, int64_t window, double softcap,
+                                        mpsx_kernel **kernel) {
     if (isinf((float)scale)) {
         return mpsx_fail(MPSX_ERROR_VALUE, "%s: scale must be finite, not %g", type.name, scale);
     }
-    parameters self = {scale, causal};
+    if (window < 0) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "%s: window must be positive, not %lld", type.name,
+                         (long long)window);
+    }
+    if (softcap != 0 && !(softcap > 0 && isnormal((float)softcap))) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "%s: softcap must be positive and finite, not %g",
+                         type.name, softcap);
+    }
+    parameters self = {.scale = scale, .softcap = softcap, .window = window, .causal = causal};
     return mpsx_kernel_create(&type, &self, sizeof self, kernel);
+}
+
+mpsx_status mpsx_kernel_attention(double scale, bool causal, mpsx_kernel **kernel) {
+    return mpsx_kernel_local_attention(scale, causal, 0, 0, kernel);
 }

@@ -15,6 +15,10 @@ INLINE floats polynomial(floats x, const float *coefficients, int count) {
 #define POLYNOMIAL(x, ...)                                                                         \
     polynomial(x, (const float[]){__VA_ARGS__}, MPSX_COUNT_OF(((const float[]){__VA_ARGS__})))
 
+INLINE floats quotient(floats a, floats b) {
+    return a / b;
+}
+
 /* For x of at most 0. A result that would be subnormal is 0. */
 INLINE floats decay(floats x) {
     floats shifted = multiply_add(x, splat((float)M_LOG2E), splat(ROUNDING_SHIFT));

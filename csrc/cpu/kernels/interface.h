@@ -10,6 +10,7 @@
 #define MPSX_CPU_BAND_DEPTH 8
 #define MPSX_CPU_QUANTIZED_ROWS 24
 #define MPSX_CPU_EXACT_DIGITS 3
+#define MPSX_CPU_PANEL_VECTORS 2
 
 /* out = alpha * (a @ b) + beta * c, where all but `a` have contiguous rows. `c` may be NULL. */
 typedef struct {
@@ -74,6 +75,22 @@ typedef struct {
     /* Wide steps give a lane four words' worth. They are used while enough depth is left. */
     bool has_wide_steps;
 } mpsx_cpu_arrangement;
+
+/* Up to MPSX_CPU_PANEL_VECTORS vectors of attention's queries, one in each lane, and some keys for
+ * them to meet. The queries, biases, scores and results are transposed: a line of that many vectors
+ * holds one element of every query. */
+typedef struct {
+    const float *queries, *keys, *values;
+    int64_t key_stride, value_stride;
+    int64_t rows, key_count, key_size, value_size;
+    float softcap;                /* 0 for none */
+    const float *biases;          /* to add to the scores, where -inf hides a key; may be NULL */
+    bool shares_biases;           /* whether a key has one bias in place of a line */
+    const int32_t *starts, *ends; /* of the keys that each query may see; NULL for all */
+    float *scores;                /* scratch, with a line for each key */
+    /* The running softmax, where a key's weight is exp(score - greatest). */
+    float *results, *greatest, *totals;
+} mpsx_cpu_panel;
 
 typedef struct {
     const char *name;
@@ -149,4 +166,14 @@ typedef struct {
                         int64_t count);
     void (*rotate)(float *const out[2], const float *const pairs[2], const float *cosines,
                    const float *sines, int64_t count);
+
+    /* A mask is bool or floats, and stands for biases: false is -inf, and true is 0. */
+    void (*load_mask)(float *biases, const void *mask, mpsx_dtype dtype, int64_t count);
+    /* How many elements in a row, at either end, stand for `bias`. */
+    int64_t (*count_leading)(const void *mask, mpsx_dtype dtype, float bias, int64_t count);
+    int64_t (*count_trailing)(const void *mask, mpsx_dtype dtype, float bias, int64_t count);
+    /* Applies a softcap and biases, as mpsx_cpu_panel has them, to one row. */
+    void (*adjust_scores)(float *scores, float softcap, const float *biases, int64_t count);
+    bool (*are_finite)(const float *values, int64_t stride, int64_t rows, int64_t columns);
+    void (*attend_panel)(const mpsx_cpu_panel *panel);
 } mpsx_cpu_kernels;

@@ -12,6 +12,7 @@
 #include "cpu/kernels/gemv.h"
 #include "cpu/kernels/rows.h"
 
+#include "cpu/kernels/attention.h"
 #include "cpu/kernels/quantized_gemm.h"
 #include "cpu/kernels/quantized_gemv.h"
 
@@ -48,4 +49,10 @@ const mpsx_cpu_kernels TABLE = {
     .exponentiate = exponentiate,
     .find_angles = find_angles,
     .rotate = rotate,
+    .load_mask = load_mask,
+    .count_leading = count_leading,
+    .count_trailing = count_trailing,
+    .adjust_scores = adjust_scores,
+    .are_finite = are_finite,
+    .attend_panel = attend_panel,
 };

@@ -103,6 +103,17 @@ INLINE floats choose(ints mask, floats if_true, floats if_false) {
     return (floats)((mask & (ints)if_true) | (~mask & (ints)if_false));
 }
 
+/* Bit i is lane i of a comparison. */
+INLINE uint32_t lane_bits(ints mask) {
+#if defined(__x86_64__) && LANES == 16
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__x86_64__) && LANES == 8
+    return (uint32_t)_mm256_movemask_ps((floats)mask);
+#else
+    return (uint32_t)sum_lanes(to_floats((words)(mask & 1 << lane_numbers())));
+#endif
+}
+
 /* Up to a whole vector. The other lanes load as 0. */
 INLINE floats load_some(const float *address, int64_t count) {
     return count >= LANES ? load(address) : (floats)load_bytes(address, count * 4);

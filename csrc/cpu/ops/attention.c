@@ -1,41 +1,70 @@
-/* Attention with a running softmax: a tile of query rows meets one block of keys at a time.
+/* Attention with a running softmax. This file cuts it into tiles, and attention/ computes each.
  *
- * The rows of a group are its queries, each with all the heads that share the group's keys. Where
- * tiles are too few to keep the threads busy, as in decoding, each tile's keys are split into
+ * Where tiles are too few to keep the threads busy, as in decoding, each tile's keys are split into
  * shares, whose results are merged. */
 #include <float.h>
 #include <math.h>
 
-#include "cpu/access/line.h"
-#include "cpu/ops/products/product.h"
+#include "cpu/ops/attention/tile.h"
 
-#define TILE_ROWS 48
-#define BLOCK_KEYS 128
-#define BAND_KEYS 16
 #define FEWEST_KEYS_PER_SHARE 16
-/* From this many rows on, transposing a block of keys pays for itself. */
-#define FEWEST_ROWS_TO_TRANSPOSE 12
+/* Threads finish closer together if each has several tiles. */
+#define TILES_PER_THREAD 4
 
 typedef struct {
     const mpsx_attention_command *command;
-    int64_t heads_per_group, rows_per_group, tiles_per_group, shares;
+    int64_t heads_per_group, rows_per_group, tile_rows, tiles_per_group, shares;
     /* For each row of each share of each tile: its results, greatest score and total weight. */
     float *partial_rows;
 } attention_job;
 
+/* Where a row lies. Its head counts from the first of the group. */
 typedef struct {
-    float queries[TILE_ROWS * MPSX_MAX_HEAD_SIZE], results[TILE_ROWS * MPSX_MAX_HEAD_SIZE];
-    float scores[TILE_ROWS][BLOCK_KEYS];
-    float block[BLOCK_KEYS * MPSX_MAX_HEAD_SIZE]; /* keys or values, where they need converting */
-    float greatest[TILE_ROWS], totals[TILE_ROWS];
-    int64_t visible[TILE_ROWS]; /* how many keys each row sees */
-    int64_t rows, key_size, value_size;
-    mpsx_cpu_matrix keys, values;
-} tile;
+    int64_t batch, group, query, head;
+} place;
 
-_Static_assert(sizeof(tile) <= MPSX_CPU_TASK_SCRATCH_SIZE, "a tile must fit a task's scratch");
+/* Tiles are numbered by batch, then group, then rows. Later rows see more keys, so go first. */
+static int64_t first_row_of(const attention_job *job, int64_t tile_index) {
+    return (job->tiles_per_group - 1 - tile_index % job->tiles_per_group) * job->tile_rows;
+}
 
-static int64_t position_of(const mpsx_view *positions, int64_t batch, int64_t query) {
+static int64_t count_rows(const attention_job *job, int64_t tile_index) {
+    return mpsx_min(job->tile_rows, job->rows_per_group - first_row_of(job, tile_index));
+}
+
+static place place_of(const attention_job *job, int64_t tile_index) {
+    int64_t groups = job->command->k.shape[1], group = tile_index / job->tiles_per_group;
+    int64_t row = first_row_of(job, tile_index);
+    return (place){group / groups, group % groups, row / job->heads_per_group,
+                   row % job->heads_per_group};
+}
+
+static void advance(const attention_job *job, place *at) {
+    if (++at->head == job->heads_per_group) {
+        at->head = 0;
+        at->query++;
+    }
+}
+
+static mpsx_cpu_matrix group_of(const mpsx_view *view, const place *at) {
+    mpsx_cpu_matrix matrix = mpsx_cpu_matrix_of(view, NULL);
+    matrix.first = at->batch * view->strides[0] + at->group * view->strides[1];
+    return matrix;
+}
+
+static mpsx_cpu_line row_of(const attention_job *job, const mpsx_view *view, const place *at) {
+    int64_t head = at->group * job->heads_per_group + at->head;
+    return mpsx_cpu_view_row(view, at->batch * view->strides[0] + head * view->strides[1] +
+                                       at->query * view->strides[2]);
+}
+
+/* The last key that a query sees. */
+static int64_t position_of(const mpsx_attention_command *command, int64_t batch, int64_t query) {
+    const mpsx_view *positions = &command->positions;
+    if (!positions->memory) {
+        int64_t last = command->k.shape[2] - 1;
+        return command->causal ? mpsx_min(query, last) : last;
+    }
     mpsx_cpu_line line = mpsx_cpu_view_row(positions, batch * positions->strides[0]);
     return mpsx_cpu_integer_at(&line, query);
 }
@@ -44,189 +73,111 @@ static bool is_valid(const mpsx_attention_command *command, int64_t position) {
     return position >= 0 && position < command->k.shape[2];
 }
 
-/* The keys or values at `range`, as contiguous rows. */
-static mpsx_cpu_block rows_of(tile *work, const mpsx_cpu_matrix *matrix, mpsx_cpu_range range,
-                              int64_t size, bool as_float32) {
-    if (matrix->column_stride == 1 && (matrix->dtype == MPSX_FLOAT32 || !as_float32)) {
-        mpsx_cpu_block block = {.b = mpsx_cpu_matrix_address(matrix, range.start, 0),
-                                .b_stride = matrix->row_stride,
-                                .b_dtype = matrix->dtype};
-        block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, size);
-        return block;
-    }
-    mpsx_cpu_load_block(work->block, size, matrix, range, (mpsx_cpu_range){0, size});
-    return (mpsx_cpu_block){.b = work->block, .b_stride = size, .b_dtype = MPSX_FLOAT32};
-}
-
-static void find_scores(tile *work, mpsx_cpu_range keys) {
-    bool transposes = work->rows >= FEWEST_ROWS_TO_TRANSPOSE;
-    mpsx_cpu_block block = {.b = work->block, .b_stride = BLOCK_KEYS, .b_dtype = MPSX_FLOAT32};
-    if (transposes) {
-        mpsx_cpu_matrix columns = mpsx_cpu_transposed(work->keys);
-        mpsx_cpu_load_block(work->block, BLOCK_KEYS, &columns, (mpsx_cpu_range){0, work->key_size},
-                            keys);
-    } else {
-        block = rows_of(work, &work->keys, keys, work->key_size, false);
-    }
-    block.a = work->queries;
-    block.a_stride = block.depth = work->key_size;
-    block.sums = work->scores[0];
-    block.sums_stride = BLOCK_KEYS;
-    block.rows = work->rows;
-    block.columns = keys.count;
-    (transposes ? mpsx_cpu_isa.combine_rows : mpsx_cpu_isa.dot_columns)(&block);
-}
-
-/* Turns a row's scores into weights, and rescales what it has gathered so far to match. */
-static void weigh(tile *work, int64_t row, int64_t count) {
-    float *scores = work->scores[row], *results = work->results + row * work->value_size;
-    float greatest = mpsx_cpu_isa.greatest(scores, count);
-    if (greatest > work->greatest[row]) {
-        float factor = expf(work->greatest[row] - greatest);
-        mpsx_cpu_isa.scale_add(results, factor, results, 0, NULL, work->value_size);
-        work->totals[row] *= factor;
-        work->greatest[row] = greatest;
-    }
-    work->totals[row] += mpsx_cpu_isa.exponentiate(scores, scores, work->greatest[row], count);
-}
-
-static void add_values(tile *work, mpsx_cpu_block block, mpsx_cpu_range rows, mpsx_cpu_range keys) {
-    if (keys.count <= 0) {
-        return;
-    }
-    block.a = &work->scores[rows.start][keys.start];
-    block.a_stride = BLOCK_KEYS;
-    block.b = (const char *)block.b + keys.start * block.b_stride * mpsx_item_size(block.b_dtype);
-    block.sums = work->results + rows.start * work->value_size;
-    block.sums_stride = block.columns = work->value_size;
-    block.rows = rows.count;
-    block.depth = keys.count;
-    block.accumulates = true;
-    mpsx_cpu_isa.combine_rows(&block);
-}
-
-static void attend_to_block(tile *work, mpsx_cpu_range keys) {
-    find_scores(work, keys);
-    int64_t rows = work->rows, counts[TILE_ROWS], shared = keys.count;
-    for (int64_t row = 0; row < rows; row++) {
-        counts[row] = mpsx_max(mpsx_min(work->visible[row] - keys.start, keys.count), 0);
-        shared = mpsx_min(shared, counts[row]);
-        if (counts[row] > 0) {
-            weigh(work, row, counts[row]);
-        }
-    }
-    /* A value that a row may not see could be NaN, so a weight of 0 would not hide it. */
-    mpsx_cpu_block values = rows_of(work, &work->values, keys, work->value_size,
-                                    work->rows >= FEWEST_ROWS_TO_TRANSPOSE);
-    /* With few rows the kernel waits for memory, so it takes short bands of keys and prefetches. */
-    int64_t band = work->rows < FEWEST_ROWS_TO_TRANSPOSE ? BAND_KEYS : BLOCK_KEYS;
-    values.prefetch_distance = BAND_KEYS * values.b_stride * mpsx_item_size(values.b_dtype);
-    for (int64_t done = 0; done < shared; done += band) {
-        add_values(work, values, (mpsx_cpu_range){0, work->rows},
-                   mpsx_cpu_part_of((mpsx_cpu_range){0, shared}, done, band));
-    }
-    for (int64_t first = 0, row = 1; row <= rows; row++) {
-        if (row == rows || counts[row] != counts[first]) {
-            add_values(work, values, (mpsx_cpu_range){first, row - first},
-                       (mpsx_cpu_range){shared, counts[first] - shared});
-            first = row;
-        }
-    }
-}
-
-/* Where a tile lies. */
-typedef struct {
-    int64_t batch, group;
-    mpsx_cpu_range rows;
-} place;
-
-static mpsx_cpu_matrix group_of(const mpsx_view *view, const place *at) {
-    mpsx_cpu_matrix matrix = mpsx_cpu_matrix_of(view, NULL);
-    matrix.first = at->batch * view->strides[0] + at->group * view->strides[1];
-    return matrix;
-}
-
-static mpsx_cpu_line row_of(const attention_job *job, const mpsx_view *view, const place *at,
-                            int64_t row) {
-    row += at->rows.start;
-    int64_t head = at->group * job->heads_per_group + row % job->heads_per_group;
-    return mpsx_cpu_view_row(view, at->batch * view->strides[0] + head * view->strides[1] +
-                                       row / job->heads_per_group * view->strides[2]);
-}
-
-/* Tiles are numbered by group, then batch, then rows. Later rows see more keys, so go first. */
-static place place_of(const attention_job *job, int64_t tile_index) {
-    int64_t batches = job->command->k.shape[0], groups = job->command->k.shape[1];
-    int64_t first_row = (job->tiles_per_group - 1 - tile_index / groups / batches) * TILE_ROWS;
-    return (place){
-        tile_index / groups % batches, tile_index % groups,
-        mpsx_cpu_part_of((mpsx_cpu_range){0, job->rows_per_group}, first_row, TILE_ROWS)};
-}
-
-/* Returns how many keys any of the rows sees. */
-static int64_t start_tile(tile *work, const attention_job *job, const place *at) {
+static mpsx_cpu_sight sight_of(const attention_job *job, const place *at) {
     const mpsx_attention_command *command = job->command;
-    work->rows = at->rows.count;
-    work->key_size = command->k.shape[3];
-    work->value_size = command->v.shape[3];
-    work->keys = group_of(&command->k, at);
-    work->values = group_of(&command->v, at);
-    int64_t key_count = 0;
-    for (int64_t row = 0; row < work->rows; row++) {
-        float *query = work->queries + row * work->key_size;
-        mpsx_cpu_line line = row_of(job, &command->q, at, row);
-        mpsx_cpu_isa.scale_add(query, command->scale,
-                               mpsx_cpu_read_floats(&line, work->key_size, query), 0, NULL,
-                               work->key_size);
-        int64_t position = position_of(&command->positions, at->batch,
-                                       (at->rows.start + row) / job->heads_per_group);
-        work->visible[row] = is_valid(command, position) ? position + 1 : 0;
-        key_count = mpsx_max(key_count, work->visible[row]);
-        /* Finite, so that a block of scores that are all -inf gets weights of 0. */
-        work->greatest[row] = -FLT_MAX;
-        /* A row whose position is out of range gathers nothing, and must come out as 0. */
-        work->totals[row] = work->visible[row] == 0 ? 1 : 0;
+    int64_t position = position_of(command, at->batch, at->query);
+    if (!is_valid(command, position)) {
+        return (mpsx_cpu_sight){0};
     }
-    memset(work->results, 0, (size_t)(work->rows * work->value_size) * sizeof(float));
-    return key_count;
+    mpsx_cpu_sight sight = {mpsx_max(position + 1 - command->window, 0), position + 1, NULL};
+    if (command->mask.memory) {
+        mpsx_cpu_line line = row_of(job, &command->mask, at);
+        sight.mask = mpsx_cpu_line_address(&line);
+    }
+    return sight;
 }
 
-static void finish_row(const attention_job *job, const place *at, int64_t row, float *sums,
-                       float total) {
+static void load_queries(mpsx_cpu_tile *tile, const attention_job *job, place at) {
+    int64_t size = tile->key_size, width = tile->panel_rows;
+    for (int64_t top = 0; top < tile->rows; top += width) {
+        float *panel = tile->queries + top * size, *rows = width > 1 ? tile->key_block : panel;
+        int64_t count = mpsx_min(width, tile->rows - top);
+        for (int64_t row = 0; row < count; row++, advance(job, &at)) {
+            float *query = rows + row * size;
+            mpsx_cpu_line line = row_of(job, &job->command->q, &at);
+            mpsx_cpu_isa.scale_add(query, job->command->scale,
+                                   mpsx_cpu_read_floats(&line, size, query), 0, NULL, size);
+        }
+        if (width > 1) {
+            memset(rows + count * size, 0, (size_t)((width - count) * size) * sizeof(float));
+            mpsx_cpu_isa.load_columns(panel, width, rows, size, MPSX_FLOAT32, size, width);
+        }
+    }
+}
+
+static void start_tile(mpsx_cpu_tile *tile, const attention_job *job, int64_t tile_index) {
+    const mpsx_attention_command *command = job->command;
+    place at = place_of(job, tile_index);
+    tile->rows = count_rows(job, tile_index);
+    tile->panel_rows =
+        tile->rows < FEWEST_ROWS_FOR_PANELS ? 1 : MPSX_CPU_PANEL_VECTORS * mpsx_cpu_isa.lanes;
+    tile->key_size = command->k.shape[3];
+    tile->value_size = command->v.shape[3];
+    tile->keys = group_of(&command->k, &at);
+    tile->values = group_of(&command->v, &at);
+    tile->mask_dtype = command->mask.dtype;
+    tile->softcap = command->softcap;
+    load_queries(tile, job, at);
+    for (int64_t row = 0; row < tile->rows; row++, advance(job, &at)) {
+        tile->sights[row] = sight_of(job, &at);
+    }
+    if (command->mask.memory) {
+        mpsx_cpu_narrow_sights(tile, tile->sights, (mpsx_cpu_range){0, command->k.shape[2]});
+    }
+    int64_t padded_rows = mpsx_round_up(tile->rows, tile->panel_rows);
+    for (int64_t row = 0; row < padded_rows; row++) {
+        /* Finite, so that a block of scores that are all -inf gets weights of 0. */
+        tile->greatest[row] = -FLT_MAX;
+        tile->totals[row] = 0;
+    }
+    memset(tile->results, 0, (size_t)(padded_rows * tile->value_size) * sizeof(float));
+}
+
+/* A row that has seen no key has sums and a total of 0, and gives zeros. */
+static void finish_row(const attention_job *job, const place *at, float *sums, float total) {
     int64_t size = job->command->v.shape[3];
-    mpsx_cpu_line out = row_of(job, &job->command->out, at, row);
+    mpsx_cpu_line out = row_of(job, &job->command->out, at);
     float *results = mpsx_cpu_floats_or(&out, sums);
-    mpsx_cpu_isa.scale_add(results, 1 / total, sums, 0, NULL, size);
+    mpsx_cpu_isa.scale_add(results, total == 0 ? 0 : 1 / total, sums, 0, NULL, size);
     mpsx_cpu_write_floats(&out, results, size);
 }
 
 static float *partial_row(const attention_job *job, int64_t share_index, int64_t row) {
-    int64_t rows = mpsx_min(job->rows_per_group, TILE_ROWS);
-    return job->partial_rows + (share_index * rows + row) * (job->command->v.shape[3] + 2);
+    int64_t size = job->command->v.shape[3] + 2;
+    return job->partial_rows + (share_index * job->tile_rows + row) * size;
+}
+
+static void finish_share(mpsx_cpu_tile *tile, const attention_job *job, int64_t share_index) {
+    place at = place_of(job, share_index / job->shares);
+    int64_t size = tile->value_size, width = tile->panel_rows;
+    for (int64_t top = 0; top < tile->rows; top += width) {
+        float *panel = tile->results + top * size, *sums = width > 1 ? tile->value_block : panel;
+        if (width > 1) {
+            mpsx_cpu_isa.load_columns(sums, size, panel, width, MPSX_FLOAT32, width, size);
+        }
+        int64_t end = mpsx_min(top + width, tile->rows);
+        for (int64_t row = top; row < end; row++, sums += size, advance(job, &at)) {
+            if (job->shares == 1) {
+                finish_row(job, &at, sums, tile->totals[row]);
+                continue;
+            }
+            float *partial = partial_row(job, share_index, row);
+            memcpy(partial, sums, (size_t)size * sizeof(float));
+            partial[size] = tile->greatest[row];
+            partial[size + 1] = tile->totals[row];
+        }
+    }
 }
 
 static void attend(const void *argument, int64_t begin, int64_t end, void *scratch) {
     const attention_job *job = argument;
-    tile *work = scratch;
+    mpsx_cpu_tile *tile = scratch;
     for (int64_t index = begin; index < end; index++) {
-        place at = place_of(job, index / job->shares);
-        int64_t key_count = start_tile(work, job, &at), size = work->value_size;
-        int64_t share_length = mpsx_divide_up(key_count, job->shares);
-        mpsx_cpu_range keys = mpsx_cpu_part_of((mpsx_cpu_range){0, key_count},
-                                               index % job->shares * share_length, share_length);
-        for (int64_t done = 0; done < keys.count; done += BLOCK_KEYS) {
-            attend_to_block(work, mpsx_cpu_part_of(keys, done, BLOCK_KEYS));
-        }
-        for (int64_t row = 0; row < work->rows; row++) {
-            if (job->shares == 1) {
-                finish_row(job, &at, row, work->results + row * size, work->totals[row]);
-                continue;
-            }
-            float *partial = partial_row(job, index, row);
-            memcpy(partial, work->results + row * size, (size_t)size * sizeof(float));
-            partial[size] = work->greatest[row];
-            partial[size + 1] = work->totals[row];
-        }
+        start_tile(tile, job, index / job->shares);
+        mpsx_cpu_range keys = mpsx_cpu_keys_seen(tile->sights, tile->rows);
+        int64_t length = mpsx_divide_up(keys.count, job->shares);
+        mpsx_cpu_attend_to_keys(tile, mpsx_cpu_part_of(keys, index % job->shares * length, length));
+        finish_share(tile, job, index);
     }
 }
 
@@ -235,7 +186,7 @@ static void merge_shares(const void *argument, int64_t begin, int64_t end, void 
     int64_t size = job->command->v.shape[3];
     for (int64_t index = begin; index < end; index++) {
         place at = place_of(job, index);
-        for (int64_t row = 0; row < at.rows.count; row++) {
+        for (int64_t row = 0, rows = count_rows(job, index); row < rows; row++, advance(job, &at)) {
             float greatest = -FLT_MAX, total = 0, *sums = scratch;
             for (int64_t share = 0; share < job->shares; share++) {
                 greatest =
@@ -247,20 +198,21 @@ static void merge_shares(const void *argument, int64_t begin, int64_t end, void 
                 mpsx_cpu_isa.scale_add(sums, factor, partial, 1, share > 0 ? sums : NULL, size);
                 total += factor * partial[size + 1];
             }
-            finish_row(job, &at, row, sums, total);
+            finish_row(job, &at, sums, total);
         }
     }
 }
 
-/* Reports positions out of range, and returns how many keys a query sees on average. */
+/* Reports positions out of range, and returns how many keys a query may see on average. */
 static double check_positions(const mpsx_attention_command *command, mpsx_cpu_context *context) {
-    int64_t batches = command->q.shape[0], queries = command->q.shape[2];
+    int64_t batches = command->positions.memory ? command->q.shape[0] : 1;
+    int64_t queries = command->q.shape[2];
     double total = 0;
     for (int64_t batch = 0; batch < batches; batch++) {
         for (int64_t query = 0; query < queries; query++) {
-            int64_t position = position_of(&command->positions, batch, query);
+            int64_t position = position_of(command, batch, query);
             if (is_valid(command, position)) {
-                total += (double)(position + 1);
+                total += (double)mpsx_min(position + 1, command->window);
             } else {
                 mpsx_cpu_fault(context, position);
             }
@@ -269,10 +221,23 @@ static double check_positions(const mpsx_attention_command *command, mpsx_cpu_co
     return total / (double)(batches * queries);
 }
 
+/* Taller tiles load each block of keys less often. */
+static int64_t choose_tile_rows(const attention_job *job, int64_t width) {
+    const mpsx_view *k = &job->command->k, *v = &job->command->v;
+    int64_t most = mpsx_min(TILE_FLOATS / mpsx_max(k->shape[3], v->shape[3]), TILE_ROWS);
+    int64_t tiles = mpsx_divide_up(job->rows_per_group, most - most % MOST_PANEL_ROWS);
+    if (width > 1) {
+        int64_t wanted = mpsx_divide_up(TILES_PER_THREAD * width, k->shape[0] * k->shape[1]);
+        tiles = mpsx_max(tiles, wanted);
+    }
+    int64_t rows = mpsx_round_up(mpsx_divide_up(job->rows_per_group, tiles), MOST_PANEL_ROWS);
+    return mpsx_min(rows, job->rows_per_group);
+}
+
 /* The fewest shares that give every thread the same amount of work. */
 static int64_t count_shares(int64_t tiles, int64_t width, double keys) {
     int64_t shares = 1;
-    while (tiles < 4 * width && tiles * shares % width != 0 &&
+    while (tiles < TILES_PER_THREAD * width && tiles * shares % width != 0 &&
            (double)(shares + 1) * FEWEST_KEYS_PER_SHARE <= keys) {
         shares++;
     }
@@ -283,13 +248,15 @@ void mpsx_cpu_run_attention(const mpsx_cpu_step *step, mpsx_cpu_context *context
     const mpsx_attention_command *command = &step->command->attention;
     attention_job job = {.command = command,
                          .heads_per_group = command->q.shape[1] / command->k.shape[1]};
+    int64_t width = mpsx_cpu_width(context);
     job.rows_per_group = job.heads_per_group * command->q.shape[2];
-    job.tiles_per_group = mpsx_divide_up(job.rows_per_group, TILE_ROWS);
+    job.tile_rows = choose_tile_rows(&job, width);
+    job.tiles_per_group = mpsx_divide_up(job.rows_per_group, job.tile_rows);
     int64_t tiles = command->k.shape[0] * command->k.shape[1] * job.tiles_per_group;
     double keys = check_positions(command, context);
-    job.shares = count_shares(tiles, mpsx_cpu_width(context), keys);
+    job.shares = count_shares(tiles, width, keys);
 
-    int64_t rows = mpsx_min(job.rows_per_group, TILE_ROWS), value_size = command->v.shape[3];
+    int64_t rows = job.tile_rows, value_size = command->v.shape[3];
     int64_t partial_size = job.shares * rows * (value_size + 2) * (int64_t)sizeof(float);
     if (job.shares > 1 && !mpsx_cpu_reserve(context, tiles * partial_size)) {
         return;

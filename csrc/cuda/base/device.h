@@ -7,6 +7,9 @@
 #include "core/runtime/backend.h"
 #include "cuda/base/libraries.h"
 
+#define MPSX_CUDA_FIRST_MMA_ARCHITECTURE 80
+#define MPSX_CUDA_HOPPER 90
+
 #define MPSX_CUDA_BUCKETS 1024
 
 static inline size_t mpsx_cuda_bucket(uint64_t key) {
@@ -20,8 +23,9 @@ typedef struct {
     int shared_bytes; /* the most that one block may have */
     int window_bytes; /* the most that a launch may give a cache policy */
     size_t memory_bytes;
-    CUcontext context;  /* the primary one, which other libraries share */
-    CUstream transfers; /* for reads, writes and zeroing */
+    bool is_portable_only; /* it runs just the kernels that Metal shares */
+    CUcontext context;     /* the primary one, which other libraries share */
+    CUstream transfers;    /* for reads, writes and zeroing */
 
     pthread_mutex_t cache_lock;
     struct mpsx_cuda_block *cached_blocks[MPSX_CUDA_BUCKETS];

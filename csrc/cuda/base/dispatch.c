@@ -22,8 +22,13 @@ static mpsx_status add_dispatch(void *context, const mpsx_gpu_dispatch *dispatch
     return mpsx_cuda_add_launch(steps, kernel, &step, parameters, 1 + dispatch->buffer_count);
 }
 
+mpsx_gpu_target mpsx_cuda_target(const mpsx_cuda_device *device, mpsx_cuda_steps *steps) {
+    bool has_mma = device->architecture >= MPSX_CUDA_FIRST_MMA_ARCHITECTURE;
+    return (mpsx_gpu_target){add_dispatch, steps, device->multiprocessors,
+                             .has_matrix_units = has_mma, .has_tensor_cores = has_mma};
+}
+
 mpsx_status mpsx_cuda_add_portable(mpsx_cuda_steps *steps, const mpsx_command *command) {
-    mpsx_gpu_target target = {add_dispatch, steps, steps->device->multiprocessors,
-                              .has_matrix_units = true};
+    mpsx_gpu_target target = mpsx_cuda_target(steps->device, steps);
     return mpsx_gpu_plan(command, steps->command, &target);
 }

@@ -19,33 +19,11 @@ void mpsx_cuda_describe_recipe(const mpsx_cuda_recipe *wanted, mpsx_cuda_source 
     }
 }
 
-/* Own kernels include nothing: their files are joined, after those that all of them share. */
-static mpsx_status join_files(const mpsx_cuda_source *source, char **text) {
-    const char *files[] = {
-        "core/base/dtype_table.h", "cuda/kernels/arguments.h", "cuda/kernels/instructions.cuh",
-        "cuda/kernels/floats.cuh", source->files[0],           source->files[1],
-        source->files[2],
-    };
-    size_t count = 0, size = strlen(source->defines) + 1;
-    while (count < MPSX_COUNT_OF(files) && files[count]) {
-        size += strlen(mpsx_embedded_source(files[count++]));
-    }
-    *text = malloc(size);
-    if (!*text) {
-        return mpsx_fail_host_memory();
-    }
-    char *end = stpcpy(*text, source->defines);
-    for (size_t index = 0; index < count; index++) {
-        end = stpcpy(end, mpsx_embedded_source(files[index]));
-    }
-    return MPSX_OK;
-}
-
 mpsx_status mpsx_cuda_compile_recipe(const mpsx_cuda_recipe *wanted, const mpsx_cuda_source *source,
                                      int architecture, mpsx_cuda_cubin *cubin) {
     char *text;
-    MPSX_TRY(wanted->own ? join_files(source, &text)
-                         : mpsx_gpu_kernel_source(wanted->portable, MPSX_GPU_CUDA, &text));
+    mpsx_gpu_kernel own = {.file = source->file, .defines = source->defines};
+    MPSX_TRY(mpsx_gpu_kernel_source(wanted->own ? &own : wanted->portable, MPSX_GPU_CUDA, &text));
     mpsx_status status = mpsx_cuda_compile_cached(source->name, text, architecture, cubin);
     free(text);
     return status;

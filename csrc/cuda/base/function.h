@@ -8,7 +8,7 @@
 typedef struct {
     char name[64]; /* shown in profiles */
     const char *entry_point;
-    const char *files[3]; /* in order, for mpsx_embedded_source; the rest are NULL */
+    const char *file; /* for mpsx_embedded_source */
     char defines[1024];
 } mpsx_cuda_source;
 

@@ -154,7 +154,47 @@ enum {
     CUDA_R_16BF = 14,
 };
 
+/* cuBLASLt comes with cuBLAS, and takes its handle. */
+enum {
+    CUBLASLT_MATMUL_DESC_TRANSA = 3,
+    CUBLASLT_MATMUL_DESC_TRANSB = 4,
+    CUBLASLT_MATMUL_DESC_EPILOGUE = 7,
+    CUBLASLT_MATMUL_DESC_BIAS_POINTER = 8,
+    CUBLASLT_EPILOGUE_BIAS = 4,
+    CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES = 1,
+    CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK = 3,
+    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES = 5,
+    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES = 8,
+    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2,
+};
+
+typedef struct {
+    uint64_t algorithm[8];
+    size_t workspace_bytes;
+    int state;
+    float waves;
+    int reserved[4];
+} cublasLtMatmulHeuristicResult_t;
+
 #define MPSX_CUBLAS_FUNCTIONS(X)                                                                   \
+    X(cublasLtMatmulDescCreate, "", void **operation, int compute_type, int scale_type)            \
+    X(cublasLtMatmulDescDestroy, "", void *operation)                                              \
+    X(cublasLtMatmulDescSetAttribute, "", void *operation, int name, const void *value,            \
+      size_t size)                                                                                 \
+    X(cublasLtMatrixLayoutCreate, "", void **layout, int type, uint64_t rows, uint64_t columns,    \
+      int64_t leading)                                                                             \
+    X(cublasLtMatrixLayoutDestroy, "", void *layout)                                               \
+    X(cublasLtMatmulPreferenceCreate, "", void **preference)                                       \
+    X(cublasLtMatmulPreferenceDestroy, "", void *preference)                                       \
+    X(cublasLtMatmulPreferenceSetAttribute, "", void *preference, int name, const void *value,     \
+      size_t size)                                                                                 \
+    X(cublasLtMatmulAlgoGetHeuristic, "", cublasHandle_t, void *operation, void *a, void *b,       \
+      void *c, void *d, void *preference, int wanted, cublasLtMatmulHeuristicResult_t *results,    \
+      int *found)                                                                                  \
+    X(cublasLtMatmul, "", cublasHandle_t, void *operation, const void *alpha, const void *a,       \
+      void *a_layout, const void *b, void *b_layout, const void *beta, const void *c,              \
+      void *c_layout, void *d, void *d_layout, const void *algorithm, void *workspace,             \
+      size_t workspace_bytes, CUstream)                                                            \
     X(cublasCreate, "_v2", cublasHandle_t *)                                                       \
     X(cublasSetMathMode, "", cublasHandle_t, int mode)                                             \
     X(cublasSetStream, "_v2", cublasHandle_t, CUstream)                                            \

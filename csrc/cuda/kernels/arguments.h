@@ -10,15 +10,19 @@ typedef struct {
 
 /* How much of the depth one warp prepares. It divides the padded depth. */
 #define MPSX_CUDA_PREPARED_STEP 128
+#define MPSX_CUDA_REORDERED_TOKENS 8
 
 typedef struct {
     mpsx_cuda_matrix source;
     /* Of `half_dtype`: (tokens, term_count, padded_depth). With `block_tokens`, for warp groups:
      * (token blocks, padded_depth / 8, term_count, block_tokens, 8), in the tensor cores' order. */
     char *terms;
-    float *sums; /* (padded_depth / span, sums_stride) */
+    /* (padded_depth / span, sums_stride). With `splits_sums`, each is two bfloat16 terms, and they
+     * are (padded_depth / span / 4, sums_stride, 4). */
+    float *sums;
     int tokens, depth, padded_depth;
-    int term_count, half_dtype, span, sums_stride, block_tokens;
+    int term_count, half_dtype, span, sums_stride, block_tokens, splits_sums;
+    int only_reorders; /* the source is of `half_dtype` already, in aligned runs of 8 */
 } mpsx_cuda_prepare_arguments;
 
 /* A scale, minimum or zero point. Span s lies in group 2 * s * group_multiplier / 2^32. */
@@ -35,9 +39,10 @@ typedef struct {
     mpsx_cuda_matrix addend, out;
     int rows, tokens, depth, activation_depth;
     int code_row_bytes, token_bytes, sums_stride, table_stride, table_dtype;
-    unsigned code_signs; /* the sign bit of each code in a word, or 0 for unsigned codes */
-    int zero_point_sign; /* likewise, of one zero point */
-    int code_shift;      /* added to a centered code to give its value */
+    unsigned code_signs;  /* the sign bit of each code in a word, or 0 for unsigned codes */
+    int zero_point_sign;  /* likewise, of one zero point */
+    int code_shift;       /* added to a centered code to give its value */
+    int results_are_wide; /* `out` and any addend are of the half dtype, in aligned runs of 4 */
     float alpha, beta;
     mpsx_cuda_matrix source; /* the activations as they were given */
 } mpsx_cuda_quantized_arguments;

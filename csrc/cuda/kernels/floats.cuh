@@ -1,24 +1,27 @@
 // Elements of any float dtype. Loading is separate from converting, so a load can be in flight.
+#include "cuda/kernels/arguments.h"
+#include "gpu/kernels/common/arguments.h"
 
-INLINE unsigned load_bits(const char *data, long long index, int dtype) {
+FUNCTION unsigned load_bits(const char *data, long long index, int dtype) {
     return dtype == FLOAT32 ? ((const unsigned *)data)[index]
                             : ((const unsigned short *)data)[index];
 }
 
-INLINE float float_from(unsigned bits, int dtype) {
+FUNCTION float float_from(unsigned bits, int dtype) {
     return dtype == FLOAT16 ? float16_to_float(bits)
                             : __uint_as_float(dtype == BFLOAT16 ? bits << 16 : bits);
 }
 
-INLINE unsigned short round_to_half(float value, int dtype) {
-    if (dtype == FLOAT16) {
-        return float_to_float16(value);
-    }
-    unsigned bits = __float_as_uint(value);
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+FUNCTION unsigned round_to_half(float value, int dtype) {
+    return dtype == FLOAT16 ? float_to_float16(value) : float_to_bfloat16(value);
 }
 
-INLINE void store_float(char *data, long long index, int dtype, float value) {
+// As they would lie in memory.
+FUNCTION unsigned round_to_halves(float low, float high, int dtype) {
+    return dtype == FLOAT16 ? floats_to_float16(low, high) : floats_to_bfloat16(low, high);
+}
+
+FUNCTION void store_float(char *data, long long index, int dtype, float value) {
     if (dtype == FLOAT32) {
         ((float *)data)[index] = value;
     } else {
@@ -26,12 +29,12 @@ INLINE void store_float(char *data, long long index, int dtype, float value) {
     }
 }
 
-INLINE bool is_finite(float value) {
+FUNCTION bool is_finite(float value) {
     return value - value == 0;
 }
 
 // Rounds `value` to a half type, and leaves in it what the rounding lost.
-INLINE unsigned take_term(float &value, int dtype) {
+FUNCTION unsigned take_term(float &value, int dtype) {
     unsigned term = round_to_half(value, dtype);
     bool was_finite = is_finite(value);
     float rounded = float_from(term, dtype);
@@ -42,6 +45,6 @@ INLINE unsigned take_term(float &value, int dtype) {
     return term;
 }
 
-INLINE long long index_in(const mpsx_cuda_matrix &matrix, int token, int column) {
+FUNCTION long long index_in(const mpsx_cuda_matrix &matrix, int token, int column) {
     return token * matrix.token_stride + column * matrix.column_stride;
 }

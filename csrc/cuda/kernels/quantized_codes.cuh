@@ -1,12 +1,14 @@
 // How the quantized product's affine codes become halves.
+#include "cuda/kernels/quantized_instructions.cuh"
+#include "cuda/kernels/quantized_stages.cuh"
 
 constexpr unsigned SIGNS = 0x80008000;
 // In a half of this value, the last bit of the mantissa is worth 1. So a code that is put there is
 // added to it.
 constexpr unsigned BASE = HALF == FLOAT16 ? 0x64006400 : 0x43004300;
 
-INLINE float dequantize(const Arguments &arguments, const Extras &extras, unsigned codes,
-                        int index) {
+FUNCTION float dequantize(const Arguments &arguments, const Extras &extras, unsigned codes,
+                          int index) {
     constexpr int CENTER = 1 << (CODE_BITS - 1);
     int biased = (codes ^ arguments.code_signs) >> CODE_BITS * index & (2 * CENTER - 1);
     return fmaf(extras.step(), biased - CENTER + extras.shift(arguments), extras.least());
@@ -16,15 +18,15 @@ struct Decoder {
     static constexpr float unit = 1;
     unsigned code_signs;
 
-    INLINE explicit Decoder(const Arguments &arguments) : code_signs(arguments.code_signs) {}
+    FUNCTION explicit Decoder(const Arguments &arguments) : code_signs(arguments.code_signs) {}
 
-    INLINE unsigned center_nibbles(unsigned codes, int pair) const {
+    FUNCTION unsigned center_nibbles(unsigned codes, int pair) const {
         unsigned flips = BASE | (code_signs & 0x00080008);
         unsigned both = __byte_perm(codes, codes >> 4, 0x0400 + 0x0101 * pair);
         return add_pairs<HALF>(mask_and_flip(both, 0x000f000f, flips), SIGNS | BASE | 0x00080008);
     }
 
-    INLINE unsigned center_bytes(uint2 codes, int pair) const {
+    FUNCTION unsigned center_bytes(uint2 codes, int pair) const {
         unsigned biased = (pair < 2 ? codes.x : codes.y) ^ code_signs;
         unsigned both = __byte_perm(biased, BASE, pair % 2 ? 0x5352 : 0x5150);
         if constexpr (HALF == FLOAT16) {
@@ -36,7 +38,7 @@ struct Decoder {
         }
     }
 
-    INLINE void decode(uint2 codes, int, int lower, TileWeights &weights) const {
+    FUNCTION void decode(uint2 codes, int, int lower, TileWeights &weights) const {
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
             weights[0][pair / 2][pair % 2 * 2 + lower] =

@@ -11,50 +11,72 @@
 // A block owns ROWS rows and TOKENS tokens, and streams the depth through shared memory in stages.
 // Its first warps divide all three and multiply, and the others load. quantized_variant.c defines
 // the capitalized choices, and the layout of shared memory.
+#include "cuda/kernels/quantized_instructions.cuh"
+#include "cuda/kernels/quantized_stages.cuh"
+
+#if HAS_TABLE
+#include "cuda/kernels/quantized_table.cuh"
+#else
+#include "cuda/kernels/quantized_codes.cuh"
+#endif
 
 // Element i of a tile's sums is for row lane / 4 + i / 2 * 8 and token lane % 4 * 2 + i % 2.
 using Sums = float[ROW_TILES][TOKEN_TILES][4];
 using Weights = TileWeights[ROW_TILES];
 
-// The shuffle tells the compiler that every lane has the same number.
-INLINE int warp_number() {
-    return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
-}
-
 struct Warp {
     const Block &block;
-    int lane, first_row, first_token, depth_part;
+    int lane, warp_group, first_row, first_token, depth_part;
     Sums totals = {};
 
-    INLINE explicit Warp(const Block &owner) : block(owner), lane(threadIdx.x % 32) {
+    FUNCTION explicit Warp(const Block &owner) : block(owner), lane(threadIdx.x % 32) {
         unsigned warp = warp_number();
         first_row = warp % ROW_WARPS * 16 * ROW_TILES;
         first_token = warp / ROW_WARPS % TOKEN_WARPS * 8 * TOKEN_TILES;
         depth_part = warp / (ROW_WARPS * TOKEN_WARPS);
+        warp_group = warp / 4;
+#if RESCALES
+#pragma unroll
+        for (int tile = 0; tile < ROW_TILES; tile++) {
+            units[tile][0] = units[tile][1] = 1;
+        }
+        if (warp_group == 1) {
+            pass_turn(warp_group);
+        }
+#endif
+    }
+
+    FUNCTION float2 factors_of(int slot, int span, int tile, int lower) const {
+        int row = first_row + 16 * tile + lane / 4 + 8 * lower;
+        return block.factors(slot)[row * FACTOR_PITCH + span];
     }
 
     // `nibbles` carries the odd chunks' codes over from the even ones.
-    INLINE void decode(const Decoder &decoder, int slot, int chunk,
-                       unsigned (&nibbles)[ROW_TILES][4], Weights &weights) const {
+    FUNCTION void decode_tile(const Decoder &decoder, int slot, int chunk, int tile,
+                              unsigned (&nibbles)[4], TileWeights &weights) const {
         int byte = (depth_part * WARP_DEPTH + chunk * CHUNK) * CODE_BITS / 8;
+        const char *codes = block.codes(slot) + (first_row + 16 * tile) * CODE_PITCH + byte;
+        if (CODE_BITS == 4 && chunk % 2 == 0) {
+            load_matrices(nibbles, codes + lane % 16 * CODE_PITCH + lane / 16 * 16);
+        }
 #pragma unroll
-        for (int tile = 0; tile < ROW_TILES; tile++) {
-            const char *codes = block.codes(slot) + (first_row + 16 * tile) * CODE_PITCH + byte;
-            if (CODE_BITS == 4 && chunk % 2 == 0) {
-                load_matrices(nibbles[tile], codes + lane % 16 * CODE_PITCH + lane / 16 * 16);
-            }
-#pragma unroll
-            for (int lower = 0; lower < 2; lower++) {
-                const uint2 *bytes = (const uint2 *)(codes + (lane / 4 + 8 * lower) * CODE_PITCH);
-                uint2 own =
-                    CODE_BITS == 8 ? bytes[lane % 4] : uint2{nibbles[tile][chunk % 2 * 2 + lower]};
-                decoder.decode(own, chunk, lower, weights[tile]);
-            }
+        for (int lower = 0; lower < 2; lower++) {
+            const uint2 *bytes = (const uint2 *)(codes + (lane / 4 + 8 * lower) * CODE_PITCH);
+            uint2 own = CODE_BITS == 8 ? bytes[lane % 4] : uint2{nibbles[chunk % 2 * 2 + lower]};
+            decoder.decode(own, chunk, lower, weights);
         }
     }
 
-    INLINE void add_span(int slot, int span, const Sums &products,
-                         const float (&sums)[TOKEN_TILES][4], int first_column, int columns) {
+    FUNCTION void decode(const Decoder &decoder, int slot, int chunk,
+                         unsigned (&nibbles)[ROW_TILES][4], Weights &weights) const {
+#pragma unroll
+        for (int tile = 0; tile < ROW_TILES; tile++) {
+            decode_tile(decoder, slot, chunk, tile, nibbles[tile], weights[tile]);
+        }
+    }
+
+    FUNCTION void add_span(int slot, int span, const Sums &products,
+                           const float (&sums)[TOKEN_TILES][4], int first_column, int columns) {
 #pragma unroll
         for (int column = first_column; column < first_column + columns; column++) {
             float2 sum = {sums[column][0], sums[column][1]};
@@ -64,8 +86,8 @@ struct Warp {
             }
 #pragma unroll
             for (int j = 0; j < 4 * ROW_TILES; j++) {
-                int tile = j / 4, i = j % 4, row = first_row + 16 * tile + lane / 4 + i / 2 * 8;
-                float2 factors = block.factors(slot)[row * FACTOR_PITCH + span];
+                int tile = j / 4, i = j % 4;
+                float2 factors = factors_of(slot, span, tile, i / 2);
                 totals[tile][column][i] += factors.x * products[tile][column][i];
                 if constexpr (HAS_OFFSET) {
                     totals[tile][column][i] += factors.y * (i % 2 ? sum.y : sum.x);
@@ -74,11 +96,119 @@ struct Warp {
         }
     }
 
-#if WARP_GROUPS
+#if RESCALES
+    // There are no registers for a span's products beside the totals. So the totals are kept in
+    // units of the latest span's scale, and the tensor cores add to them directly.
+    float units[ROW_TILES][2];
+    // They add the offsets' terms too, for four spans at once. Each of four lanes keeps one span's.
+    float offsets[ROW_TILES][2] = {};
+    int spans_done = 0;
+
+    // A span whose scale is 0 keeps the unit, and its codes must be cleared. A ratio that has lost
+    // bits becomes NaN, which has the results made again.
+    FUNCTION bool change_units(int slot, int span, int tile) {
+        bool has_zero_scale = false;
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++) {
+            float2 factors = factors_of(slot, span, tile, lower);
+            float before = units[tile][lower], unit = factors.x == 0 ? before : factors.x;
+            float ratio = quick_quotient(before, unit);
+            ratio = fabsf(ratio) < 0x1p-126f ? __uint_as_float(0x7fffffff) : ratio;
+#pragma unroll
+            for (int i = 0; i < 2 * TOKEN_TILES; i++) {
+                totals[tile][i / 2][2 * lower + i % 2] *= ratio;
+            }
+            has_zero_scale |= factors.x == 0;
+            units[tile][lower] = unit;
+            offsets[tile][lower] = lane % 4 == spans_done % 4 ? factors.y : offsets[tile][lower];
+        }
+        return has_zero_scale;
+    }
+
+    // Each offset is two terms, and each of those meets both terms of its span's sum.
+    FUNCTION void split_offsets(int tile, unsigned (&terms)[4]) const {
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++) {
+            float offset = quick_quotient(offsets[tile][lower], units[tile][lower]);
+            terms[lower] = floats_to_bfloat16(offset, offset);
+            offset -= __uint_as_float(terms[lower] << 16);
+            terms[2 + lower] = floats_to_bfloat16(offset, offset);
+        }
+        pin_words(terms);
+    }
+
+    static constexpr int CHUNKS = SPAN / CHUNK, N = 8 * TOKEN_TILES;
+
+    FUNCTION void prepare_tile(const Decoder &decoder, int slot, int span, int tile,
+                               unsigned (&nibbles)[4], TileWeights (&weights)[CHUNKS]) {
+        bool has_zero_scale = change_units(slot, span, tile);
+        pin_sums<N>(totals[tile][0]);
+#pragma unroll
+        for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            decode_tile(decoder, slot, span * CHUNKS + chunk, tile, nibbles, weights[chunk]);
+        }
+        if (__any_sync(ALL_LANES, has_zero_scale)) {
+#pragma unroll
+            for (int i = 0; i < 8 * CHUNKS; i++) {
+                bool is_zero = factors_of(slot, span, tile, i % 2).x == 0;
+                weights[i / 8][0][i / 4 % 2][i % 4] &= is_zero ? 0 : ~0u;
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * CHUNKS; i++) {
+            pin_words(weights[i / 2][0][i % 2]);
+        }
+    }
+
+    FUNCTION void start_tile(int slot, int span, int tile, const TileWeights (&weights)[CHUNKS]) {
+        constexpr int COLUMN_BYTES = TOKENS * 16; // 8 of the depth
+        Descriptor activations = describe_blocks(block.activations(slot), COLUMN_BYTES);
+#pragma unroll
+        for (int i = 0; i < 2 * CHUNKS; i++) {
+            int byte = (span * CHUNKS * 2 + i) * 2 * COLUMN_BYTES;
+            group_multiply_add<HALF, N>(totals[tile][0], weights[i / 2][0][i % 2],
+                                        activations + byte / 16, true);
+        }
+    }
+
+    FUNCTION void multiply_span(const Decoder &decoder, int slot, int span,
+                                unsigned (&nibbles)[ROW_TILES][4]) {
+        static_assert(DEPTH_WARPS == 1 && TOKEN_WARPS == 1 && THREADS == 256);
+        TileWeights weights[ROW_TILES][CHUNKS];
+        unsigned offset_terms[ROW_TILES][4] = {};
+        bool adds_offsets =
+            HAS_OFFSET && (spans_done % 4 == 3 || spans_done + 1 == block.stages * SPANS);
+#pragma unroll
+        for (int tile = 0; tile < ROW_TILES; tile++) {
+            prepare_tile(decoder, slot, span, tile, nibbles[tile], weights[tile]);
+            if (adds_offsets) {
+                split_offsets(tile, offset_terms[tile]);
+            }
+        }
+        await_turn(warp_group);
+        begin_group_products();
+#pragma unroll
+        for (int tile = 0; tile < ROW_TILES; tile++) {
+            start_tile(slot, span, tile, weights[tile]);
+        }
+        if (adds_offsets) {
+#pragma unroll
+            for (int tile = 0; tile < ROW_TILES; tile++) {
+                group_multiply_add<BFLOAT16, N>(totals[tile][0], offset_terms[tile],
+                                                describe_blocks(block.sums(slot), 0), true);
+            }
+        }
+        close_product_group();
+        pass_turn(warp_group);
+        wait_for_products<0>();
+        pin_sums<ROW_TILES * N>(totals[0][0]);
+        spans_done++;
+    }
+#elif WARP_GROUPS
     // Four warps multiply together, 64 tokens at a time, and read the activations in place. The
     // products of the first tokens are added up while the rest are still being made.
-    INLINE void multiply_span(const Decoder &decoder, int slot, int span,
-                              unsigned (&nibbles)[ROW_TILES][4]) {
+    FUNCTION void multiply_span(const Decoder &decoder, int slot, int span,
+                                unsigned (&nibbles)[ROW_TILES][4]) {
         constexpr int CHUNKS = SPAN / CHUNK, PARTS = TOKEN_TILES / 8;
         constexpr int COLUMN_BYTES = TERMS * TOKENS * 16; // 8 of the depth
         Weights weights[CHUNKS];
@@ -86,7 +216,7 @@ struct Warp {
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             decode(decoder, slot, span * CHUNKS + chunk, nibbles, weights[chunk]);
         }
-        unsigned long long activations = describe_operand(
+        Descriptor activations = describe_blocks(
             block.activations(slot) + depth_part * WARP_DEPTH / 8 * COLUMN_BYTES + first_token * 16,
             COLUMN_BYTES);
         Sums products = {};
@@ -101,9 +231,9 @@ struct Warp {
 #pragma unroll
                 for (int j = 0; j < ROW_TILES * CODE_TERMS; j++) {
                     int tile = j % ROW_TILES, code_term = j / ROW_TILES;
-                    group_multiply_add<HALF>(products[tile][8 * part],
-                                             weights[half / 2][tile][code_term][half % 2],
-                                             activations + byte / 16, i + code_term > 0);
+                    group_multiply_add<HALF, 64>(products[tile][8 * part],
+                                                 weights[half / 2][tile][code_term][half % 2],
+                                                 activations + byte / 16, i + code_term > 0);
                 }
             }
             close_product_group();
@@ -113,14 +243,14 @@ struct Warp {
             part + 1 < PARTS ? wait_for_products<1>() : wait_for_products<0>();
 #pragma unroll
             for (int tile = 0; tile < ROW_TILES; tile++) {
-                mark_as_written(products[tile][8 * part]);
+                pin_sums<64>(products[tile][8 * part]);
             }
             add_span(slot, depth_part * WARP_DEPTH / SPAN + span, products, {}, 8 * part, 8);
         }
     }
 #else
     // Tokens past the last are never stored. With a table, their lanes spare shared memory a load.
-    INLINE uint4 load_activations(int slot, int chunk, int column, int term) const {
+    FUNCTION uint4 load_activations(int slot, int chunk, int column, int term) const {
         int token = first_token + 8 * column + lane / 4;
         if (HAS_TABLE && token >= block.tokens) {
             return {};
@@ -130,8 +260,8 @@ struct Warp {
         return *(const uint4 *)(block.activations(slot) + row * TOKEN_PITCH + depth * 2);
     }
 
-    INLINE void multiply(int slot, int chunk, const Weights &weights, Sums (&products)[CODE_TERMS],
-                         float (&sums)[TOKEN_TILES][4]) const {
+    FUNCTION void multiply(int slot, int chunk, const Weights &weights,
+                           Sums (&products)[CODE_TERMS], float (&sums)[TOKEN_TILES][4]) const {
         constexpr unsigned ONES = HALF == FLOAT16 ? 0x3c003c00 : 0x3f803f80;
 #pragma unroll
         for (int i = 0; i < TOKEN_TILES * TERMS; i++) {
@@ -142,20 +272,20 @@ struct Warp {
 #pragma unroll
                 for (int j = 0; j < ROW_TILES * CODE_TERMS; j++) {
                     int tile = j / CODE_TERMS, part = j % CODE_TERMS;
-                    multiply_add<HALF>(products[part][tile][column], weights[tile][part][half],
-                                       half ? x.z : x.x, half ? x.w : x.y);
+                    warp_multiply_add<HALF>(products[part][tile][column], weights[tile][part][half],
+                                            half ? x.z : x.x, half ? x.w : x.y);
                 }
             }
             if constexpr (HAS_OFFSET && SUM_BYTES == 0) {
-                multiply_add<HALF>(sums[column], {ONES, ONES, ONES, ONES}, x.x, x.y);
-                multiply_add<HALF>(sums[column], {ONES, ONES, ONES, ONES}, x.z, x.w);
+                warp_multiply_add<HALF>(sums[column], {ONES, ONES, ONES, ONES}, x.x, x.y);
+                warp_multiply_add<HALF>(sums[column], {ONES, ONES, ONES, ONES}, x.z, x.w);
             }
         }
     }
 
     // A table gives a tile for the upper rows and one for the lower, each with its high terms above
     // its low ones. This adds those up, into the first.
-    static INLINE void join_terms(Sums (&products)[CODE_TERMS]) {
+    static FUNCTION void join_terms(Sums (&products)[CODE_TERMS]) {
 #pragma unroll
         for (int j = 0; j < 4 * ROW_TILES * TOKEN_TILES; j++) {
             int i = j % 4, tile = j / 4 % ROW_TILES, column = j / 4 / ROW_TILES;
@@ -164,8 +294,8 @@ struct Warp {
         }
     }
 
-    INLINE void multiply_span(const Decoder &decoder, int slot, int span,
-                              unsigned (&nibbles)[ROW_TILES][4]) {
+    FUNCTION void multiply_span(const Decoder &decoder, int slot, int span,
+                                unsigned (&nibbles)[ROW_TILES][4]) {
         Sums products[CODE_TERMS] = {};
         float sums[TOKEN_TILES][4] = {};
 #pragma unroll
@@ -181,7 +311,7 @@ struct Warp {
     }
 #endif
 
-    INLINE void add_slot(const Decoder &decoder, int slot) {
+    FUNCTION void add_slot(const Decoder &decoder, int slot) {
         unsigned nibbles[ROW_TILES][4];
 #pragma unroll
         for (int span = 0; span < WARP_DEPTH / SPAN; span++) {
@@ -190,17 +320,20 @@ struct Warp {
     }
 
     // Returns the sum of their magnitudes.
-    INLINE float share_totals(float *shared) const {
+    FUNCTION float share_totals(float *shared) const {
         float magnitudes[2 * ROW_TILES] = {}; // for each of the lane's rows
 #pragma unroll
         for (int j = 0; j < 4 * ROW_TILES * TOKEN_TILES; j++) {
             int i = j % 4, tile = j / 4 % ROW_TILES, column = j / 4 / ROW_TILES;
             int token = first_token + 8 * column + lane % 4 * 2 + i % 2;
             int row = first_row + 16 * tile + lane / 4 + i / 2 * 8;
+            float total = totals[tile][column][i];
+#if RESCALES
+            total *= units[tile][i / 2];
+#endif
             if (token < block.tokens) {
-                shared[(token * DEPTH_WARPS + depth_part) * TOTAL_PITCH + row] =
-                    totals[tile][column][i];
-                magnitudes[2 * tile + i / 2] += fabsf(totals[tile][column][i]);
+                shared[(token * DEPTH_WARPS + depth_part) * TOTAL_PITCH + row] = total;
+                magnitudes[2 * tile + i / 2] += fabsf(total);
             }
         }
         float sum = 0;
@@ -213,7 +346,7 @@ struct Warp {
 };
 
 // Adds up the parts of the depth, in a fixed order.
-INLINE float total_of(const float *totals, int token, int row) {
+FUNCTION float total_of(const float *totals, int token, int row) {
     float sum = 0;
 #pragma unroll
     for (int part = 0; part < DEPTH_WARPS; part++) {
@@ -222,7 +355,7 @@ INLINE float total_of(const float *totals, int token, int row) {
     return sum;
 }
 
-INLINE float dequantized_sum(const Arguments &arguments, int token, int row) {
+FUNCTION float dequantized_sum(const Arguments &arguments, int token, int row) {
     constexpr int PER_WORD = 32 / CODE_BITS;
     const mpsx_cuda_matrix &source = arguments.source;
     const char *row_codes = arguments.codes + (long long)row * arguments.code_row_bytes;
@@ -244,13 +377,13 @@ INLINE float dequantized_sum(const Arguments &arguments, int token, int row) {
     return sum;
 }
 
-INLINE unsigned load_addend(const Arguments &arguments, int token, int row) {
+FUNCTION unsigned load_addend(const Arguments &arguments, int token, int row) {
     const mpsx_cuda_matrix &addend = arguments.addend;
     return addend.data ? load_bits(addend.data, index_in(addend, token, row), addend.dtype) : 0;
 }
 
-INLINE void store_result(const Arguments &arguments, int token, int row, float product,
-                         unsigned addend) {
+FUNCTION void store_result(const Arguments &arguments, int token, int row, float product,
+                           unsigned addend) {
     if (arguments.addend.data) {
         product += arguments.beta * float_from(addend, arguments.addend.dtype);
     }
@@ -260,7 +393,7 @@ INLINE void store_result(const Arguments &arguments, int token, int row, float p
 
 // The addend may be the destination, so the compiler cannot move a load of it ahead of a store:
 // load several first.
-INLINE void write_results(const Block &block, const float *totals, float alpha) {
+FUNCTION void write_results(const Block &block, const float *totals, float alpha) {
     constexpr int BATCH = TOKENS * ROWS >= 8 * THREADS ? 8 : 1;
     const Arguments &arguments = block.arguments;
     static_assert(THREADS % ROWS == 0);
@@ -288,8 +421,46 @@ INLINE void write_results(const Block &block, const float *totals, float alpha) 
     }
 }
 
+// The same, four rows at a time, for a wide `out` of HALF and an addend that is absent or alike.
+FUNCTION void write_wide_results(const Block &block, const float *totals, float alpha) {
+    constexpr int ACROSS = ROWS / 4, TOKEN_STEP = THREADS / ACROSS, BATCH = 4;
+    const Arguments &arguments = block.arguments;
+    const mpsx_cuda_matrix &addend = arguments.addend, &out = arguments.out;
+    int row = threadIdx.x % ACROSS * 4, tokens = row < block.rows ? block.tokens : 0;
+#pragma unroll 1
+    for (int first = threadIdx.x / ACROSS; first < tokens; first += BATCH * TOKEN_STEP) {
+        uint2 addends[BATCH] = {};
+#pragma unroll
+        for (int i = 0; i < BATCH && addend.data; i++) {
+            int token = block.first_token + min(first + i * TOKEN_STEP, tokens - 1);
+            addends[i] = *(const uint2 *)(addend.data + 2 * (token * addend.token_stride +
+                                                             block.first_row + row));
+        }
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            int token = min(first + i * TOKEN_STEP, tokens - 1);
+            float results[4];
+#pragma unroll
+            for (int j = 0; j < 4; j++) {
+                results[j] = alpha * total_of((const float *)__builtin_assume_aligned(totals, 16),
+                                              token, row + j);
+                if (addend.data) {
+                    unsigned bits = (j < 2 ? addends[i].x : addends[i].y) >> j % 2 * 16;
+                    results[j] += arguments.beta * float_from(bits, HALF);
+                }
+            }
+            if (first + i * TOKEN_STEP < tokens) {
+                long long at =
+                    (block.first_token + token) * out.token_stride + block.first_row + row;
+                *(uint2 *)(out.data + 2 * at) = {round_to_halves(results[0], results[1], HALF),
+                                                 round_to_halves(results[2], results[3], HALF)};
+            }
+        }
+    }
+}
+
 // The same, for a block in which some results may not be finite.
-INLINE void check_and_write_results(const Block &block, const float *totals, float alpha) {
+FUNCTION void check_and_write_results(const Block &block, const float *totals, float alpha) {
     const Arguments &arguments = block.arguments;
 #pragma unroll 1
     for (int i = threadIdx.x; i < block.tokens * block.rows; i += THREADS) {
@@ -302,10 +473,10 @@ INLINE void check_and_write_results(const Block &block, const float *totals, flo
     }
 }
 
-INLINE void multiply_stages(const Block &block) {
+FUNCTION void multiply_stages(const Block &block) {
     const Decoder decoder(block.arguments);
     Warp warp(block);
-    wait_for_earlier_kernels();
+    follow_earlier_kernels();
 #pragma unroll 1
     for (int stage = 0, slot = 0, round = 0; stage < block.stages; stage++) {
         wait_at(block.filled(slot), round);
@@ -322,10 +493,12 @@ INLINE void multiply_stages(const Block &block) {
     float alpha = block.arguments.alpha * decoder.unit;
     // No result is greater than the greatest of the threads' bounds.
     float bound = warp.share_totals(totals) * (2 * DEPTH_WARPS) * alpha;
-    if (__builtin_expect(all_of_first<THREADS>(is_finite(bound)), true)) {
-        write_results(block, totals, alpha);
-    } else {
+    if (__builtin_expect(!all_of_first<THREADS>(is_finite(bound)), false)) {
         check_and_write_results(block, totals, alpha);
+    } else if (TOKENS * ROWS >= 8 * THREADS && block.arguments.results_are_wide) {
+        write_wide_results(block, totals, alpha);
+    } else {
+        write_results(block, totals, alpha);
     }
 }
 
@@ -335,7 +508,7 @@ INLINE void multiply_stages(const Block &block) {
 
 extern "C" __global__ void __launch_bounds__(THREADS + 32 * LOADING_WARPS, RESIDENT_BLOCKS)
     quantized_matmul(const __grid_constant__ Arguments arguments) {
-    let_next_kernel_start();
+    start_next_kernel();
     // Blocks that read the same weights are neighbours, so that they run at the same time.
     unsigned token_blocks = (arguments.tokens + TOKENS - 1u) / TOKENS;
     int first_row = blockIdx.x / token_blocks * ROWS;
@@ -355,12 +528,12 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32 * LOADING_WARPS, RESID
     int slot = warp_number() - THREADS / 32;
     if (slot < 0) {
 #if MOVES_REGISTERS
-        grow_registers<216>();
+        grow_registers<RESCALES ? 232 : 216>();
 #endif
         multiply_stages(block);
     } else {
 #if MOVES_REGISTERS
-        shrink_registers<72>();
+        shrink_registers<RESCALES ? 40 : 72>();
 #endif
         if (slot < STAGES) {
             keep_slot_filled(block, slot);

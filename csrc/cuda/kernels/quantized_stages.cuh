@@ -1,5 +1,7 @@
 // How the quantized product's operands reach shared memory. It holds STAGES slots, and each has a
 // loading warp of its own, so the slots fill side by side.
+#include "cuda/kernels/floats.cuh"
+#include "cuda/kernels/warp_groups.cuh"
 
 using Arguments = mpsx_cuda_quantized_arguments;
 
@@ -21,33 +23,33 @@ struct Block {
     const Arguments &arguments;
     int first_row, first_token, rows, tokens, stages;
 
-    INLINE Barrier *filled(int slot) const {
+    FUNCTION Barrier *filled(int slot) const {
         return (Barrier *)shared_memory + slot;
     }
-    INLINE Barrier *emptied(int slot) const {
+    FUNCTION Barrier *emptied(int slot) const {
         return filled(STAGES + slot);
     }
-    INLINE char *codes(int slot) const {
+    FUNCTION char *codes(int slot) const {
         int slot_bytes = ROWS * (CODE_PITCH + FACTOR_PITCH * 8) + SUM_BYTES +
                          (WARP_GROUPS ? TOKENS : tokens) * TOKEN_PITCH;
         return (char *)shared_memory + BARRIER_BYTES + TABLE_BYTES + slot * slot_bytes;
     }
     // The scale and the offset of each row and span.
-    INLINE float2 *factors(int slot) const {
+    FUNCTION float2 *factors(int slot) const {
         return (float2 *)(codes(slot) + ROWS * CODE_PITCH);
     }
-    INLINE float *sums(int slot) const {
+    FUNCTION float *sums(int slot) const {
         return (float *)(factors(slot) + ROWS * FACTOR_PITCH);
     }
-    INLINE char *activations(int slot) const {
+    FUNCTION char *activations(int slot) const {
         return (char *)sums(slot) + SUM_BYTES;
     }
 };
 
 // Starts copying `lines` lines of LINE_BYTES, with zeros for all after a line's first `bytes`.
 template <int LINE_BYTES, int UNIT>
-INLINE void copy_lines(char *to, int to_pitch, const char *from, long long from_pitch, int lines,
-                       int bytes) {
+FUNCTION void copy_lines(char *to, int to_pitch, const char *from, long long from_pitch, int lines,
+                         int bytes) {
     constexpr int ACROSS = LINE_BYTES / UNIT < 32 ? LINE_BYTES / UNIT : 32, DOWN = 32 / ACROSS;
     unsigned lane = threadIdx.x % 32;
     to += lane / ACROSS * to_pitch + lane % ACROSS * UNIT;
@@ -64,7 +66,7 @@ INLINE void copy_lines(char *to, int to_pitch, const char *from, long long from_
     }
 }
 
-INLINE void copy_codes(const Block &block, int slot, int stage) {
+FUNCTION void copy_codes(const Block &block, int slot, int stage) {
     constexpr int STAGE_BYTES = STAGE_DEPTH * CODE_BITS / 8;
     const Arguments &arguments = block.arguments;
     long long pitch = arguments.code_row_bytes;
@@ -74,7 +76,7 @@ INLINE void copy_codes(const Block &block, int slot, int stage) {
         arguments.depth * CODE_BITS / 8 - stage * STAGE_BYTES);
 }
 
-INLINE void copy_activations(const Block &block, int slot, int stage) {
+FUNCTION void copy_activations(const Block &block, int slot, int stage) {
     const Arguments &arguments = block.arguments;
     const char *from = arguments.activations + (long long)block.first_token * arguments.token_bytes;
 #if WARP_GROUPS
@@ -93,15 +95,24 @@ INLINE void copy_activations(const Block &block, int slot, int stage) {
             (arguments.activation_depth - stage * STAGE_DEPTH) * 2);
     }
 #endif
+#if RESCALES
+    if (SUM_BYTES > 0 && threadIdx.x % 32 == 0) {
+        long long first =
+            (long long)(stage * SPANS / 4) * arguments.sums_stride + block.first_token;
+        start_bulk_copy((char *)block.sums(slot), (const char *)(arguments.sums + 4 * first),
+                        SUM_BYTES, block.filled(slot));
+    }
+#else
     if constexpr (SUM_BYTES > 0) {
         long long pitch = arguments.sums_stride;
         const float *sums = arguments.sums + stage * SPANS * pitch + block.first_token;
         copy_lines<TOKENS * 4, 16>((char *)block.sums(slot), TOKENS * 4, (const char *)sums,
                                    pitch * 4, SPANS, TOKENS * 4);
     }
+#endif
 }
 
-INLINE int index_in(const mpsx_cuda_extra &extra, int row, int span) {
+FUNCTION int index_in(const mpsx_cuda_extra &extra, int row, int span) {
     return row * extra.row_stride +
            (int)__umulhi(2 * span, extra.group_multiplier) * extra.group_stride;
 }
@@ -110,7 +121,7 @@ INLINE int index_in(const mpsx_cuda_extra &extra, int row, int span) {
 struct Extras {
     unsigned scale, minimum, zero_point;
 
-    INLINE void load(const Arguments &arguments, int row, int span) {
+    FUNCTION void load(const Arguments &arguments, int row, int span) {
         if constexpr (SCALE_DTYPE != 0) {
             int index = index_in(arguments.scale, row, span);
             scale = load_bits(arguments.scale.data, index, SCALE_DTYPE);
@@ -128,26 +139,28 @@ struct Extras {
     }
 
     // A weight is step * (centered code + shift) + least.
-    INLINE float step() const {
+    FUNCTION float step() const {
         return SCALE_DTYPE ? float_from(scale, SCALE_DTYPE) : 1;
     }
-    INLINE int shift(const Arguments &arguments) const {
+    FUNCTION int shift(const Arguments &arguments) const {
         int sign = arguments.zero_point_sign;
         return arguments.code_shift - (ZERO_POINT_BITS ? (int)(zero_point ^ sign) - sign : 0);
     }
-    INLINE float least() const {
+    FUNCTION float least() const {
         return MINIMUM_DTYPE ? float_from(minimum, MINIMUM_DTYPE) : 0;
     }
 
-    INLINE float2 factors(const Arguments &arguments) const {
+    FUNCTION float2 factors(const Arguments &arguments) const {
         return {step(), step() * shift(arguments) + least()};
     }
 };
 
 // Extras may have any strides, so they pass through registers, a batch of loads at a time.
-INLINE void load_factors(const Block &block, int slot, int stage) {
+FUNCTION void load_factors(const Block &block, int slot, int stage) {
     constexpr int ACROSS = SPANS < 32 ? SPANS : 32, DOWN = 32 / ACROSS;
-    constexpr int PASSES = (ROWS + DOWN - 1) / DOWN, MOST = WARP_GROUPS ? 8 : 16;
+    constexpr int PASSES = (ROWS + DOWN - 1) / DOWN, MOST = RESCALES && HAS_OFFSET ? 4
+                                                            : WARP_GROUPS          ? 8
+                                                                                   : 16;
     constexpr int BATCH = PASSES < MOST ? PASSES : MOST;
     const Arguments &arguments = block.arguments;
     unsigned lane = threadIdx.x % 32;
@@ -173,7 +186,7 @@ INLINE void load_factors(const Block &block, int slot, int stage) {
     }
 }
 
-INLINE void keep_slot_filled(const Block &block, int slot) {
+FUNCTION void keep_slot_filled(const Block &block, int slot) {
 #pragma unroll 1
     for (int stage = slot, round = 0; stage < block.stages; stage += STAGES, round++) {
         if (round > 0) {
@@ -184,10 +197,11 @@ INLINE void keep_slot_filled(const Block &block, int slot) {
         load_factors(block, slot, stage);
         if (round == 0) {
             // No earlier kernel still writes the weights, so they were loaded before this wait.
-            wait_for_earlier_kernels();
+            follow_earlier_kernels();
             copy_activations(block, slot, stage);
         }
-        wait_for_copies();
+        close_copies();
+        await_copies<0>();
         arrive(block.filled(slot));
     }
 }

@@ -1,14 +1,16 @@
 // How the quantized product's 4-bit codes become their table's entries. An entry is the sum of two
 // halves, its high and its low term.
+#include "cuda/kernels/quantized_instructions.cuh"
+#include "cuda/kernels/quantized_stages.cuh"
 
-INLINE float load_entry(const Arguments &arguments, unsigned code) {
+FUNCTION float load_entry(const Arguments &arguments, unsigned code) {
     long long index = (long long)code * arguments.table_stride;
     return float_from(load_bits(arguments.table, index, arguments.table_dtype),
                       arguments.table_dtype);
 }
 
-INLINE float dequantize(const Arguments &arguments, const Extras &extras, unsigned codes,
-                        int index) {
+FUNCTION float dequantize(const Arguments &arguments, const Extras &extras, unsigned codes,
+                          int index) {
     return load_entry(arguments, codes >> 4 * index & 15) * extras.step();
 }
 
@@ -17,7 +19,7 @@ struct Entries {
     unsigned terms;
     float unit = 1; // what the entries have been divided by
 
-    INLINE explicit Entries(const Arguments &arguments) {
+    FUNCTION explicit Entries(const Arguments &arguments) {
         float value = load_entry(arguments, threadIdx.x % 16);
         if constexpr (HALF == FLOAT16) {
             // Bring the greatest finite entry near the top of float16's narrow range.
@@ -36,7 +38,7 @@ struct Entries {
     }
 
     // The high terms and the low terms of the two codes in the lowest byte.
-    INLINE uint2 look_up_pair(unsigned codes) const {
+    FUNCTION uint2 look_up_pair(unsigned codes) const {
         unsigned even = __shfl_sync(ALL_LANES, terms, codes);
         unsigned odd = __shfl_sync(ALL_LANES, terms, codes >> 4);
         return {permute_bytes(even, odd, 0x5410), permute_bytes(even, odd, 0x7632)};
@@ -49,7 +51,7 @@ struct Entries {
 struct Decoder : Entries {
     using Entries::Entries;
 
-    INLINE void decode(uint2 codes, int, int lower, TileWeights &weights) const {
+    FUNCTION void decode(uint2 codes, int, int lower, TileWeights &weights) const {
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
             uint2 both = look_up_pair(codes.x >> 8 * pair);
@@ -74,7 +76,7 @@ struct Decoder : Entries {
     unsigned byte_factors[4]; // PAIR_BYTES in one byte of a word
     unsigned planes[4][4];    // [byte of the terms][code / 4], with a byte for each code
 
-    INLINE explicit Decoder(const Arguments &arguments) : Entries(arguments) {
+    FUNCTION explicit Decoder(const Arguments &arguments) : Entries(arguments) {
         uint4 *pairs = (uint4 *)((char *)shared_memory + BARRIER_BYTES);
         for (int i = threadIdx.x; i < TABLE_BYTES / sizeof *pairs; i += THREADS) {
             uint2 both = look_up_pair(i * sizeof *pairs / PAIR_BYTES);
@@ -93,7 +95,7 @@ struct Decoder : Entries {
         synchronize_first<THREADS>();
     }
 
-    INLINE void load_pairs(unsigned codes, unsigned (&tile)[2][4]) const {
+    FUNCTION void load_pairs(unsigned codes, unsigned (&tile)[2][4]) const {
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
             uint2 both = load_shared(__dp4a(codes, byte_factors[pair], own_copy));
@@ -103,7 +105,7 @@ struct Decoder : Entries {
     }
 
     // Four codes at a time pick from both halves of a plane, and then by their top bits.
-    INLINE void permute_planes(unsigned codes, unsigned (&tile)[2][4]) const {
+    FUNCTION void permute_planes(unsigned codes, unsigned (&tile)[2][4]) const {
         unsigned low_bits = codes & 0x77777777;
         unsigned top_bits = mask_and_flip(codes >> 1, 0x44444444, 0x32103210);
 #pragma unroll
@@ -125,7 +127,7 @@ struct Decoder : Entries {
 
     // Where there is least to multiply, shared memory alone is busy. Then one word in eight is
     // looked up in registers.
-    INLINE void decode(uint2 codes, int chunk, int lower, TileWeights &weights) const {
+    FUNCTION void decode(uint2 codes, int chunk, int lower, TileWeights &weights) const {
         if (TOKEN_TILES * TERMS == 1 && chunk == 2 && !lower) {
             permute_planes(codes.x, weights[lower]);
         } else {

@@ -2,26 +2,12 @@
 
 #include <limits.h>
 
+#include "cuda/base/cublas.h"
 #include "cuda/base/dispatch.h"
-#include "cuda/base/toolkit.h"
 
 /* With fewer multiplications than this, a portable kernel is done before cuBLAS has chosen one. */
 #define FEWEST_MULTIPLICATIONS (1 << 20)
 #define MAX_BATCHES 65535
-#define WORKSPACE_BYTES (32 << 20)
-
-/* A batch of matrices as cuBLAS takes them: by columns, unless transposed. */
-typedef struct {
-    char *address;
-    int type, operation, leading;
-    long long batch_stride;
-} matrices;
-
-typedef struct {
-    matrices left, right, out;
-    int rows, columns, depth, batches;
-    float alpha, beta;
-} gemm_call;
 
 /* Fails unless the leading axes step through memory as one axis does. */
 static bool find_batch_stride(const mpsx_view *view, long long *stride) {
@@ -50,7 +36,7 @@ static bool find_leading(const mpsx_view *view, int32_t inner, int *leading) {
            stride <= INT_MAX;
 }
 
-static bool describe_matrices(const mpsx_view *view, bool transposed, matrices *result) {
+static bool describe_matrices(const mpsx_view *view, bool transposed, mpsx_cuda_matrices *result) {
     static const int types[] = {
         [MPSX_FLOAT32] = CUDA_R_32F, [MPSX_FLOAT16] = CUDA_R_16F, [MPSX_BFLOAT16] = CUDA_R_16BF};
     int32_t row_axis = view->rank - (transposed ? 1 : 2);
@@ -64,7 +50,8 @@ static bool describe_matrices(const mpsx_view *view, bool transposed, matrices *
 }
 
 /* cuBLAS writes by columns, so a destination in rows is computed as the `transposed` b.T @ a.T. */
-static bool describe_product(const mpsx_matmul_command *command, bool transposed, gemm_call *gemm) {
+static bool describe_product(const mpsx_matmul_command *command, bool transposed,
+                             mpsx_cuda_gemm *gemm) {
     gemm->rows = (int)(transposed ? command->n : command->m);
     gemm->columns = (int)(transposed ? command->m : command->n);
     return describe_matrices(&command->out, transposed, &gemm->out) &&
@@ -73,7 +60,7 @@ static bool describe_product(const mpsx_matmul_command *command, bool transposed
            describe_matrices(transposed ? &command->a : &command->b, transposed, &gemm->right);
 }
 
-static bool describe_gemm(const mpsx_matmul_command *command, gemm_call *gemm) {
+static bool describe_gemm(const mpsx_matmul_command *command, mpsx_cuda_gemm *gemm) {
     const mpsx_view *a = &command->a, *c = &command->c, *out = &command->out;
     int64_t batches = mpsx_view_size(out) / (command->m * command->n);
     /* The addend passes through the destination, which must not round it. */
@@ -83,7 +70,7 @@ static bool describe_gemm(const mpsx_matmul_command *command, gemm_call *gemm) {
     bool sizes_fit = (double)mpsx_view_size(out) * (double)command->k >= FEWEST_MULTIPLICATIONS &&
                      mpsx_max(command->m, mpsx_max(command->n, command->k)) <= INT_MAX &&
                      batches <= MAX_BATCHES;
-    *gemm = (gemm_call){
+    *gemm = (mpsx_cuda_gemm){
         .depth = (int)command->k,
         .batches = (int)batches,
         .alpha = command->alpha,
@@ -95,42 +82,8 @@ static bool describe_gemm(const mpsx_matmul_command *command, gemm_call *gemm) {
 }
 
 bool mpsx_cuda_fits_cublas(const mpsx_matmul_command *command) {
-    gemm_call gemm;
+    mpsx_cuda_gemm gemm;
     return describe_gemm(command, &gemm);
-}
-
-static mpsx_status check(int status, const char *doing) {
-    if (status == CUBLAS_STATUS_SUCCESS) {
-        return MPSX_OK;
-    }
-    return mpsx_fail(status == CUBLAS_STATUS_ALLOC_FAILED ? MPSX_ERROR_MEMORY : MPSX_ERROR_DEVICE,
-                     "cuBLAS could not %s (status %d)", doing, status);
-}
-
-static mpsx_status create_handle(mpsx_cuda_device *device) {
-    cublasHandle_t handle;
-    MPSX_TRY(mpsx_cuda_open_cublas());
-    if (mpsx_nvidia.cublasCreate(&handle) != CUBLAS_STATUS_SUCCESS) {
-        mpsx_cuda_empty_cache(device);
-        MPSX_TRY(check(mpsx_nvidia.cublasCreate(&handle), "start"));
-    }
-    MPSX_TRY(check(
-        mpsx_nvidia.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-        "keep its sums in float32"));
-    device->cublas = handle;
-    return MPSX_OK;
-}
-
-static mpsx_status prepare(mpsx_cuda_stream *queue) {
-    mpsx_cuda_device *device = queue->device;
-    if (queue->cublas_workspace) {
-        return MPSX_OK;
-    }
-    pthread_mutex_lock(&device->cublas_lock);
-    mpsx_status status = device->cublas ? MPSX_OK : create_handle(device);
-    pthread_mutex_unlock(&device->cublas_lock);
-    MPSX_TRY(status);
-    return mpsx_cuda_take_block(device, WORKSPACE_BYTES, &queue->cublas_workspace);
 }
 
 /* cuBLAS adds only to its destination, so the addend goes there first. */
@@ -143,33 +96,24 @@ static mpsx_status add_addend_copy(mpsx_cuda_steps *steps, const mpsx_matmul_com
     return mpsx_cuda_add_portable(steps, &copy);
 }
 
-static mpsx_status multiply(const mpsx_cuda_stream *queue, const gemm_call *gemm, CUstream stream) {
-    cublasHandle_t handle = queue->device->cublas;
-    const matrices *left = &gemm->left, *right = &gemm->right, *out = &gemm->out;
-    MPSX_TRY(check(mpsx_nvidia.cublasSetStream(handle, stream), "use the stream"));
-    MPSX_TRY(check(
-        mpsx_nvidia.cublasSetWorkspace(handle, queue->cublas_workspace->address, WORKSPACE_BYTES),
-        "use its workspace"));
-    int status = mpsx_nvidia.cublasGemmStridedBatchedEx(
-        handle, left->operation, right->operation, gemm->rows, gemm->columns, gemm->depth,
-        &gemm->alpha, left->address, left->type, left->leading, left->batch_stride, right->address,
-        right->type, right->leading, right->batch_stride, &gemm->beta, out->address, out->type,
-        out->leading, out->batch_stride, gemm->batches, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-    return check(status, "multiply");
-}
-
-static mpsx_status issue(const mpsx_cuda_stream *queue, const void *gemm, CUstream stream) {
-    pthread_mutex_lock(&queue->device->cublas_lock);
-    mpsx_status status = multiply(queue, gemm, stream);
-    pthread_mutex_unlock(&queue->device->cublas_lock);
-    return status;
+/* Whether the addend is one row for all, of a destination in rows. */
+static bool has_bias(const mpsx_matmul_command *command) {
+    const mpsx_view *c = &command->c, *out = &command->out;
+    return c->memory && command->beta == 1 && out->rank == 2 && out->strides[1] == 1 &&
+           c->dtype == out->dtype && command->a.dtype == out->dtype && c->strides[1] == 1 &&
+           (c->strides[0] == 0 || command->m == 1) && command->n > 1 &&
+           mpsx_view_address(c) != mpsx_view_address(out);
 }
 
 mpsx_status mpsx_cuda_add_matmul(mpsx_cuda_steps *steps, const mpsx_matmul_command *command) {
-    gemm_call gemm;
+    mpsx_cuda_gemm gemm;
     describe_gemm(command, &gemm);
-    MPSX_TRY(prepare(steps->stream));
-    MPSX_TRY(add_addend_copy(steps, command));
-    mpsx_cuda_step step = {.name = "cublas_gemm", .is_foreign = true, .issue = issue};
+    MPSX_TRY(mpsx_cuda_prepare_cublas(steps->stream));
+    if (!has_bias(command) ||
+        !mpsx_cuda_fuse_bias(steps->stream, &gemm, mpsx_view_address(&command->c))) {
+        MPSX_TRY(add_addend_copy(steps, command));
+    }
+    mpsx_cuda_step step = {
+        .name = "cublas_gemm", .is_foreign = true, .issue = mpsx_cuda_issue_gemm};
     return mpsx_cuda_add_step(steps, &step, &(mpsx_cuda_parameter){&gemm, sizeof gemm}, 1);
 }

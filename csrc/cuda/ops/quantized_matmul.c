@@ -12,7 +12,7 @@ static void describe_preparation(uint32_t bits, mpsx_cuda_source *source) {
     *source = (mpsx_cuda_source){
         .name = "cuda_prepare_activations",
         .entry_point = "prepare_activations",
-        .files = {"cuda/kernels/prepare_activations.cu"},
+        .file = "cuda/kernels/prepare_activations.cu",
     };
 }
 
@@ -38,6 +38,16 @@ static mpsx_cuda_matrix describe_matrix(const mpsx_view *view) {
                               view->dtype};
 }
 
+/* Whether a view is absent, or rows of that half dtype in aligned runs of `run`. */
+static bool has_runs(const mpsx_view *view, mpsx_dtype half, int64_t run) {
+    if (!view->memory) {
+        return true;
+    }
+    int64_t offsets = (int64_t)(uintptr_t)mpsx_view_address(view) / 2 | view->strides[0];
+    return view->dtype == half && view->strides[1] == 1 &&
+           ((offsets | view->shape[1]) & (run - 1)) == 0;
+}
+
 /* All but the addresses. The workspace holds the terms, and then the sums. */
 static mpsx_cuda_prepare_arguments plan_preparation(const mpsx_matmul_command *command,
                                                     mpsx_cuda_variant choice) {
@@ -46,12 +56,15 @@ static mpsx_cuda_prepare_arguments plan_preparation(const mpsx_matmul_command *c
         .source = describe_matrix(&command->a),
         .tokens = (int)command->m,
         .depth = (int)command->k,
-        .padded_depth = (int)mpsx_round_up(command->k, blocking.stage_depth),
+        .padded_depth = (int)mpsx_round_up(
+            command->k, blocking.rescales ? 4 * 32 * choice.span_chunks : blocking.stage_depth),
         .term_count = choice.terms,
         .half_dtype = choice.half,
         .span = 32 * choice.span_chunks,
         .sums_stride = (int)mpsx_round_up(command->m, blocking.tokens),
         .block_tokens = blocking.warp_groups ? blocking.tokens : 0,
+        .splits_sums = blocking.rescales,
+        .only_reorders = blocking.warp_groups && has_runs(&command->a, choice.half, 8),
     };
 }
 
@@ -82,7 +95,9 @@ static mpsx_status add_preparation(mpsx_cuda_steps *steps, const mpsx_matmul_com
     product->activation_depth = arguments.padded_depth;
     product->sums_stride = arguments.sums_stride;
 
-    int64_t warps = command->m * (arguments.padded_depth / MPSX_CUDA_PREPARED_STEP);
+    int64_t tokens_per_warp = arguments.only_reorders ? MPSX_CUDA_REORDERED_TOKENS : 1;
+    int64_t warps = mpsx_divide_up(command->m, tokens_per_warp) *
+                    (arguments.padded_depth / MPSX_CUDA_PREPARED_STEP);
     mpsx_cuda_step step = {
         .grid = {(uint32_t)mpsx_divide_up(warps, PREPARE_WARPS), 1, 1},
         .block = {32 * PREPARE_WARPS, 1, 1},
@@ -143,6 +158,8 @@ static mpsx_cuda_quantized_arguments describe_arguments(const mpsx_matmul_comman
         .code_signs = (unsigned)sign * (choice.has_bytes ? 0x01010101 : 0x11111111),
         .zero_point_sign = sign_bit(&book->zero_point.view),
         .code_shift = center - sign - book->code_offset,
+        .results_are_wide =
+            has_runs(&command->out, choice.half, 4) && has_runs(&command->c, choice.half, 4),
         .alpha = command->alpha,
         .beta = command->beta,
     };

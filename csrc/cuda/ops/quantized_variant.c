@@ -5,7 +5,6 @@
 
 #include "core/base/dtype.h"
 
-#define HOPPER 90
 /* These keep the kernel's indices within 32 bits. */
 #define MAX_DEPTH (1 << 20)
 #define MAX_LENGTH (1 << 30)
@@ -26,7 +25,9 @@ typedef struct {
     int row_tiles, token_tiles;
     int row_warps, token_warps, depth_warps;
     int stages, resident_blocks;
-    bool warp_groups; /* Hopper's instructions, in which four row warps multiply as one */
+    /* WARP_GROUPS is Hopper's instructions, in which four row warps multiply as one. RESCALING is
+     * those too, with room for twice the totals. */
+    enum { WARPS, WARP_GROUPS, RESCALING } method;
 } tiling;
 
 #define ANY MAX_LENGTH
@@ -36,29 +37,36 @@ typedef struct {
 // clang-format off
 static const tiling tilings[] = {
     /* suits    tiles   warps      */
-    {  2,   2,  1,  1,  1, 1, 8,  6, 2, false},
-    {  8,   1,  1,  1,  1, 1, 8,  6, 2, false},
-    {  8,   1,  2,  1,  1, 1, 8,  4, 2, false},
-    {  8,   3,  1,  1,  1, 1, 8,  2, 3, false},
-    {  8,   3,  2,  1,  1, 1, 4,  4, 3, false},
-    {  8,   2,  4,  1,  1, 1, 4,  3, 2, false},
-    {  8,   2,  2,  1,  2, 1, 4,  4, 2, false},
-    {  8, ANY,  2,  1,  1, 1, 4,  3, 4, false},
-    {ANY,   1,  1,  2,  1, 1, 8,  4, 1, false},
-    {ANY,   1,  2,  2,  1, 1, 8,  4, 1, false},
-    { 16,   2,  2,  2,  1, 1, 4,  3, 2, false},
-    { 16, ANY,  4,  2,  1, 1, 4,  3, 2, false},
-    {ANY,   1,  2,  4,  1, 1, 4,  4, 1, false},
-    {ANY,   1,  2,  4,  2, 1, 4,  4, 1, false},
-    { 32, ANY,  2,  4,  4, 1, 2,  4, 1, false},
-    {ANY,   1,  1,  8,  4, 1, 2,  4, 1, true},
-    { 64, ANY,  1,  8,  4, 1, 1,  4, 2, true},
-    {ANY,   1,  1, 16,  4, 1, 2,  3, 1, true},
-    {ANY, ANY,  1, 16,  8, 1, 1,  4, 1, true},
-    {ANY, ANY,  2,  4,  4, 2, 1,  4, 1, false},
-    {ANY, ANY,  1,  4,  4, 1, 1,  3, 1, false},
+    {  2,   2,  1,  1,  1, 1, 8,  6, 2, WARPS},
+    {  8,   1,  1,  1,  1, 1, 8,  6, 2, WARPS},
+    {  8,   1,  2,  1,  1, 1, 8,  4, 2, WARPS},
+    {  8,   3,  1,  1,  1, 1, 8,  2, 3, WARPS},
+    {  8,   3,  2,  1,  1, 1, 4,  4, 3, WARPS},
+    {  8,   2,  4,  1,  1, 1, 4,  3, 2, WARPS},
+    {  8,   2,  2,  1,  2, 1, 4,  4, 2, WARPS},
+    {  8, ANY,  2,  1,  1, 1, 4,  3, 4, WARPS},
+    {ANY,   1,  1,  2,  1, 1, 8,  4, 1, WARPS},
+    {ANY,   1,  2,  2,  1, 1, 8,  4, 1, WARPS},
+    { 16,   2,  2,  2,  1, 1, 4,  3, 2, WARPS},
+    { 16, ANY,  4,  2,  1, 1, 4,  3, 2, WARPS},
+    {ANY,   1,  2,  4,  1, 1, 4,  4, 1, WARPS},
+    {ANY,   1,  2,  4,  2, 1, 4,  4, 1, WARPS},
+    { 32, ANY,  2,  4,  4, 1, 2,  4, 1, WARPS},
+    {ANY,   1,  1,  8,  4, 1, 2,  4, 1, WARP_GROUPS},
+    { 64, ANY,  1,  8,  8, 1, 1,  4, 1, RESCALING},
+    { 64, ANY,  1,  8,  4, 1, 1,  4, 2, WARP_GROUPS},
+    {ANY,   1,  1, 16,  4, 1, 2,  3, 1, WARP_GROUPS},
+    {ANY,   1,  1, 16,  8, 1, 1,  4, 1, RESCALING},
+    {ANY, ANY,  2, 16,  8, 1, 1,  4, 1, RESCALING},
+    {ANY, ANY,  1, 16,  8, 1, 1,  4, 1, WARP_GROUPS},
+    {ANY, ANY,  2,  4,  4, 2, 1,  4, 1, WARPS},
+    {ANY, ANY,  1,  4,  4, 1, 1,  3, 1, WARPS},
 };
 // clang-format on
+
+static bool has_warp_groups(const tiling *tiles) {
+    return tiles->method != WARPS;
+}
 
 static int block_rows(const tiling *tiles) {
     return 16 * tiles->row_tiles * tiles->row_warps;
@@ -75,7 +83,7 @@ static int64_t block_count(const tiling *tiles, const mpsx_matmul_command *comma
 
 /* One for each stage, but warp groups come whole. */
 static int loading_warps(mpsx_cuda_variant choice) {
-    return tilings[choice.tiling].warp_groups ? 4 : choice.stages;
+    return has_warp_groups(&tilings[choice.tiling]) ? 4 : choice.stages;
 }
 
 /* Each pitch is padded so that the rows which a warp reads at once lie in different banks. */
@@ -88,20 +96,22 @@ typedef struct {
 static shared_layout lay_out(mpsx_cuda_variant choice) {
     const tiling *tiles = &tilings[choice.tiling];
     int depth = WARP_DEPTH * tiles->depth_warps, spans = depth / (32 * choice.span_chunks);
+    int sums = tiles->method == RESCALING ? 4 : spans;
     return (shared_layout){
         .code_pitch = choice.has_bytes ? depth + 32 : depth / 2 + 16,
-        .token_pitch = choice.terms * depth * 2 + (tiles->warp_groups ? 0 : 64),
+        .token_pitch = choice.terms * depth * 2 + (has_warp_groups(tiles) ? 0 : 64),
         .factor_pitch = spans | 1,
         .total_pitch = block_rows(tiles) + 4,
-        .table_bytes = choice.has_table && !tiles->warp_groups ? PAIR_TABLE_BYTES : 0,
-        .sum_bytes = choice.is_prepared && choice.has_offset ? spans * block_tokens(tiles) * 4 : 0,
+        .table_bytes = choice.has_table && !has_warp_groups(tiles) ? PAIR_TABLE_BYTES : 0,
+        .sum_bytes = choice.is_prepared && choice.has_offset ? sums * block_tokens(tiles) * 4 : 0,
     };
 }
 
 static int shared_bytes(mpsx_cuda_variant choice, const mpsx_matmul_command *command) {
     const tiling *tiles = &tilings[choice.tiling];
     shared_layout layout = lay_out(choice);
-    int tokens = (int)mpsx_min(tiles->warp_groups ? MAX_LENGTH : command->m, block_tokens(tiles));
+    int tokens =
+        (int)mpsx_min(has_warp_groups(tiles) ? MAX_LENGTH : command->m, block_tokens(tiles));
     int stage = block_rows(tiles) * (layout.code_pitch + layout.factor_pitch * 8) +
                 layout.sum_bytes + tokens * layout.token_pitch;
     int totals = tokens * tiles->depth_warps * layout.total_pitch * 4;
@@ -122,7 +132,8 @@ static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
         {"ROW_WARPS", tiles->row_warps},
         {"TOKEN_WARPS", tiles->token_warps},
         {"DEPTH_WARPS", tiles->depth_warps},
-        {"WARP_GROUPS", tiles->warp_groups},
+        {"WARP_GROUPS", has_warp_groups(tiles)},
+        {"RESCALES", tiles->method == RESCALING},
         {"STAGES", choice.stages},
         {"CODE_BITS", choice.has_bytes ? 8 : 4},
         {"HAS_TABLE", choice.has_table},
@@ -151,17 +162,14 @@ static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
     }
     snprintf(source->name, sizeof source->name, "cuda_%s%d_%smma_%dx%d",
              choice.has_table ? "lut" : "q", choice.has_bytes ? 8 : 4,
-             tiles->warp_groups ? "wg" : "", block_tokens(tiles), block_rows(tiles));
+             has_warp_groups(tiles) ? "wg" : "", block_tokens(tiles), block_rows(tiles));
     source->entry_point = "quantized_matmul";
-    source->files[0] = "cuda/kernels/quantized_stages.cuh";
-    source->files[1] =
-        choice.has_table ? "cuda/kernels/quantized_table.cuh" : "cuda/kernels/quantized_codes.cuh";
-    source->files[2] = "cuda/kernels/quantized_matmul.cu";
+    source->file = "cuda/kernels/quantized_matmul.cu";
 }
 
 static bool runs_on(const tiling *tiles, int architecture) {
-    return tiles->warp_groups ? architecture == HOPPER
-                              : architecture >= MPSX_CUDA_FIRST_MMA_ARCHITECTURE;
+    return has_warp_groups(tiles) ? architecture == MPSX_CUDA_HOPPER
+                                  : architecture >= MPSX_CUDA_FIRST_MMA_ARCHITECTURE;
 }
 
 /* One example for each tiling. The other choices cycle at different rates, to vary the mix. */
@@ -175,7 +183,9 @@ static bool product_example(int32_t index, int architecture, uint32_t *bits) {
     if (which == MPSX_COUNT_OF(tilings)) {
         return false;
     }
-    bool has_table = index % 5 == 0, has_bytes = index % 5 == 2, is_float32 = index % 6 == 1;
+    bool rescales = tilings[which].method == RESCALING;
+    bool has_table = index % 5 == 0 && !rescales, has_bytes = index % 5 == 2;
+    bool is_float32 = index % 6 == 1 && !rescales;
     mpsx_cuda_variant choice = {
         .tiling = which,
         .stages = 2 + index % 3,
@@ -184,7 +194,7 @@ static bool product_example(int32_t index, int architecture, uint32_t *bits) {
         .copy_words = 4 >> index % 3,
         .half = is_float32 || index % 2 == 0 ? MPSX_BFLOAT16 : MPSX_FLOAT16,
         .terms = is_float32 ? 3 : 1,
-        .is_prepared = is_float32 || index % 4 == 3 || tilings[which].warp_groups,
+        .is_prepared = is_float32 || index % 4 == 3 || has_warp_groups(&tilings[which]),
         .span_chunks = 4 >> index / 2 % 3,
         .has_offset = !has_table && index % 8 != 0,
         .scale_dtype = index == 5 ? 0 : 1 + index % 3,
@@ -269,17 +279,25 @@ static bool fit_stages(const mpsx_cuda_device *device, const mpsx_matmul_command
     return shared_bytes(*choice, command) <= limit;
 }
 
+/* Rescaling leaves the whole depth to the tensor cores' truncating sums, which float32 results
+ * would show. */
+static bool may_rescale(const mpsx_matmul_command *command, mpsx_cuda_variant choice) {
+    return !choice.has_table && choice.terms == 1 &&
+           (command->out.dtype != MPSX_FLOAT32 || command->precision != MPSX_PRECISION_EXACT);
+}
+
 static bool choose_tiling(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
                           mpsx_cuda_variant *choice) {
     for (uint32_t index = 0; index < MPSX_COUNT_OF(tilings); index++) {
         const tiling *tiles = &tilings[index];
         mpsx_cuda_variant candidate = *choice;
         candidate.tiling = index;
-        candidate.is_prepared |= tiles->warp_groups;
+        candidate.is_prepared |= has_warp_groups(tiles);
         /* Short groups take more instructions, so one token tile needs more warps. */
         bool is_too_slow =
             choice->span_chunks == 1 && tiles->row_tiles == 4 && tiles->token_tiles == 1;
         if (command->m <= tiles->most_tokens && !is_too_slow &&
+            (tiles->method != RESCALING || may_rescale(command, *choice)) &&
             runs_on(tiles, device->architecture) &&
             block_count(tiles, command) <= (int64_t)tiles->most_blocks * device->multiprocessors &&
             fit_stages(device, command, &candidate)) {
@@ -308,6 +326,7 @@ mpsx_cuda_blocking mpsx_cuda_describe_blocking(mpsx_cuda_variant choice,
         .shared_bytes = shared_bytes(choice, command),
         .tokens = block_tokens(tiles),
         .stage_depth = WARP_DEPTH * tiles->depth_warps,
-        .warp_groups = tiles->warp_groups,
+        .warp_groups = has_warp_groups(tiles),
+        .rescales = tiles->method == RESCALING,
     };
 }

@@ -4,8 +4,6 @@
 
 #include "cuda/base/function.h"
 
-#define MPSX_CUDA_FIRST_MMA_ARCHITECTURE 80
-
 extern const mpsx_cuda_kernel mpsx_cuda_quantized_matmul_kernel;
 
 /* `bits` names the variant to the function cache. A chunk is 32 codes, and a dtype of 0 absent. */
@@ -29,7 +27,7 @@ bool mpsx_cuda_choose_variant(const mpsx_cuda_device *device, const mpsx_matmul_
 typedef struct {
     uint32_t blocks, threads, shared_bytes;
     int tokens, stage_depth;
-    bool warp_groups;
+    bool warp_groups, rescales;
 } mpsx_cuda_blocking;
 
 mpsx_cuda_blocking mpsx_cuda_describe_blocking(mpsx_cuda_variant choice,

@@ -25,6 +25,8 @@ typedef struct {
 /* Every kernel that the planner can ask for; NULL after the last. */
 const mpsx_gpu_kernel *mpsx_gpu_kernel_at(int32_t index);
 
+bool mpsx_gpu_needs_matrix_units(const mpsx_gpu_kernel *kernel);
+
 /* The kernel's whole source, with the language's prelude and with our #includes expanded. The
  * caller frees it. */
 mpsx_status mpsx_gpu_kernel_source(const mpsx_gpu_kernel *kernel, mpsx_gpu_language language,
@@ -64,5 +66,6 @@ typedef struct {
     mpsx_status (*emit)(void *context, const mpsx_gpu_dispatch *dispatch);
     void *context;
     int32_t multiprocessors; /* how wide the GPU is, to size grids and splits */
-    bool has_matrix_units;   /* and SIMD reductions; only Metal's paravirtual GPU lacks them */
+    bool has_matrix_units;   /* and SIMD reductions */
+    bool has_tensor_cores;   /* matrix units that are many times faster than its others */
 } mpsx_gpu_target;

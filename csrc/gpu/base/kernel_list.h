@@ -10,15 +10,35 @@
     X(id##_LUT4, "lut4_" name, folder, file, threads, MPSX_GPU_CODES(4, 1) defines)                \
     X(id##_LUT8, "lut8_" name, folder, file, threads, MPSX_GPU_CODES(8, 1) defines)
 
-/* For whole rows, and then the two launches for sliced ones. */
+/* For float16, and then bfloat16. */
+#define MPSX_GPU_HALVES_KERNELS(X, id, name, file, defines)                                        \
+    X(id##_F16, name "_f16", layers, file, GROUP_THREADS, "#define HALF_DTYPE FLOAT16\n" defines)  \
+    X(id##_BF16, name "_bf16", layers, file, GROUP_THREADS, "#define HALF_DTYPE BFLOAT16\n" defines)
+
+/* For whole rows, then the two launches for sliced ones, and then for halves. */
 #define MPSX_GPU_NORMALIZE_KERNELS(X, id, name)                                                    \
     X(id, name, layers, normalize, GROUP_THREADS, "#define KIND " #id "\n#define STAGE WHOLE\n")   \
     X(id##_MEASURE, name "_measure", layers, normalize, GROUP_THREADS,                             \
       "#define KIND " #id "\n#define STAGE MEASURE\n")                                             \
     X(id##_FINISH, name "_finish", layers, normalize, GROUP_THREADS,                               \
-      "#define KIND " #id "\n#define STAGE FINISH\n")
+      "#define KIND " #id "\n#define STAGE FINISH\n")                                              \
+    MPSX_GPU_HALVES_KERNELS(X, id, name, normalize_halves, "#define KIND " #id "\n")
 
-/* X(identifier, name, folder, file and entry point, threads, defines) */
+/* For heads of up to that size: a general and a usual kernel for each float dtype. */
+/* clang-format off */
+#define MPSX_GPU_ATTENTION_KERNELS(X, head) \
+    MPSX_GPU_ATTENTION_PAIR(X, head, FLOAT32, "attention_mma_f32_" #head) \
+    MPSX_GPU_ATTENTION_PAIR(X, head, FLOAT16, "attention_mma_f16_" #head) \
+    MPSX_GPU_ATTENTION_PAIR(X, head, BFLOAT16, "attention_mma_bf16_" #head)
+#define MPSX_GPU_ATTENTION_PAIR(X, head, dtype, name) \
+    X(ATTENTION_##head##_##dtype, name, attention, attention_mma, ATTENTION_THREADS, \
+      "#define HEAD " #head "\n#define TILE_DTYPE " #dtype "\n#define USUAL 0\n") \
+    X(USUAL_ATTENTION_##head##_##dtype, "usual_" name, attention, attention_mma, ATTENTION_THREADS, \
+      "#define HEAD " #head "\n#define TILE_DTYPE " #dtype "\n#define USUAL 1\n")
+/* clang-format on */
+
+/* A kernel with "mma" in its name needs matrix units.
+ * X(identifier, name, folder, file and entry point, threads, defines) */
 /* clang-format off */
 #define MPSX_GPU_KERNELS(X) \
     X(COPY, "copy", movement, copy, GROUP_THREADS, "") \
@@ -51,6 +71,8 @@
                             GROUP_THREADS, "#define BANDED 1\n#define ROWS AXPY_ROWS\n") \
     MPSX_GPU_PACKED_KERNELS(X, PACKED_TILED, "matmul_tiled", products, matmul_tiled_packed, \
                             TILED_THREADS, "") \
+    MPSX_GPU_PACKED_KERNELS(X, ACROSS_TILED, "matmul_tiled_across", products, matmul_tiled_across, \
+                            TILED_THREADS, "") \
     MPSX_GPU_PACKED_KERNELS(X, UNPACK, "dequantize", dequantize, dequantize_packed, GROUP_THREADS, "") \
     X(UNPACK_TABLES4, "lut4_tables_dequantize", dequantize, dequantize_packed, GROUP_THREADS, \
       MPSX_GPU_CODES(4, 1) "#define BLOCK_TABLES 1\n") \
@@ -68,6 +90,7 @@
     X(CHECK_INDICES, "check_indices", indexed, check_indices, GROUP_THREADS, "") \
     X(CLEAR_FAULTED, "clear_faulted", indexed, clear_faulted, GROUP_THREADS, "") \
     X(ELEMENTWISE, "elementwise", layers, elementwise, GROUP_THREADS, "") \
+    MPSX_GPU_HALVES_KERNELS(X, ELEMENTWISE, "elementwise", elementwise_halves, "") \
     X(INTEGER_ARITHMETIC, "integer_arithmetic", layers, integer_arithmetic, GROUP_THREADS, "") \
     X(ROPE, "rope", layers, rope, GROUP_THREADS, "") \
     X(REDUCE, "reduce", layers, reduce, GROUP_THREADS, "") \
@@ -76,13 +99,15 @@
     MPSX_GPU_NORMALIZE_KERNELS(X, SOFTMAX, "softmax") \
     X(ARGMAX, "argmax", layers, argmax, GROUP_THREADS, "#define FINISH 0\n") \
     X(ARGMAX_FINISH, "argmax_finish", layers, argmax, GROUP_THREADS, "#define FINISH 1\n") \
-    X(ATTENTION, "attention", layers, attention, ATTENTION_THREADS, \
-      "#define QUERIES FEW_QUERIES\n#define BLOCKS 1\n#define WIDE 1\n") \
-    X(PREFILL_ATTENTION, "prefill_attention", layers, attention, ATTENTION_THREADS, \
-      "#define QUERIES MANY_QUERIES\n#define BLOCKS 1\n#define WIDE 1\n") \
-    X(GENERAL_ATTENTION, "general_attention", layers, attention, ATTENTION_THREADS, \
-      "#define QUERIES FEW_QUERIES\n#define BLOCKS 4\n#define WIDE 0\n") \
-    X(ATTENTION_FINISH, "attention_finish", layers, attention_finish, GROUP_THREADS, "")
+    X(ATTENTION, "attention", attention, attention, ATTENTION_THREADS, \
+      "#define BLOCKS 1\n#define WIDE 1\n") \
+    X(GENERAL_ATTENTION, "general_attention", attention, attention, ATTENTION_THREADS, \
+      "#define BLOCKS 4\n#define WIDE 0\n") \
+    X(ATTENTION_FINISH, "attention_finish", attention, attention_finish, GROUP_THREADS, "") \
+    MPSX_GPU_ATTENTION_KERNELS(X, 32) \
+    MPSX_GPU_ATTENTION_KERNELS(X, 64) \
+    MPSX_GPU_ATTENTION_KERNELS(X, 128) \
+    MPSX_GPU_ATTENTION_KERNELS(X, 256)
 /* clang-format on */
 
 typedef enum {

@@ -30,6 +30,19 @@ Operand mpsx_gpu_operand_at(const mpsx_view *view, int64_t shift) {
     };
 }
 
+bool mpsx_gpu_has_wide_rows(const mpsx_view *view, mpsx_dtype dtype) {
+    if (!view->memory) {
+        return true;
+    }
+    int32_t last = view->rank - 1;
+    int64_t strides = 0;
+    for (int32_t axis = 0; axis < last; axis++) {
+        strides |= view->shape[axis] > 1 ? view->strides[axis] : 0;
+    }
+    return view->dtype == dtype && view->shape[last] % 8 == 0 && view->strides[last] == 1 &&
+           mpsx_gpu_alignment(strides * mpsx_item_size(dtype) | mpsx_gpu_operand(view).phase) == 16;
+}
+
 Indices mpsx_gpu_indices(const mpsx_gpu_planner *planner, const mpsx_view *indices, int64_t lowest,
                          int64_t length) {
     return (Indices){mpsx_gpu_operand(indices),

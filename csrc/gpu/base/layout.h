@@ -22,6 +22,12 @@ static inline Operand mpsx_gpu_operand(const mpsx_view *view) {
     return mpsx_gpu_operand_at(view, 0);
 }
 
+/* Whether the view is absent, or of that dtype in rows of whole and aligned runs of 8. */
+bool mpsx_gpu_has_wide_rows(const mpsx_view *view, mpsx_dtype dtype);
+
+/* With fewer elements, a launch takes longer than the general kernels' extra instructions. */
+#define MPSX_GPU_FEWEST_HALVES (1 << 16)
+
 Indices mpsx_gpu_indices(const mpsx_gpu_planner *planner, const mpsx_view *indices, int64_t lowest,
                          int64_t length);
 

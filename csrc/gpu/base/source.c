@@ -7,7 +7,7 @@
 #include "gpu/base/dispatch.h"
 #include "gpu/base/kernel_list.h"
 
-#define MAX_INCLUDED_FILES 24
+#define MAX_INCLUDED_FILES 32
 
 static const mpsx_gpu_kernel kernels[] = {
 #define X(id, name, folder, file, threads, defines)                                                \
@@ -18,6 +18,10 @@ static const mpsx_gpu_kernel kernels[] = {
 
 const mpsx_gpu_kernel *mpsx_gpu_kernel_at(int32_t index) {
     return index >= 0 && (size_t)index < MPSX_COUNT_OF(kernels) ? &kernels[index] : NULL;
+}
+
+bool mpsx_gpu_needs_matrix_units(const mpsx_gpu_kernel *kernel) {
+    return strstr(kernel->name, "mma") != NULL;
 }
 
 typedef struct {
@@ -74,8 +78,8 @@ static mpsx_status assemble(translation_unit *unit, const mpsx_gpu_kernel *kerne
         append(unit, features, strlen(features));
         MPSX_TRY(include(unit, "gpu/kernels/common/prelude_metal.h"));
     }
-    MPSX_TRY(include(unit, "gpu/kernels/common/real.h"));
     append(unit, kernel->defines, strlen(kernel->defines));
+    MPSX_TRY(include(unit, "gpu/kernels/common/real.h"));
     return include(unit, kernel->file);
 }
 

@@ -4,6 +4,7 @@
 
 /* Slicing a norm or a softmax takes a second launch, which a shorter row does not repay. */
 #define MAX_UNSLICED_LENGTH (3 * MPSX_GPU_PASS_PER_THREAD * GROUP_THREADS)
+#define HALVES_PER_THREAD (HALF_ROW_RUNS * HALF_RUN)
 
 _Static_assert(MPSX_GPU_MAX_SLICES <= GROUP_THREADS, "a thread merges one slice's Moments");
 
@@ -15,10 +16,26 @@ static mpsx_status launch_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_i
                            mpsx_gpu_bind(&row->bias), moments);
 }
 
+static bool suits_halves(const mpsx_row_command *row, const Teams *teams) {
+    mpsx_dtype dtype = row->out.dtype;
+    return dtype != MPSX_FLOAT32 && teams->rows * teams->length >= MPSX_GPU_FEWEST_HALVES &&
+           teams->length <= HALVES_PER_THREAD * GROUP_THREADS &&
+           mpsx_gpu_has_wide_rows(&row->out, dtype) &&
+           mpsx_gpu_has_wide_rows(&row->source, dtype) &&
+           mpsx_gpu_has_wide_rows(&row->weight, dtype) && mpsx_gpu_has_wide_rows(&row->bias, dtype);
+}
+
 mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id whole,
                                const mpsx_row_command *row) {
     RowArguments arguments = mpsx_gpu_row_arguments(row);
     Teams *teams = &arguments.teams;
+    if (suits_halves(row, teams)) {
+        *teams = mpsx_gpu_teams(teams->rows, teams->length, HALVES_PER_THREAD);
+        return MPSX_GPU_LAUNCH(planner, whole + 3 + (row->out.dtype == MPSX_BFLOAT16),
+                               mpsx_gpu_team_groups(teams), arguments, mpsx_gpu_bind(&row->out),
+                               mpsx_gpu_bind(&row->source), mpsx_gpu_bind(&row->weight),
+                               mpsx_gpu_bind(&row->bias));
+    }
     if (teams->length > MAX_UNSLICED_LENGTH && 1 << teams->team_shift == GROUP_THREADS) {
         mpsx_gpu_slice_rows(planner, teams);
     }

@@ -38,9 +38,12 @@ static mpsx_status launch_along_k(mpsx_gpu_planner *planner, mpsx_gpu_product *l
                                 PACKED_CHUNK);
 }
 
-/* Even for many rows, reading the weights for each few beats the general tiles. */
 static mpsx_status launch_along_n(mpsx_gpu_planner *planner, mpsx_gpu_product *launch,
                                   Packed packed, bool is_banded) {
+    if (launch->product.m >= TILED_SIDE) {
+        return mpsx_gpu_launch_tiled(planner, launch,
+                                     mpsx_gpu_packed_variant(KERNEL_ACROSS_TILED, &packed));
+    }
     bool one_row = launch->product.m == 1;
     mpsx_gpu_kernel_id first = one_row ? KERNEL_PACKED_AXPY : KERNEL_PACKED_FEW_AXPY;
     if (is_banded) {

@@ -27,6 +27,7 @@ typedef struct {
     /* As every M-series GPU is. A virtual machine's is of family Apple5, which has no bfloat, SIMD
      * reductions or matrix units. */
     bool is_apple7;
+    bool has_matrix_units; /* and they lay out a tile as the kernels assume */
     int64_t max_buffer_bytes;
     double budget;     /* the most that a command buffer is to cost; see cost.h */
     mpsx_memory zeros; /* a few bytes that are never written: to clear with, and for unused slots */

@@ -180,7 +180,7 @@ static mpsx_gpu_target target_of(const mpsx_metal_device *device, mpsx_metal_pla
     return (mpsx_gpu_target){.emit = emit,
                              .context = plan,
                              .multiprocessors = ASSUMED_CORES,
-                             .has_matrix_units = device->is_apple7};
+                             .has_matrix_units = device->has_matrix_units};
 }
 
 mpsx_gpu_target mpsx_metal_target(mpsx_metal_plan *plan) {

@@ -69,7 +69,7 @@ static mpsx_status compile_portable(const mpsx_metal_device *device, const mpsx_
                                     cached_pipeline **result) {
     char *source;
     MPSX_TRY(mpsx_gpu_kernel_source(
-        kernel, device->is_apple7 ? MPSX_GPU_METAL : MPSX_GPU_BASIC_METAL, &source));
+        kernel, device->has_matrix_units ? MPSX_GPU_METAL : MPSX_GPU_BASIC_METAL, &source));
     id<MTLComputePipelineState> pipeline;
     mpsx_status status =
         mpsx_metal_compile_pipeline(device->gpu, source, kernel->entry_point, &pipeline);

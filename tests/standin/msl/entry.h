@@ -92,5 +92,5 @@ extern "C" __attribute__((no_sanitize("address", "coverage"))) half __truncsfbf2
 extern "C" const char __ehdr_start[], _end[];
 extern "C" const standin_shared __start_standin_shared[], __stop_standin_shared[];
 #pragma GCC visibility pop
-static char standin_nothing;
+static char standin_nothing[0];
 STANDIN_SHARED(standin_nothing);

@@ -265,6 +265,17 @@ typedef struct {
     Rows rows;
 } ElementwiseArguments;
 
+/* The kernels for halves move aligned runs of 16 bytes. */
+#define HALF_RUN 8
+#define HALF_ROW_RUNS 4
+
+/* Rows of adjacent elements. Strides are for out, a and b, and count runs. */
+typedef struct {
+    Operand out, a, b;
+    int64_t function, runs, row_strides[WALK_ARRAYS];
+    Divisor row_runs;
+} HalvesArguments;
+
 /* A team of 2^team_shift threads works on one slice of one row. */
 typedef struct {
     int64_t rows, length, slice_length, team_shift;
@@ -313,18 +324,26 @@ typedef struct {
 
 #define ATTENTION_THREADS 128
 #define ATTENTION_BLOCK (SIMD_LANES * FLOAT_RUN)
-#define ATTENTION_SLICES 32
+#define ATTENTION_SLICES 64
 #define FEW_QUERIES 4
-#define MANY_QUERIES 16
 
-/* Queries that share keys are numbered head first, then token. Strides are in the order of the
- * command's axes. Where keys are cut into slices, they leave their results in the workspace. */
+/* The matrix units work on squares of this side. Each SIMD group takes so many queries. */
+#define TILE 16
+#define MANY_QUERIES (ATTENTION_THREADS / SIMD_LANES * TILE)
+
+/* A key set is the keys and values of one batch and key head. Its queries are numbered head first,
+ * then token. Strides are in the order of the command's axes. Where keys are cut into slices, they
+ * leave their results in the workspace. */
 typedef struct {
-    Operand q, k, v, positions, out;
-    int64_t q_strides[4], k_strides[4], v_strides[4], out_strides[4], position_strides[2];
+    Operand q, k, v, positions, mask, out;
+    int64_t q_strides[4], k_strides[4], v_strides[4], mask_strides[4], out_strides[4];
+    int64_t position_strides[2];
     IndexRange range;
-    int64_t groups, queries;
+    int64_t groups, key_sets, queries, window;
+    Divisor section; /* how many key sets are worked on side by side */
     Divisor slices, query_tiles, key_heads, heads_per_key_head, value_blocks;
-    int32_t key_size, value_size, record_length;
-    float scale;
+    int32_t key_size, value_size, record_length, causal;
+    /* Whether these have the kernel's own dtype, in rows of whole and aligned 16-byte pieces. */
+    int32_t q_is_wide, caches_are_wide, out_is_wide;
+    float scale, softcap;
 } AttentionArguments;

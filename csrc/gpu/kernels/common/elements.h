@@ -144,6 +144,11 @@ FUNCTION uint encode_float(float value, int dtype) {
     return dtype == FLOAT16 ? float_to_float16(value) : float_to_bfloat16(value);
 }
 
+/* For the half types. */
+FUNCTION uint encode_pair(float low, float high, int dtype) {
+    return dtype == FLOAT16 ? floats_to_float16(low, high) : floats_to_bfloat16(low, high);
+}
+
 FUNCTION float load_float(Source source, long at) {
     return decode_float(fetch_float(source, at), source.dtype);
 }
@@ -327,13 +332,12 @@ template <int N> FUNCTION void store_wide_run(Destination out, long at, Run<N> r
     if (out.dtype == FLOAT16) {
         UNROLL
         for (int i = 0; i < N / 2; i++) {
-            words[i] = float_to_float16(run.at[2 * i]) | float_to_float16(run.at[2 * i + 1]) << 16;
+            words[i] = floats_to_float16(run.at[2 * i], run.at[2 * i + 1]);
         }
     } else {
         UNROLL
         for (int i = 0; i < N / 2; i++) {
-            uint high = float_to_bfloat16(run.at[2 * i + 1]);
-            words[i] = float_to_bfloat16(run.at[2 * i]) | high << 16;
+            words[i] = floats_to_bfloat16(run.at[2 * i], run.at[2 * i + 1]);
         }
     }
     write_words<N / 2>(out.bytes + 2 * at, words);

@@ -21,3 +21,21 @@ FUNCTION float identity_of(int reduction) {
     return MPSX_REDUCTION_TABLE(X) 0.0f;
 #undef X
 }
+
+template <int N> FUNCTION Run<N> apply_to_each(int function, Run<N> a, Run<N> b) {
+    UNROLL
+    for (int i = 0; i < N; i++) {
+        a.at[i] = apply(function, a.at[i], b.at[i]);
+    }
+    return a;
+}
+
+/* Chooses once for the whole run. */
+template <int N> FUNCTION Run<N> apply_to_run(int function, Run<N> a, Run<N> b) {
+#define X(ID, ...)                                                                                 \
+    case FUNCTION_##ID:                                                                            \
+        return apply_to_each<N>(FUNCTION_##ID, a, b);
+    switch (function) { MPSX_ELEMENTWISE_TABLE(X) }
+#undef X
+    return a;
+}

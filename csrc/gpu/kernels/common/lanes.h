@@ -2,6 +2,10 @@
 #include "gpu/kernels/common/functions.h"
 #include "gpu/kernels/common/indexing.h"
 
+FUNCTION float swap_floats(float value, uint mask) {
+    return float_from_bits(swap_lanes(float_to_bits(value), mask));
+}
+
 FUNCTION long swap_longs(long value, uint mask) {
     ulong high = swap_lanes((uint)(value >> 32), mask);
     return (long)(high << 32 | swap_lanes((uint)value, mask));
@@ -24,7 +28,7 @@ template <int HOW> FUNCTION float reduce_lanes(float value, int lanes) {
     UNROLL
     for (int mask = 1; mask < SIMD_LANES; mask *= 2) {
         if (mask < lanes) {
-            value = combine<HOW>(value, float_from_bits(swap_lanes(float_to_bits(value), mask)));
+            value = combine<HOW>(value, swap_floats(value, mask));
         }
     }
     return value;

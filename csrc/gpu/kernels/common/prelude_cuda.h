@@ -21,6 +21,7 @@ typedef long int64_t;
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define INFINITY __int_as_float(0x7f800000)
+#define HAS_MATRIX_UNITS (__CUDA_ARCH__ >= 800)
 #define SHARED __shared__
 #define LIKELY(condition) __builtin_expect(condition, 1)
 
@@ -114,12 +115,44 @@ FUNCTION uint float_to_bfloat16(float value) {
 #endif
 }
 
+FUNCTION uint floats_to_float16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    uint both;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+    return both;
+#else
+    return float_to_float16(low) | float_to_float16(high) << 16;
+#endif
+}
+
+FUNCTION uint floats_to_bfloat16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    uint both;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+    return both;
+#else
+    return float_to_bfloat16(low) | float_to_bfloat16(high) << 16;
+#endif
+}
+
 FUNCTION float multiply_add(float a, float b, float c) {
     return fmaf(a, b, c);
 }
 
 FUNCTION float exponential(float x) {
     return expf(x);
+}
+
+FUNCTION float quick_exponential(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504f));
+    return power;
+}
+
+FUNCTION float quick_quotient(float a, float b) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    return a * inverse;
 }
 
 FUNCTION float square_root(float x) {

@@ -98,12 +98,32 @@ FUNCTION uint float_to_bfloat16(float value) {
     return is_nan ? (bits >> 16) | 0x40u : (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;
 }
 
+/* Two at once, as they would lie in memory. */
+FUNCTION uint floats_to_float16(float low, float high) {
+    return float_to_float16(low) | float_to_float16(high) << 16;
+}
+
+FUNCTION uint floats_to_bfloat16(float low, float high) {
+    return float_to_bfloat16(low) | float_to_bfloat16(high) << 16;
+}
+
 FUNCTION float multiply_add(float a, float b, float c) {
     return metal::fma(a, b, c);
 }
 
 FUNCTION float exponential(float x) {
     return metal::precise::exp(x);
+}
+
+/* These two may be some ulps off, and give 0 for a subnormal. The divisor is from 2^-126 to 2^126,
+ * or else may act as 0 or as infinite. Metal's own fast forms promise nothing for infinities and
+ * NaN, so they are not used. */
+FUNCTION float quick_exponential(float x) {
+    return exponential(x);
+}
+
+FUNCTION float quick_quotient(float a, float b) {
+    return a / b;
 }
 
 FUNCTION float square_root(float x) {

@@ -2,24 +2,6 @@
 #include "gpu/kernels/common/functions.h"
 #include "gpu/kernels/common/move.h"
 
-FUNCTION Run<FLOAT_RUN> apply_to_each(int function, Run<FLOAT_RUN> a, Run<FLOAT_RUN> b) {
-    UNROLL
-    for (int i = 0; i < FLOAT_RUN; i++) {
-        a.at[i] = apply(function, a.at[i], b.at[i]);
-    }
-    return a;
-}
-
-/* Chooses once for the whole run. */
-FUNCTION Run<FLOAT_RUN> apply_to_run(int function, Run<FLOAT_RUN> a, Run<FLOAT_RUN> b) {
-#define X(ID, ...)                                                                                 \
-    case FUNCTION_##ID:                                                                            \
-        return apply_to_each(FUNCTION_##ID, a, b);
-    switch (function) { MPSX_ELEMENTWISE_TABLE(X) }
-#undef X
-    return a;
-}
-
 KERNEL(portable_elementwise, GROUP_THREADS, ElementwiseArguments, WRITES(out_bytes, 1),
        READS_OR_UPDATES(a_bytes, 2), READS_OR_UPDATES(b_bytes, 3)) {
     BEGIN_KERNEL_EARLY;
@@ -49,9 +31,9 @@ KERNEL(portable_elementwise, GROUP_THREADS, ElementwiseArguments, WRITES(out_byt
     for (int i = 0; i < ELEMENTWISE_RUNS_PER_THREAD; i++) {
         if (i < share.count) {
             store_share_run(rows, share, i, out, place.at[0],
-                            apply_to_run((int)args.function,
-                                         decode_run<FLOAT_RUN>(a_raw[i], a.dtype),
-                                         decode_run<FLOAT_RUN>(b_raw[i], b.dtype)));
+                            apply_to_run<FLOAT_RUN>((int)args.function,
+                                                    decode_run<FLOAT_RUN>(a_raw[i], a.dtype),
+                                                    decode_run<FLOAT_RUN>(b_raw[i], b.dtype)));
         }
     }
 }

@@ -6,50 +6,13 @@
 
 #include "gpu/kernels/common/packed.h"
 #include "gpu/kernels/products/axpy.h"
+#include "gpu/kernels/products/column_blocks.h"
 
 struct Weights {
     constant Packed *packed;
     CodeBuffers buffers;
     const threadgroup float *table;
 };
-
-/* The extras of a strip's columns. */
-struct ColumnBlocks {
-    Run<RUN> scale, zero, min_value;
-};
-
-FUNCTION RawRun<RUN> fetch_extras(constant PackedExtra &extra, const device uchar *bytes,
-                                  PackedRow row, Strip strip) {
-    return fetch_run<RUN>(open_source(bytes, extra.operand),
-                          extra_at(extra, row, (int)strip.column), extra.block_stride,
-                          strip.columns);
-}
-
-FUNCTION ColumnBlocks load_column_blocks(constant Packed &packed, CodeBuffers buffers,
-                                         PackedRow row, Strip strip) {
-    RawRun<RUN> scales = {}, min_values = {};
-    if (has_scale(packed)) {
-        scales = fetch_extras(packed.scale, buffers.scale, row, strip);
-    }
-    if (has_min_value(packed)) {
-        min_values = fetch_extras(packed.min_value, buffers.min_value, row, strip);
-    }
-    ColumnBlocks blocks = {repeated<RUN>(1.0f), repeated<RUN>(packed.zero),
-                           decode_run<RUN>(min_values, packed.min_value.operand.dtype)};
-    if (has_zero_point(packed)) {
-        Source zero_points = open_source(buffers.zero_point, packed.zero_point.operand);
-        UNROLL
-        for (int i = 0; i < RUN; i++) {
-            int column = (int)strip.column + smaller(i, strip.columns - 1);
-            uint code = load_code(zero_points, extra_at(packed.zero_point, row, column));
-            blocks.zero.at[i] += code_value(code, zero_points.dtype);
-        }
-    }
-    if (has_scale(packed)) {
-        blocks.scale = decode_run<RUN>(scales, packed.scale.operand.dtype);
-    }
-    return blocks;
-}
 
 template <int N>
 FUNCTION void add_with_column_blocks(const thread Weights &weights, Strip strip, long k,
@@ -70,16 +33,11 @@ FUNCTION void add_with_column_blocks(const thread Weights &weights, Strip strip,
             fetch_words<RUN>(packed, codes, strip.columns, words[i]);
         }
     }
-    ColumnBlocks blocks = load_column_blocks(packed, weights.buffers, row, strip);
+    ColumnBlocks<RUN> blocks =
+        load_column_blocks<RUN>(packed, weights.buffers, row, (int)strip.column, strip.columns);
     UNROLL
     for (int i = 0; i < N; i++) {
-        Run<RUN> run;
-        UNROLL
-        for (int j = 0; j < RUN; j++) {
-            float steps = decode_step(packed, words[i], j, blocks.zero.at[j], weights.table);
-            run.at[j] = multiply_add(blocks.scale.at[j], steps, blocks.min_value.at[j]);
-        }
-        add_weights(run, staged, i, sums);
+        add_weights(decode_columns<RUN>(packed, words[i], blocks, weights.table), staged, i, sums);
     }
 }
 

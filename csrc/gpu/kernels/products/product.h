@@ -46,3 +46,7 @@ FUNCTION void store_result(constant Product &product, device uchar *out_bytes,
 #define B_EXTRAS READS(b_scale, 5), READS(b_zero_point, 6), READS(b_min_value, 7), READS(b_table, 8)
 #define A_EXTRAS                                                                                   \
     READS(a_scale, 9), READS(a_zero_point, 10), READS(a_min_value, 11), READS(a_table, 12)
+
+/* A stage of a tiled product is [k][side], padded against bank conflicts. */
+#define STAGE_PITCH (TILED_SIDE + 4)
+#define STAGE_QUADS (TILED_DEPTH * STAGE_PITCH / 4)

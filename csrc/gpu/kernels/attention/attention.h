@@ -1,17 +1,21 @@
-/* Attention for QUERIES queries over one slice of their keys, for heads of up to BLOCKS blocks.
- * WIDE says that rows of keys and values are whole, aligned runs.
+/* Attention without matrix units, for QUERIES queries over one slice of their keys, for heads of up
+ * to BLOCKS blocks. WIDE says that rows of keys and values are whole, aligned runs.
  *
  * A step takes a key for each lane. The SIMD groups first share out the keys' columns, to score
  * them; then the queries, to keep their running softmax; then the values, to add them up. */
-#include "gpu/kernels/layers/queries.h"
+#include "gpu/kernels/attention/queries.h"
 
+#define QUERIES FEW_QUERIES
 #define SIMD_GROUPS (ATTENTION_THREADS / SIMD_LANES)
-#define OWN_QUERIES (QUERIES / SIMD_GROUPS)
+static_assert(QUERIES == SIMD_GROUPS && QUERIES == FLOAT_RUN, "a query each, and a float4 for all");
 #define KEY_RUN 8
 #define KEY_RUNS (ATTENTION_BLOCK / KEY_RUN / SIMD_GROUPS)
 #define OWN_VALUES (SIMD_LANES / SIMD_GROUPS)
 
-#define RESIDENT_GROUPS (QUERIES * BLOCKS == FEW_QUERIES ? 4 : BLOCKS == 1 ? 3 : 0)
+#define RESIDENT_GROUPS (BLOCKS == 1 ? 4 : 0)
+
+/* The weight of a key that the query does not see. */
+#define HIDDEN -1.0f
 
 #define QUERY_QUADS (BLOCKS * SIMD_LANES)
 
@@ -20,18 +24,10 @@ struct Shared {
     threadgroup float4 *parts;   /* each SIMD group's part of the scores, and at last of the sums */
     threadgroup float4 *weights; /* as floats, [key][query] */
     threadgroup float4 *factors; /* as floats, how much each query's sums shrink at this step */
-    threadgroup long *seen;      /* how many keys each query sees */
 };
 
 struct Worker {
     int simd_group, lane;
-};
-
-/* The keys or the values. */
-struct Cache {
-    Source source;
-    long start, row_stride, column_stride;
-    int size;
 };
 
 struct RawKeys {
@@ -45,14 +41,6 @@ struct RawValues {
 struct Sums {
     Run<FLOAT_RUN> at[BLOCKS][QUERIES];
 };
-
-FUNCTION Cache open_cache(const device uchar *bytes, constant Operand &operand,
-                          constant int64_t *strides, int size, QueryTile tile) {
-    Cache cache = {open_source(bytes, operand),
-                   tile.batch * strides[0] + tile.key_head * strides[1], strides[2], strides[3],
-                   size};
-    return cache;
-}
 
 template <int N>
 FUNCTION RawRun<N> fetch_cached(Cache cache, long row_start, int column, bool exists) {
@@ -117,17 +105,14 @@ FUNCTION void add_scores(Shared shared, Cache k, RawKeys raw, Worker worker, int
     }
 }
 
-/* With MASKED, query i takes only the first seen[i] of the SIMD group's values, since the others
- * may hold NaN. */
+/* With MASKED, a query skips the values that it does not see, since they may hold NaN. */
 template <bool MASKED>
-FUNCTION void add_values(Shared shared, Cache v, RawValues raw, Worker worker, long first,
+FUNCTION void add_values(Shared shared, Cache v, RawValues raw, Worker worker,
                          thread Run<FLOAT_RUN> *sums) {
-    int own = worker.simd_group * OWN_VALUES, seen[QUERIES];
+    int own = worker.simd_group * OWN_VALUES;
     UNROLL
     for (int query = 0; query < QUERIES; query++) {
-        float factor = run_of(shared.factors[query / 4]).at[query % 4];
-        seen[query] =
-            MASKED ? count_before(first + own, shared.seen[query], OWN_VALUES) : OWN_VALUES;
+        float factor = run_of(*shared.factors).at[query];
         UNROLL
         for (int j = 0; j < FLOAT_RUN; j++) {
             sums[query].at[j] *= factor;
@@ -138,12 +123,11 @@ FUNCTION void add_values(Shared shared, Cache v, RawValues raw, Worker worker, l
         Run<FLOAT_RUN> value = decode_run<FLOAT_RUN>(raw.runs[i], v.source.dtype);
         UNROLL
         for (int query = 0; query < QUERIES; query++) {
-            float weight =
-                run_of(shared.weights[(own + i) * OWN_QUERIES + query / 4]).at[query % 4];
+            float weight = run_of(shared.weights[own + i]).at[query];
             UNROLL
             for (int j = 0; j < FLOAT_RUN; j++) {
                 float sum = multiply_add(weight, value.at[j], sums[query].at[j]);
-                sums[query].at[j] = i < seen[query] ? sum : sums[query].at[j];
+                sums[query].at[j] = MASKED && weight == HIDDEN ? sums[query].at[j] : sum;
             }
         }
     }
@@ -152,7 +136,7 @@ FUNCTION void add_values(Shared shared, Cache v, RawValues raw, Worker worker, l
 /* Queries that do not exist are zeros. */
 FUNCTION void share_query(constant AttentionArguments &args, Source q, long start, Shared shared,
                           QueryTile tile, int query, int lane) {
-    int size = tile.first + query < args.queries ? args.key_size : 0;
+    int size = query < tile.count ? args.key_size : 0;
     NO_UNROLL
     for (int block = 0; block < BLOCKS; block++) {
         int column = block * ATTENTION_BLOCK + lane * FLOAT_RUN;
@@ -162,63 +146,39 @@ FUNCTION void share_query(constant AttentionArguments &args, Source q, long star
     }
 }
 
-/* A query's softmax so far. Each lane has the weight of its own keys. */
-struct Softmax {
-    float greatest, weight;
-};
-
 FUNCTION threadgroup float *score_part(Shared shared, int simd_group, int query, int lane) {
     return (threadgroup float *)shared.parts + (simd_group * QUERIES + query) * SIMD_LANES + lane;
 }
 
-FUNCTION void weigh_keys(Shared shared, float scale, int query, int lane, long first,
-                         thread Softmax &softmax) {
-    float score = 0.0f;
+/* Each lane has a key of its own, and keeps the weight of its own keys. */
+FUNCTION void weigh_keys(constant AttentionArguments &args, Shared shared, int query, int lane,
+                         float bias, thread Softmax &softmax) {
+    float product = 0.0f;
     UNROLL
     for (int i = 0; i < SIMD_GROUPS; i++) {
-        score += *score_part(shared, i, query, lane);
+        product += *score_part(shared, i, query, lane);
     }
-    score = first + lane < shared.seen[query] ? score * scale : negative_infinity();
+    bool is_hidden = bias == negative_infinity();
+    float score = is_hidden ? bias : score_of(args, product) + bias;
     float greatest = reduce_lanes<LARGER>(larger(softmax.greatest, score), SIMD_LANES);
     float factor = weight_of(softmax.greatest, greatest), weight = weight_of(score, greatest);
     softmax.greatest = greatest;
     softmax.weight = multiply_add(softmax.weight, factor, weight);
-    ((threadgroup float *)shared.weights)[lane * QUERIES + query] = weight;
+    ((threadgroup float *)shared.weights)[lane * QUERIES + query] = is_hidden ? HIDDEN : weight;
     if (lane == 0) {
         ((threadgroup float *)shared.factors)[query] = factor;
     }
 }
 
-/* Stores a block of a query's result, or of its slice's record. */
-FUNCTION void store_block(constant AttentionArguments &args, device uchar *out_bytes,
-                          QueryTile tile, int query, long slice, int column, Softmax softmax,
-                          Run<FLOAT_RUN> sums) {
-    if (tile.first + query >= args.queries || column >= args.value_size) {
-        return;
-    }
-    if (args.slices.value > 1) {
-        device float4 *record =
-            (device float4 *)out_bytes + record_at(args, tile.first_record + query, slice);
-        if (column == 0) {
-            float4 header = {softmax.greatest, softmax.weight, 0.0f, 0.0f};
-            record[0] = header;
-        }
-        record[1 + column / FLOAT_RUN] = quad_of(sums);
-    } else {
-        store_means(args, out_bytes, tile, query, column, sums, softmax.weight);
-    }
-}
-
-KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_bytes, 1),
-       READS(q_bytes, 2), READS(k_bytes, 3), READS(v_bytes, 4), READS(position_bytes, 5),
-       WRITES(fault_bytes, 6)) {
+KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, ATTENTION_BUFFERS) {
     BEGIN_KERNEL_EARLY;
     SHARED float4 queries[QUERIES * QUERY_QUADS];
     SHARED float4 parts[SIMD_GROUPS * ATTENTION_THREADS];
-    SHARED float4 weights[SIMD_LANES * OWN_QUERIES];
-    SHARED float4 factors[OWN_QUERIES];
-    SHARED long seen[QUERIES];
-    Shared shared = {queries, parts, weights, factors, seen};
+    SHARED float4 weights[SIMD_LANES];
+    SHARED float4 factors[1];
+    SHARED long begins[QUERIES];
+    SHARED long ends[QUERIES];
+    Shared shared = {queries, parts, weights, factors};
     if (group >= args.groups) {
         return;
     }
@@ -228,46 +188,41 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_byt
     Worker worker = {(int)member / SIMD_LANES, (int)member % SIMD_LANES};
     Cache k = open_cache(k_bytes, args.k, args.k_strides, args.key_size, tile);
     Cache v = open_cache(v_bytes, args.v, args.v_strides, args.value_size, tile);
-    NO_UNROLL
-    for (int query = worker.simd_group; query < QUERIES; query += SIMD_GROUPS) {
-        long position_start = position_at(args, tile, query);
-        long start = query_start(args, args.q_strides, tile, query);
-        follow_earlier_kernels();
-        ulong position = load_bits(open_source(position_bytes, args.positions), position_start);
-        share_query(args, open_source(q_bytes, args.q), start, shared, tile, query, worker.lane);
-        if (worker.lane == 0) {
-            long last = decode_integer(position, args.positions.dtype);
-            shared.seen[query] =
-                check_index(last, args.positions.dtype, args.range, fault_bytes) + 1;
-        }
+    /* Each SIMD group keeps the softmax of one query. */
+    int own = worker.simd_group;
+    long q_start = query_start(args, args.q_strides, tile, own);
+    long mask_start = query_start(args, args.mask_strides, tile, own);
+    follow_earlier_kernels();
+    share_query(args, open_source(q_bytes, args.q), q_start, shared, tile, own, worker.lane);
+    Sight sight = sight_of(args, position_bytes, fault_bytes, tile, own);
+    if (worker.lane == 0) {
+        begins[own] = sight.begin;
+        ends[own] = sight.end;
     }
     group_barrier();
-    long fewest = shared.seen[0], most = fewest;
+    Sight by_any = sight, by_all = sight;
     UNROLL
-    for (int query = 1; query < QUERIES; query++) {
-        fewest = smaller(fewest, (long)shared.seen[query]);
-        most = larger(most, (long)shared.seen[query]);
+    for (int query = 0; query < QUERIES; query++) {
+        by_any.begin = smaller(by_any.begin, (long)begins[query]);
+        by_any.end = larger(by_any.end, (long)ends[query]);
+        by_all.begin = larger(by_all.begin, (long)begins[query]);
+        by_all.end = smaller(by_all.end, (long)ends[query]);
     }
-    long slice_length =
-        (divide(most + args.slices.value - 1, args.slices) + SIMD_LANES - 1) & -SIMD_LANES;
-    long begin = slice * slice_length, end = smaller(begin + slice_length, most);
-    if (begin >= end && slice > 0) {
-        if (member < QUERIES && tile.first + member < args.queries) {
-            float4 header = {negative_infinity(), 0.0f, 0.0f, 0.0f};
-            ((device float4 *)out_bytes)[record_at(args, tile.first_record + member, slice)] =
-                header;
-        }
+    Sight range = slice_of(args, by_any, slice, SIMD_LANES);
+    if (range.begin >= range.end && slice > 0) {
+        store_empty_records(args, out_bytes, tile, QUERIES, slice, member);
         return;
     }
 
     Sums sums = {};
-    Softmax softmaxes[OWN_QUERIES] = {};
-    UNROLL
-    for (int i = 0; i < OWN_QUERIES; i++) {
-        softmaxes[i].greatest = negative_infinity();
-    }
-    for (long first = begin; first < end; first += SIMD_LANES) {
-        int count = count_before(first, end, SIMD_LANES);
+    Softmax softmax = {negative_infinity(), 0.0f};
+    for (long first = range.begin; first < range.end; first += SIMD_LANES) {
+        int count = count_before(first, range.end, SIMD_LANES);
+        long key = first + worker.lane;
+        float bias = negative_infinity();
+        if (key >= sight.begin && key < sight.end) {
+            bias = load_bias(open_source(mask_bytes, args.mask), mask_start + key);
+        }
         RawKeys keys = fetch_keys(k, worker, first, count, 0);
         RawValues values = fetch_values(v, worker, first, count, 0);
         float scores[QUERIES] = {};
@@ -282,11 +237,7 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_byt
             *score_part(shared, worker.simd_group, query, worker.lane) = scores[query];
         }
         group_barrier();
-        UNROLL
-        for (int i = 0; i < OWN_QUERIES; i++) {
-            weigh_keys(shared, args.scale, i * SIMD_GROUPS + worker.simd_group, worker.lane, first,
-                       softmaxes[i]);
-        }
+        weigh_keys(args, shared, own, worker.lane, bias, softmax);
         group_barrier();
         UNROLL
         for (int block = 0; block < BLOCKS; block++) {
@@ -294,37 +245,34 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, WRITES(out_byt
                 values = fetch_values(v, worker, first, count, block);
             }
             /* Values past `count` were fetched as zeros, which need no mask. */
-            if (BLOCKS == 1 && first + count <= fewest) {
-                add_values<false>(shared, v, values, worker, first, sums.at[block]);
+            if (BLOCKS == 1 && args.mask.dtype == ABSENT && first >= by_all.begin &&
+                first + count <= by_all.end) {
+                add_values<false>(shared, v, values, worker, sums.at[block]);
             } else {
-                add_values<true>(shared, v, values, worker, first, sums.at[block]);
+                add_values<true>(shared, v, values, worker, sums.at[block]);
             }
         }
     }
 
-    /* Adds up the SIMD groups' sums, for one query of each group at a time. */
+    /* Each SIMD group adds up all the groups' sums for its own query. */
+    softmax.weight = reduce_lanes<REDUCE_SUM>(softmax.weight, SIMD_LANES);
     UNROLL
-    for (int i = 0; i < OWN_QUERIES; i++) {
-        softmaxes[i].weight = reduce_lanes<REDUCE_SUM>(softmaxes[i].weight, SIMD_LANES);
-        UNROLL
-        for (int block = 0; block < BLOCKS; block++) {
-            if (i + block > 0) {
-                group_barrier();
-            }
-            UNROLL
-            for (int owner = 0; owner < SIMD_GROUPS; owner++) {
-                parts[owner * ATTENTION_THREADS + member] =
-                    quad_of(sums.at[block][i * SIMD_GROUPS + owner]);
-            }
+    for (int block = 0; block < BLOCKS; block++) {
+        if (block > 0) {
             group_barrier();
-            Run<FLOAT_RUN> total = {};
-            UNROLL
-            for (int part = 0; part < SIMD_GROUPS; part++) {
-                int at = worker.simd_group * ATTENTION_THREADS + part * SIMD_LANES + worker.lane;
-                total = add_runs<FLOAT_RUN>(total, run_of(parts[at]));
-            }
-            store_block(args, out_bytes, tile, i * SIMD_GROUPS + worker.simd_group, slice,
-                        block * ATTENTION_BLOCK + worker.lane * FLOAT_RUN, softmaxes[i], total);
         }
+        UNROLL
+        for (int query = 0; query < QUERIES; query++) {
+            parts[query * ATTENTION_THREADS + member] = quad_of(sums.at[block][query]);
+        }
+        group_barrier();
+        Run<FLOAT_RUN> total = {};
+        UNROLL
+        for (int part = 0; part < SIMD_GROUPS; part++) {
+            int at = own * ATTENTION_THREADS + part * SIMD_LANES + worker.lane;
+            total = add_runs<FLOAT_RUN>(total, run_of(parts[at]));
+        }
+        store_block(args, out_bytes, tile, own, slice,
+                    block * ATTENTION_BLOCK + worker.lane * FLOAT_RUN, softmax, total);
     }
 }

@@ -1,5 +1,5 @@
 /* Merges the slices of one block of a query's attention. The SIMD groups share out the slices. */
-#include "gpu/kernels/layers/queries.h"
+#include "gpu/kernels/attention/queries.h"
 
 #define SIMD_GROUPS (GROUP_THREADS / SIMD_LANES)
 #define OWN_SLICES (ATTENTION_SLICES / SIMD_GROUPS)

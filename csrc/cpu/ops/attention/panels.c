@@ -1,0 +1,75 @@
+/* One block for a tile of many rows. Each panel takes only the keys that its own rows see. */
+#include "cpu/ops/attention/tile.h"
+
+static void load_biases(mpsx_cpu_tile *tile, mpsx_cpu_panel *panel, const mpsx_cpu_sight *sights,
+                        mpsx_cpu_range keys) {
+    panel->shares_biases = true;
+    for (int64_t row = 1; row < panel->rows; row++) {
+        panel->shares_biases &= sights[row].mask == sights[0].mask;
+    }
+    if (panel->shares_biases && !sights[0].mask) {
+        return;
+    }
+    int64_t rows = panel->shares_biases ? 1 : tile->panel_rows;
+    for (int64_t row = 0; row < rows; row++) {
+        if (row < panel->rows && sights[row].mask) {
+            mpsx_cpu_isa.load_mask(tile->bias_rows[row],
+                                   mpsx_cpu_mask_at(tile, &sights[row], keys.start),
+                                   tile->mask_dtype, keys.count);
+        } else {
+            memset(tile->bias_rows[row], 0, (size_t)keys.count * sizeof(float));
+        }
+    }
+    panel->biases = panel->shares_biases ? tile->bias_rows[0] : tile->biases;
+    if (!panel->shares_biases) {
+        mpsx_cpu_isa.load_columns(tile->biases, rows, tile->bias_rows, BLOCK_KEYS, MPSX_FLOAT32,
+                                  keys.count, rows);
+    }
+}
+
+static void attend_with_panel(mpsx_cpu_tile *tile, mpsx_cpu_range rows, int64_t first_key) {
+    const mpsx_cpu_sight *sights = &tile->block_sights[rows.start];
+    mpsx_cpu_range keys = mpsx_cpu_keys_seen(sights, rows.count);
+    if (keys.count == 0) {
+        return;
+    }
+    int64_t key_stride = mpsx_cpu_block_stride(tile->key_size);
+    int64_t value_stride = mpsx_cpu_block_stride(tile->value_size);
+    mpsx_cpu_panel panel = {
+        .queries = tile->queries + rows.start * tile->key_size,
+        .keys = tile->key_block + (keys.start - first_key) * key_stride,
+        .values = tile->value_block + (keys.start - first_key) * value_stride,
+        .key_stride = key_stride,
+        .value_stride = value_stride,
+        .rows = rows.count,
+        .key_count = keys.count,
+        .key_size = tile->key_size,
+        .value_size = tile->value_size,
+        .softcap = tile->softcap,
+        .scores = tile->scores,
+        .results = tile->results + rows.start * tile->value_size,
+        .greatest = tile->greatest + rows.start,
+        .totals = tile->totals + rows.start,
+    };
+    int32_t starts[MOST_PANEL_ROWS] = {0}, ends[MOST_PANEL_ROWS] = {0};
+    for (int64_t row = 0; row < rows.count; row++) {
+        int64_t count = sights[row].end - sights[row].start;
+        if (count > 0) {
+            starts[row] = (int32_t)(sights[row].start - keys.start);
+            ends[row] = (int32_t)(sights[row].end - keys.start);
+        }
+        if (count < keys.count) {
+            panel.starts = starts;
+            panel.ends = ends;
+        }
+    }
+    load_biases(tile, &panel, sights, keys);
+    mpsx_cpu_isa.attend_panel(&panel);
+}
+
+void mpsx_cpu_attend_by_panels(mpsx_cpu_tile *tile, mpsx_cpu_range keys) {
+    mpsx_cpu_range rows = {0, tile->rows};
+    for (int64_t done = 0; done < rows.count; done += tile->panel_rows) {
+        attend_with_panel(tile, mpsx_cpu_part_of(rows, done, tile->panel_rows), keys.start);
+    }
+}

@@ -1,0 +1,115 @@
+/* Flash attention on the matrix units, for a tile of queries over one slice of their keys.
+ *
+ * Each SIMD group keeps its own strip of queries in registers. A step stages KEYS keys, and
+ * then their values; each stage is filled again as soon as it has been multiplied. */
+
+/* Metal has 32 KiB of threadgroup memory, and CUDA 48. */
+#define STAGE_BYTES (HAS_TENSOR_CORES ? 16384 : 8192)
+#define ROW_BYTES (HEAD * ELEMENT_BYTES)
+#define FITTING_KEYS (STAGE_BYTES / ROW_BYTES)
+#define KEYS (FITTING_KEYS > 64 ? 64 : FITTING_KEYS < TILE ? TILE : FITTING_KEYS)
+#define MAY_BE_SLICED 1
+
+/* A USUAL kernel is for wide operands and plain scores. */
+#define ARE_WIDE USUAL
+#define HAS_PLAIN_SCORES USUAL
+#define HAS_SOFTCAP (!USUAL && args.softcap != 0.0f)
+#define MASK_DTYPE (!USUAL ? args.mask.dtype : args.mask.dtype == BOOL ? (int)BOOL : (int)ABSENT)
+#include "gpu/kernels/attention/operands.h"
+#include "gpu/kernels/attention/results.h"
+
+#define SIMD_GROUPS (ATTENTION_THREADS / SIMD_LANES)
+#define RESIDENT_GROUPS (ROW_BYTES <= 128 && TILE_DTYPE != FLOAT32 ? 4 : 2)
+
+/* Where there is room, padding puts the rows that are read together in different banks. */
+#define IS_PADDED (FITTING_KEYS >= TILE)
+#define KEY_PITCH (ROW_BYTES + (IS_PADDED ? 8 * ELEMENT_BYTES : 0))
+#define VALUE_PITCH (ROW_BYTES + (IS_PADDED ? 16 : 0))
+
+FUNCTION void multiply_keys(const threadgroup uchar *keys, thread const Factors &queries, int lane,
+                            thread Scores &scores) {
+    UNROLL
+    for (int j = 0; j < HEAD_TILES * KEY_TILES; j++) {
+        int depth = j / KEY_TILES, key = j % KEY_TILES;
+        const threadgroup uchar *tile = keys + (key * KEY_PITCH + depth * ELEMENT_BYTES) * TILE;
+        multiply_tiles(scores.tiles[key], queries.tiles[depth],
+                       load_right<true>(tile, KEY_PITCH, lane));
+    }
+}
+
+FUNCTION void add_values(const threadgroup uchar *values, thread const Scores &weights, int lane,
+                         thread Strip &strip) {
+    UNROLL
+    for (int key = 0; key < KEY_TILES; key++) {
+        Factor left = as_left(weights.tiles[key]);
+        UNROLL
+        for (int i = 0; i < HEAD_TILES; i++) {
+            const threadgroup uchar *tile = values + (key * VALUE_PITCH + i * ELEMENT_BYTES) * TILE;
+            multiply_tiles(strip.sums[i], left, load_right<false>(tile, VALUE_PITCH, lane));
+        }
+    }
+}
+
+KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_BUFFERS) {
+    BEGIN_KERNEL_EARLY;
+    SHARED uint4 stages[KEYS * (KEY_PITCH + VALUE_PITCH) / 16];
+    threadgroup uchar *keys = (threadgroup uchar *)stages;
+    threadgroup uchar *values = keys + KEYS * KEY_PITCH;
+    Job job = OPEN_JOB;
+    int number = (int)group;
+    job.slice = take_index(number, args.slices);
+    job.tile = query_tile(args, number, MANY_QUERIES);
+    /* Where only the first have work, turning the SIMD groups spreads it over the units. */
+    int first_query = uniform((member / SIMD_LANES + (uint)group) % SIMD_GROUPS) * TILE;
+    bool has_work = first_query < job.tile.count;
+    follow_earlier_kernels();
+    if (group >= args.groups || !job.tile.exists) {
+        return;
+    }
+    RawQueries raw_queries = fetch_queries(args, job, first_query);
+    find_keys(args, job, MANY_QUERIES);
+    if (job.begin >= job.end && job.slice > 0) {
+        store_empty_records(args, out_bytes, job.tile, MANY_QUERIES, job.slice, member);
+        return;
+    }
+    Cache k = open_cache(k_bytes, args.k, args.k_strides, args.key_size, job.tile);
+    Cache v = open_cache(v_bytes, args.v, args.v_strides, args.value_size, job.tile);
+    stage_rows(args, keys, KEY_PITCH, k, job.begin, job.end, member);
+    close_copies();
+    stage_rows(args, values, VALUE_PITCH, v, job.begin, job.end, member);
+    close_copies();
+
+    Strip strip;
+    open_strip(args, job, first_query, strip);
+    Factors queries = decode_queries(raw_queries);
+    for (int first = job.begin; first < job.end; first += KEYS) {
+        bool is_last = first + KEYS >= job.end;
+        Scores scores = {};
+        await_copies<1>();
+        group_barrier();
+        if (has_work) {
+            multiply_keys(keys, queries, job.lane, scores);
+        }
+        if (!is_last) {
+            group_barrier();
+            stage_rows(args, keys, KEY_PITCH, k, first + KEYS, job.end, member);
+        }
+        close_copies();
+        await_copies<1>();
+        group_barrier();
+        if (has_work) {
+            shrink_sums(strip, weigh_keys(args, job, first, strip, scores));
+            add_values(values, scores, job.lane, strip);
+        }
+        if (!is_last) {
+            group_barrier();
+            stage_rows(args, values, VALUE_PITCH, v, first + KEYS, job.end, member);
+        }
+        close_copies();
+    }
+    await_copies<0>();
+
+    if (has_work) {
+        redo_queries(args, job, first_query, store_strip(args, job, strip));
+    }
+}

@@ -1,0 +1,98 @@
+/* Brings the operands of attention_mma.h into the stages and the registers, from any layout. */
+#include "gpu/kernels/attention/strips.h"
+
+/* Starts to stage the rows from `first`. All that lies past the slice or the head is zeros. */
+FUNCTION void stage_rows(constant AttentionArguments &args, threadgroup uchar *stage, int pitch,
+                         Cache cache, int first, int end, uint member) {
+    const int pieces = ROW_BYTES / 16, rows_per_pass = ATTENTION_THREADS / pieces;
+    if (ARE_WIDE || args.caches_are_wide) {
+        int row = member / pieces, column = member % pieces * (16 / ELEMENT_BYTES);
+        int rows = column < cache.size ? end - first - row : 0;
+        long at = cache.start + steps(first + row, cache.row_stride) + column;
+        const device uchar *from = cache.source.bytes + at * ELEMENT_BYTES;
+        threadgroup uchar *to = stage + row * pitch + column * ELEMENT_BYTES;
+        UNROLL
+        for (int i = 0; i < KEYS; i += rows_per_pass) {
+            start_copy(to + i * pitch, from, i < rows);
+            from += rows_per_pass * ELEMENT_BYTES * cache.row_stride;
+        }
+    } else {
+        /* Neighbours take the elements that lie closest together. */
+        bool by_rows = cache.row_stride != 1;
+        NO_UNROLL
+        for (int i = member * 8; i < KEYS * HEAD; i += ATTENTION_THREADS * 8) {
+            int row = by_rows ? i / HEAD : i % KEYS, column = by_rows ? i % HEAD : i / KEYS;
+            int rows = end - first - row, columns = cache.size - column;
+            Run<8> run = load_run<8>(
+                cache.source,
+                cache.start + (first + row) * cache.row_stride + column * cache.column_stride,
+                by_rows ? cache.column_stride : cache.row_stride,
+                smaller(rows, columns) > 0 ? smaller(by_rows ? columns : rows, 8) : 0);
+            threadgroup uchar *to = stage + row * pitch + column * ELEMENT_BYTES;
+            UNROLL
+            for (int j = 0; j < 8; j++) {
+                store_staged(to + j * (by_rows ? ELEMENT_BYTES : pitch), run.at[j]);
+            }
+        }
+    }
+}
+
+/* The lane's pairs of columns in its two rows, as TILE_DTYPE. */
+struct RawQueries {
+    RawRun<2> pairs[2][2 * HEAD_TILES];
+};
+
+FUNCTION RawRun<2> gather_pair(Source q, long at, long stride, int count) {
+    RawRun<2> raw = {};
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        uint bits = i < count ? encode_float(load_float(q, at + i * stride), TILE_DTYPE) : 0u;
+        raw.words[i * ELEMENT_BYTES / 4] |= bits << (i * ELEMENT_BYTES % 4 * 8);
+    }
+    return raw;
+}
+
+FUNCTION RawQueries fetch_queries(constant AttentionArguments &args, thread const Job &job,
+                                  int first) {
+    RawQueries raw = {};
+    Source q = open_source(job.q_bytes, args.q);
+    int column = tile_column(job.lane), left = args.key_size - column;
+    UNROLL
+    for (int row = 0; row < 2; row++) {
+        long start =
+            query_start(args, args.q_strides, job.tile, first + tile_row(job.lane) + 8 * row);
+        if (ARE_WIDE || args.q_is_wide) {
+            const device uchar *own = q.bytes + (start + column) * ELEMENT_BYTES;
+            UNROLL
+            for (int i = 0; i < 2 * HEAD_TILES; i++) {
+                if (8 * i < left) {
+                    read_words<ELEMENT_BYTES / 2>(own + 8 * i * ELEMENT_BYTES,
+                                                  raw.pairs[row][i].words);
+                }
+            }
+        } else {
+            long stride = args.q_strides[3];
+            UNROLL
+            for (int i = 0; i < 2 * HEAD_TILES; i++) {
+                raw.pairs[row][i] =
+                    gather_pair(q, start + (column + 8 * i) * stride, stride, left - 8 * i);
+            }
+        }
+    }
+    return raw;
+}
+
+struct Factors {
+    Factor tiles[HEAD_TILES];
+};
+
+FUNCTION Factors decode_queries(RawQueries raw) {
+    Factors factors;
+    UNROLL
+    for (int i = 0; i < HEAD_TILES; i++) {
+        RawRun<2> pairs[4] = {raw.pairs[0][2 * i], raw.pairs[1][2 * i], raw.pairs[0][2 * i + 1],
+                              raw.pairs[1][2 * i + 1]};
+        factors.tiles[i] = pairs_as_left(pairs);
+    }
+    return factors;
+}
