@@ -19,7 +19,10 @@ from mpsx.llm._decoder import Decoder
 from mpsx.llm._sampling import Sampler
 from mpsx.llm._weights import Weight, Weights
 
-BATCH_SIZE = 256
+CPU_BATCH_SIZE = 256
+# A GPU compiles kernels for each size. So a prompt's last batch is padded to one of these, all of
+# which are compiled when the model loads.
+GPU_BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, *range(128, 2049, 128))
 DEFAULT_CONTEXT = 4096
 
 
@@ -90,6 +93,8 @@ class Llama:
         self._cache_owner = object()
         self._step = Step(config, self.device)
         self._decode = self._compile(self._step)
+        if self.device.kind != "cpu":
+            self._compile_batches()
         MODELS.add(self)
 
     @cached_property
@@ -106,6 +111,19 @@ class Llama:
         mpsx.Gather().encode(buffer, result.logits[0], result.token, out=result.largest_logit)
         nn.Add().encode(buffer, position, self._integers([1]), out=result.position)
         return buffer.compile()
+
+    def _compile_batches(self) -> None:
+        """Has the device compile the kernels that a prompt of any length needs, and runs none."""
+        for size in GPU_BATCH_SIZES:
+            if size <= self._padded(self.context):
+                buffer, zeros = self.device.command_buffer(), self._integers(np.zeros(size))
+                self._decoder.encode(buffer, zeros, zeros, None)
+                buffer.compile()
+
+    def _padded(self, count: int) -> int:
+        if self.device.kind == "cpu":
+            return count
+        return next((size for size in GPU_BATCH_SIZES if size >= count), count)
 
     def logits(self, ids: ArrayLike) -> NDArray[np.float32]:
         """One row of logits for each token of a sequence."""
@@ -173,15 +191,18 @@ class Llama:
     def _prefill(self, tokens: NDArray[np.int32], logits: mpsx.NDArray | None) -> object:
         """Starts a new sequence in the cache, and returns what marks it as the cache's owner."""
         self._cache_owner = object()
-        positions = np.arange(len(tokens))
-        for start in range(0, len(tokens), BATCH_SIZE):
-            batch = slice(start, start + BATCH_SIZE)
+        most = CPU_BATCH_SIZE if self.device.kind == "cpu" else GPU_BATCH_SIZES[-1]
+        for start in range(0, len(tokens), most):
+            end = min(start + most, len(tokens))
+            # Padding repeats the last token, which puts the same keys in the same place.
+            size = self._padded(end - start) if logits is None else end - start
+            positions = np.minimum(start + np.arange(size), end - 1)
             with self.device.command_buffer() as buffer:
                 self._decoder.encode(
                     buffer,
-                    self._integers(tokens[batch]),
-                    self._integers(positions[batch]),
-                    None if logits is None else logits[batch],
+                    self._integers(tokens[positions]),
+                    self._integers(positions),
+                    None if logits is None else logits[start:end],
                 )
         return self._cache_owner
 
