@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 import mpsx
-from bench.harness import OURS, Contender, Row, Setup
+from bench import runners
+from bench.harness import OURS, Contender, Row, Setup, stopwatch
 from bench.random_llama import LLAMA_3_8B, RandomWeights
 from mpsx import llm
 
@@ -90,27 +91,69 @@ def time_by_kernel(program: mpsx.Program) -> str:
     return ", ".join(f"{name} {seconds[name] * 1e6:.0f} us" for name in slowest_first)
 
 
-def llama_3_8b(setup: Setup) -> Contender:
+@cache
+def random_model(setup: Setup) -> llm.Llama:
+    weights = RandomWeights(LLAMA_3_8B, 128, setup.device)
+    return llm.Llama(LLAMA_3_8B, weights, device=setup.device, dtype=mpsx.bfloat16, context=8192)
+
+
+def llama_3_8b(setup: Setup, prompt_tokens: int, new_tokens: int) -> Contender:
     """Judged by its own logits for the whole sequence, which other kernels compute."""
-    model = llm.Llama(
-        LLAMA_3_8B,
-        RandomWeights(LLAMA_3_8B, 128, setup.device),
-        device=setup.device,
-        dtype=mpsx.bfloat16,
-        context=CONTEXT,
-    )
-    contender = generating(model, model, list(range(PROMPT_TOKENS)), 2 * NEW_TOKENS)
+    model = random_model(setup)
+    contender = generating(model, model, list(range(prompt_tokens)), new_tokens)
     contender.sample()
-    return replace(contender, facts=contender.facts | {"profile": time_by_kernel(model.program)})
+    profile = {"profile": time_by_kernel(model.program)} if new_tokens else {}
+    return replace(contender, facts=contender.facts | profile)
+
+
+@cache
+def transformers_model(setup: Setup) -> Any:
+    import transformers
+
+    torch, place = runners.import_torch(setup)
+    config = transformers.LlamaConfig(
+        vocab_size=LLAMA_3_8B.vocabulary_size,
+        hidden_size=LLAMA_3_8B.hidden_size,
+        intermediate_size=LLAMA_3_8B.intermediate_size,
+        num_hidden_layers=LLAMA_3_8B.layer_count,
+        num_attention_heads=LLAMA_3_8B.head_count,
+        num_key_value_heads=LLAMA_3_8B.kv_head_count,
+        max_position_embeddings=LLAMA_3_8B.context,
+    )
+    with torch.device(place):
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+
+def eager_transformers(setup: Setup, prompt_tokens: int) -> Contender:
+    """Its weights are its own, so the error is only the share of logits that are not finite."""
+    torch, place = runners.import_torch(setup)
+    model, ids = transformers_model(setup), torch.arange(prompt_tokens, device=place)[None]
+
+    def logits() -> Any:
+        with torch.inference_mode():
+            return model(ids, logits_to_keep=1).logits.float().cpu().numpy()
+
+    return Contender(stopwatch(logits, prompt_tokens), lambda: 1 - np.isfinite(logits()).mean(), 0)
+
+
+def gpu_rows(setup: Setup) -> Iterator[Row]:
+    title, ours = "Llama-3-8B's shape, random int4 g128, bfloat16", partial(llama_3_8b, setup)
+    decode = partial(ours, PROMPT_TOKENS, 2 * NEW_TOKENS)
+    yield Row(f"{title}, decode", {OURS: decode}, unit="tokens")
+    yield Row(
+        f"{title}, decode after 8000 tokens",
+        {OURS: partial(ours, 8000, NEW_TOKENS), f"after {PROMPT_TOKENS} tokens": decode},
+        unit="tokens",
+    )
+    for tokens in (512, 2048, 8000):
+        peer = partial(eager_transformers, setup, tokens)
+        contenders = {OURS: partial(ours, tokens, 0), "eager transformers, bfloat16": peer}
+        yield Row(f"{title}, {tokens}-token prefill", {**contenders}, unit="tokens")
 
 
 def rows(setup: Setup) -> Iterator[Row]:
     if not setup.on_cpu:
-        yield Row(
-            "Llama-3-8B's shape, random int4 g128, bfloat16, decode",
-            {OURS: partial(llama_3_8b, setup)},
-            unit="tokens",
-        )
+        yield from gpu_rows(setup)
         return
     peers = ("llama.cpp Q4_0", "llama.cpp Q4_0, flash")
     model_name = setup.model.rstrip("/").rpartition("/")[2]

@@ -40,6 +40,10 @@ def gpu_rows(setup: Setup) -> Iterator[Row]:
             product = Int4Product(setup, m, k, n, 128)
             contenders = {OURS: product.linear, **gpu_peers(product)}
             yield row(f"{product} exact", product, contenders)
+    for m in (32, 64, 256, 512, 2048):
+        product = Int4Product(setup, m, 4096, 14336, 128)
+        contenders = {OURS: product.linear, "torch dense": product.torch_dense}
+        yield row(f"{product} exact", product, contenders)
 
 
 def rows(setup: Setup) -> Iterator[Row]:
