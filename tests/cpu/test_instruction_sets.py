@@ -1,12 +1,17 @@
+import platform
+import subprocess
+from pathlib import Path
+
 import pytest
 
 import mpsx
 from mpsx._conformance import CASES
+from tests.rules.support import ROOT
 
 from . import test_products, test_streaming
 from .support import error_from, run_with
 
-SETS = ("portable", "avx2", "avx512", "neon")
+SETS = ("portable", "avx2", "avx512bw", "avx512", "neon")
 
 
 def run_every_case(isa):
@@ -33,3 +38,21 @@ def test_a_set_that_is_not_there_is_refused():
     best = run_with("print(mpsx.device('cpu').details['instruction set'])")
     assert f"only: {best}" in message
     assert message.endswith("portable")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the sets are those of x86-64")
+def test_the_best_set_is_chosen_for_each_processor(tmp_path):
+    program, source = tmp_path / "choose", Path(__file__).parent / "choice" / "choose.c"
+    subprocess.run(["cc", f"-I{ROOT / 'csrc'}", source, "-o", program], check=True)
+
+    def chosen(features, wanted=""):
+        command = [program, *features.split()]
+        return subprocess.check_output(command, env={"MPSX_CPU_ISA": wanted}, text=True)
+
+    haswell = "avx2 fma"
+    skylake = f"{haswell} avx512f avx512bw avx512dq avx512vl"
+    assert chosen("") == "portable"
+    assert chosen(haswell) == chosen(f"{haswell} avx512f") == "avx2"
+    assert chosen(skylake) == chosen(f"{skylake} avx512vnni", "avx512bw") == "avx512bw"
+    assert chosen(f"{skylake} avx512vnni") == "avx512"
+    assert chosen(skylake, "avx512").endswith("has only: avx512bw, avx2, portable")

@@ -63,7 +63,7 @@ KERNEL_TESTS = ["tests/test_conformance.py", "tests/rules/test_properties.py"]
 
 @pytest.mark.parametrize(
     "instruction_set",
-    ["portable", *(pytest.param(name, marks=slow) for name in ("avx2", "avx512"))],
+    ["portable", *(pytest.param(name, marks=slow) for name in ("avx2", "avx512bw", "avx512"))],
 )
 def test_kernels(instruction_set):
     environment = {"MPSX_CPU_ISA": instruction_set, "MPSX_DEVICE": "cpu"}

@@ -11,7 +11,7 @@
 
 mpsx_cpu_kernels mpsx_cpu_isa;
 
-#define MOST_SETS 3
+#define MOST_SETS 4
 
 #ifdef __aarch64__
 static bool has_dot_products(void) {
@@ -30,8 +30,11 @@ static int supported_sets(const mpsx_cpu_kernels *sets[MOST_SETS]) {
     int count = 0;
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
-        sets[count++] = &mpsx_cpu_avx512_kernels;
+        __builtin_cpu_supports("avx512vl")) {
+        if (__builtin_cpu_supports("avx512vnni")) {
+            sets[count++] = &mpsx_cpu_avx512_kernels;
+        }
+        sets[count++] = &mpsx_cpu_avx512bw_kernels;
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
         sets[count++] = &mpsx_cpu_avx2_kernels;

@@ -1,0 +1,31 @@
+/* The kernels for x86-64 with AVX-512 F, BW, DQ and VL, but no VNNI. */
+#include "cpu/kernels/prelude.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
+
+#define TABLE mpsx_cpu_avx512bw_kernels
+#define ISA_NAME "avx512bw"
+
+#include "cpu/isa/avx512.h"
+
+INLINE ints add_nibble_products(ints sums, words nibbles, words bytes) {
+    return (ints)_mm512_add_epi16((__m512i)sums,
+                                  _mm512_maddubs_epi16((__m512i)nibbles, (__m512i)bytes));
+}
+
+INLINE ints finish_nibble_products(ints sums) {
+    return (ints)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
+}
+
+INLINE ints add_byte_products(ints sums, words signed_codes, words bytes) {
+    return sums + finish_nibble_products((ints)_mm512_maddubs_epi16(
+                      _mm512_abs_epi8((__m512i)signed_codes), with_signs_of(signed_codes, bytes)));
+}
+
+#include "cpu/kernels/table.h"
+
+END_TARGET
+#endif
