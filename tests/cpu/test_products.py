@@ -86,6 +86,17 @@ CASES = [
     by_rows(
         "groups-along-the-rows", right=replace(INT4, group=1, across=32), a=(3, 70), b=(70, 1100)
     ),
+    by_rows(
+        "bands-of-codes",
+        each(
+            a=[(m, 1100) for m in (1, 16, 17)],
+            right=[
+                Coding(dtype, group=group, zero_point=True)
+                for dtype, group in (("int4", 8), ("uint4", 100), ("int8", PER_ROW), ("uint8", 24))
+            ],
+        ),
+        b=(1100, 1158),
+    ),
     by_rows("batches-of-rows", right=INT4, a=(2, 1, 70), b=(2, 70, 4200)),
 ]
 
@@ -133,6 +144,21 @@ def test_exact_keeps_the_neighbours_of_an_outlier_that_no_weight_takes(scheme, o
     x[-1, 77] = outlier
     expected = x.astype(np.float64) @ weight.dequantize().numpy().T
     assert relative_error(mpsx.Linear(weight)(x), expected) < 1e-5
+
+
+@pytest.mark.parametrize("size", [1e-30, 1, 1e18, 1e30])
+@pytest.mark.parametrize("outlier", [1, 1e2, 1e3, 1e6])
+def test_codes_in_rows_keep_the_neighbours_of_an_outlier_that_no_weight_takes(outlier, size):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(-8, 8, (512, 256))
+    codes[77] = 0
+    scales = rng.uniform(0.5, 1, (16, 256)).astype(np.float32)
+    x = rng.standard_normal((2, 512), np.float32) * np.float32(size)
+    x[-1, 77] = outlier * size
+    descriptor = mpsx.AffineQuantizationDescriptor(mpsx.int4, block_shape=(32, 1))
+    product = mpsx.QuantizedMatrixMultiplication(right=descriptor, device="cpu")
+    got = product(x, mpsx.asarray(codes, mpsx.int4, device="cpu"), scales)
+    assert relative_error(got, x.astype(np.float64) @ (codes * scales.repeat(32, 0))) < 1e-5
 
 
 @pytest.mark.parametrize("scheme", ["int4", "int8"])

@@ -33,9 +33,10 @@ INLINE floats finish_code_products(ints sums, int bits) {
     return to_floats((words)(bits == 4 ? finish_nibble_products(sums) : sums));
 }
 
-INLINE void prefetch_extras(const mpsx_cpu_codes *codes, int64_t left, int64_t columns) {
-    for (int32_t index = 0; index < codes->upcoming_count; index++) {
-        const mpsx_cpu_upcoming *extra = &codes->upcoming[index];
+INLINE void prefetch_extras(const mpsx_cpu_upcoming *extras, int32_t count, int64_t left,
+                            int64_t columns) {
+    for (int32_t index = 0; index < count; index++) {
+        const mpsx_cpu_upcoming *extra = &extras[index];
         const char *first = extra->address + left * extra->column_size;
         for (int64_t done = 0; done < columns * extra->column_size; done += 64) {
             __builtin_prefetch(first + done, 0, 2);

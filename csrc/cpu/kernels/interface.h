@@ -11,6 +11,7 @@
 #define MPSX_CPU_QUANTIZED_ROWS 24
 #define MPSX_CPU_EXACT_DIGITS 3
 #define MPSX_CPU_PANEL_VECTORS 2
+#define MPSX_CPU_CODE_BAND_VECTORS 8
 
 /* out = alpha * (a @ b) + beta * c, where all but `a` have contiguous rows. `c` may be NULL. */
 typedef struct {
@@ -65,6 +66,15 @@ typedef struct {
     int32_t upcoming_count;
 } mpsx_cpu_codes;
 
+/* Memory to prefetch while a band of codes is multiplied. */
+typedef struct {
+    /* As many bytes as the band has: in one run if `is_one_run`, and else in the band's shape. */
+    const uint8_t *codes;
+    bool is_one_run;
+    mpsx_cpu_upcoming extras[3];
+    int32_t extra_count;
+} mpsx_cpu_next_band;
+
 /* How activations are laid out for `dot_codes`. A step is the depth that one vector of codes
  * covers, and holds every row. Each lane has as many neighbours as a 32-bit word has codes. */
 typedef struct {
@@ -75,6 +85,14 @@ typedef struct {
     /* Wide steps give a lane four words' worth. They are used while enough depth is left. */
     bool has_wide_steps;
 } mpsx_cpu_arrangement;
+
+/* A stack of rows that will soon be needed. A kernel prefetches a few at a time as it works. */
+typedef struct {
+    int64_t count;
+    struct {
+        const char *start, *end;
+    } rows[2048];
+} mpsx_cpu_wanted_rows;
 
 /* Up to MPSX_CPU_PANEL_VECTORS vectors of attention's queries, one in each lane, and some keys for
  * them to meet. The queries, biases, scores and results are transposed: a line of that many vectors
@@ -90,6 +108,7 @@ typedef struct {
     float *scores;                /* scratch, with a line for each key */
     /* The running softmax, where a key's weight is exp(score - greatest). */
     float *results, *greatest, *totals;
+    mpsx_cpu_wanted_rows *wanted;
 } mpsx_cpu_panel;
 
 typedef struct {
@@ -136,6 +155,10 @@ typedef struct {
     /* `a` is up to MPSX_CPU_QUANTIZED_ROWS arranged rows. The scales have a row for each column. */
     void (*dot_codes)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
                       const mpsx_cpu_arrangement *arrangement);
+    /* `a` is one float32 row. `b` is rows of codes with extras as for `decode_each`, and its width
+     * is a multiple of MPSX_CPU_CODE_BAND_VECTORS vectors. */
+    void (*combine_code_band)(const mpsx_cpu_block *block, const mpsx_cpu_groups *each,
+                              const mpsx_cpu_next_band *next);
     /* Packs panels for `gemm`. The scales have a row for each span. */
     void (*dequantize_panels)(float *panels, const mpsx_cpu_codes *codes, int64_t columns,
                               int64_t depth);

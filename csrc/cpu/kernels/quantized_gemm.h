@@ -71,7 +71,7 @@ INLINE void dequantize_columns(int bits, bool has_table, float *restrict out,
 
 static void dequantize_panels(float *panels, const mpsx_cpu_codes *codes, int64_t columns,
                               int64_t depth) {
-    prefetch_extras(codes, 0, columns);
+    prefetch_extras(codes->upcoming, codes->upcoming_count, 0, columns);
     for (int64_t left = 0; left < columns; left += LANES) {
         float *out =
             panels + left / GEMM_COLUMNS * GEMM_COLUMNS * MPSX_CPU_GEMM_DEPTH + left % GEMM_COLUMNS;
@@ -168,7 +168,7 @@ INLINE void rounded_gemm_of(int bits, const mpsx_cpu_block *block, const mpsx_cp
     code_form form = form_of(codes, bits, bits == 8);
     pack_codes(bits, panel, block, codes, form.flip);
     pack_factors(factors, block, codes, form.excess);
-    prefetch_extras(codes, 0, block->columns);
+    prefetch_extras(codes->upcoming, codes->upcoming_count, 0, block->columns);
     int64_t top = 0;
     for (; top + ROUNDED_ROWS <= block->rows; top += ROUNDED_ROWS) {
         rounded_tile(bits, ROUNDED_ROWS, block, panel, factors, top);

@@ -204,7 +204,7 @@ INLINE void one_row(step_kind kind, int bits, const mpsx_cpu_block *restrict blo
             .gap = apart * codes->stride,
         };
         batch_totals totals;
-        prefetch_extras(codes, 2 * left, 2);
+        prefetch_extras(codes->upcoming, codes->upcoming_count, 2 * left, 2);
         sum_batch(kind, bits, totals, reader, &batch, block->a, 1, block->depth, has_wide_steps);
         put_total(block, 0, left, totals[0][0]);
         if (apart > 0) {
@@ -230,7 +230,7 @@ INLINE void several_rows(step_kind kind, int bits, const mpsx_cpu_block *restric
             .gap = is_one_run ? step_bytes : codes->stride,
         };
         batch_totals totals;
-        prefetch_extras(codes, left, batch.count);
+        prefetch_extras(codes->upcoming, codes->upcoming_count, left, batch.count);
         sum_batch(kind, bits, totals, reader, &batch, block->a, block->rows, block->depth,
                   has_wide_steps);
         for (int64_t row = 0; row < block->rows; row++) {

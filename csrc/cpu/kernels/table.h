@@ -13,6 +13,7 @@
 #include "cpu/kernels/rows.h"
 
 #include "cpu/kernels/attention.h"
+#include "cpu/kernels/quantized_band.h"
 #include "cpu/kernels/quantized_gemm.h"
 #include "cpu/kernels/quantized_gemv.h"
 
@@ -37,6 +38,7 @@ const mpsx_cpu_kernels TABLE = {
     .suits_digits = suits_digits,
     .arrange = arrange,
     .dot_codes = dot_codes,
+    .combine_code_band = combine_code_band,
     .dequantize_panels = dequantize_panels,
     .round_blocks = round_blocks,
     .rounded_gemm = rounded_gemm,

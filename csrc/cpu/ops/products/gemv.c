@@ -1,6 +1,6 @@
 /* Products of a few rows with a matrix of floats, or of codes in contiguous rows, which is read
  * once, where it lies. */
-#include "cpu/ops/products/product.h"
+#include "cpu/ops/products/quantized_rows.h"
 
 #define MOST_DENSE_ROWS 12
 /* Codes cost more to pack for the GEMM, so this method takes more rows of them. */
@@ -85,9 +85,19 @@ static void combine_codes(const mpsx_cpu_block *whole, const mpsx_cpu_matrix *b,
 static void sum_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range columns, mpsx_cpu_range depth,
                      float *sums, int64_t stride) {
     const mpsx_cpu_matrix *b = &slab->product->b;
+    mpsx_cpu_block left = block_of(slab, slab->rows, columns, slab->depth);
+    int64_t fused = mpsx_cpu_count_band_columns(b, &left, columns);
+    if (fused > 0) {
+        mpsx_cpu_block block = block_of(slab, slab->rows, columns, depth);
+        block.sums = sums;
+        block.sums_stride = stride;
+        mpsx_cpu_combine_bands(block, b, depth, mpsx_cpu_part_of(columns, 0, fused));
+        columns = mpsx_cpu_part_of(columns, fused, columns.count);
+        sums += fused;
+    }
     /* Narrow rows are as good as one stream, however many there are. */
     int64_t band_depth = slab->product->n <= 64 && !b->codebook ? 16 * BAND_DEPTH : BAND_DEPTH;
-    for (int64_t top = 0; top < depth.count; top += band_depth) {
+    for (int64_t top = 0; top < depth.count && columns.count > 0; top += band_depth) {
         mpsx_cpu_range band = mpsx_cpu_part_of(depth, top, band_depth);
         mpsx_cpu_block block = block_of(slab, slab->rows, columns, band);
         block.sums = sums;
