@@ -13,7 +13,17 @@ import mpsx
 from bench import report
 from bench.harness import OURS, Setup, measure
 
-SUITES = ("overhead", "int4", "movement", "decode", "gemm", "layers", "sweep", "threads")
+SUITES = (
+    "overhead",
+    "int4",
+    "movement",
+    "decode",
+    "gemm",
+    "layers",
+    "cpu_attention",
+    "sweep",
+    "threads",
+)
 PEERS = {"numpy", "torch", "onnxruntime", "mlx", "llama_cpp_python"}
 
 

@@ -88,6 +88,24 @@ static void check_quantized(mpsx_quantization form, int64_t group, int64_t depth
     }
 }
 
+/* Codes stored (K, N), with groups along K. */
+static void check_codes_in_rows(mpsx_dtype dtype) {
+    int64_t depth = 100, count = 70, group = 32;
+    mpsx_quantization form = {MPSX_SCHEME_AFFINE, dtype, .block_rank = 2,
+                              .block_shape = {group, 1}};
+    matrix x = floats(2, depth), codes = random_matrix(dtype, depth, count, 0);
+    matrix scales = floats(mpsx_divide_up(depth, group), count), weight = floats(depth, count);
+    for (int64_t k = 0; k < depth; k++) {
+        for (int64_t column = 0; column < count; column++) {
+            *at(weight, k, column) = *at(codes, k, column) * *at(scales, k / group, column);
+        }
+    }
+    mpsx_kernel *kernel;
+    OK(mpsx_kernel_quantized_matmul(NULL, &form, 1, MPSX_PRECISION_EXACT, &kernel));
+    check(kernel, (mpsx_array *[]){x.array, codes.array, scales.array}, 3,
+          product_of(x, weight, false), EXACT);
+}
+
 static void check_quantized_weights(void) {
     static const mpsx_quantization forms[] = {
         {MPSX_SCHEME_AFFINE, MPSX_UINT4, .has_zero_point = true, .has_min_value = true},
@@ -102,6 +120,8 @@ static void check_quantized_weights(void) {
         check_quantized(forms[form], 16, 160);
         check_quantized(forms[form], 3, 43);
     }
+    check_codes_in_rows(MPSX_INT4);
+    check_codes_in_rows(MPSX_UINT8);
 }
 
 static void check_casts(void) {
@@ -198,24 +218,26 @@ static mpsx_array *one_head(matrix source) {
 }
 
 static void check_attention(int64_t queries) {
-    int32_t first_position = 120;
+    int32_t first_position = 120, window = 110;
     matrix q = floats(queries, 40), k = floats(160, 40),
            v = random_matrix(MPSX_FLOAT16, 160, 70, 1);
-    matrix weights = product_of(q, k, true);
+    matrix weights = product_of(q, k, true), mask = floats(queries, 160);
     for (int64_t query = 0; query < queries; query++) {
         for (int64_t key = 0; key < k.rows; key++) {
             double *score = at(weights, query, key);
-            *score = key <= first_position + query ? *score / 32 : -INFINITY;
+            int64_t behind = first_position + query - key;
+            *score = 2 * tanh(*score / 32 / 2) + *at(mask, query, key);
+            *score = behind >= 0 && behind < window ? *score : -INFINITY;
         }
         soften(at(weights, query, 0), k.rows);
     }
     matrix out = product_of(weights, v, false);
     out.array = one_head(out);
     mpsx_kernel *kernel;
-    OK(mpsx_kernel_attention(1.0 / 32, true, &kernel));
+    OK(mpsx_kernel_local_attention(1.0 / 32, true, window, 2, &kernel));
     mpsx_array *positions = counting_from(first_position, queries);
-    check(kernel, (mpsx_array *[]){one_head(q), one_head(k), one_head(v), positions}, 4, out,
-          EXACT);
+    check(kernel, (mpsx_array *[]){one_head(q), one_head(k), one_head(v), positions, mask.array}, 5,
+          out, EXACT);
 }
 
 int main(void) {

@@ -5,6 +5,7 @@
 
 #define PANEL_VECTORS MPSX_CPU_PANEL_VECTORS
 #define PANEL_ROWS (PANEL_VECTORS * LANES)
+#define LINES_AT_ONCE 4
 
 /* Calls an inline function with a mask's dtype as a constant first argument. */
 #define WITH_MASK_DTYPE(dtype, function, ...)                                                      \
@@ -99,7 +100,19 @@ typedef struct {
     float *out;
     int64_t a_stride, lines, depth;
     const floats *factors;
+    mpsx_cpu_wanted_rows *wanted;
 } panel_product;
+
+/* Takes rows until it has asked for at least `size` bytes. */
+INLINE void prefetch_wanted(mpsx_cpu_wanted_rows *wanted, int64_t size) {
+    while (size > 0 && wanted->count > 0) {
+        wanted->count--;
+        const char *end = wanted->rows[wanted->count].end;
+        for (const char *at = wanted->rows[wanted->count].start; at < end; at += 64, size -= 64) {
+            __builtin_prefetch(at, 0, 2);
+        }
+    }
+}
 
 /* Keys have a line in each row. Values have one in each column, and come with factors. */
 INLINE void panel_tile(bool is_values, int vectors, int lines, const panel_product *product,
@@ -107,6 +120,7 @@ INLINE void panel_tile(bool is_values, int vectors, int lines, const panel_produ
     int64_t line_stride = is_values ? 1 : product->a_stride;
     int64_t depth_stride = is_values ? product->a_stride : 1;
     const float *a = product->a + top * line_stride, *b = product->b;
+    prefetch_wanted(product->wanted, product->depth * 8);
     floats tile[GEMM_ROWS][PANEL_VECTORS];
     UNROLL for (int line = 0; line < lines; line++) {
         UNROLL for (int vector = 0; vector < vectors; vector++) {
@@ -191,22 +205,67 @@ INLINE void adjust_panel_scores(const mpsx_cpu_panel *restrict panel, int row) {
     }
 }
 
-/* Turns their scores into weights, and returns the factor for what they have gathered so far. */
-INLINE floats weigh_panel_scores(const mpsx_cpu_panel *restrict panel, int row) {
-    float *scores = panel->scores + row;
-    int64_t end = panel->key_count * PANEL_ROWS;
-    floats former = load(panel->greatest + row), best = former, other = load(scores);
-    for (int64_t at = end - PANEL_ROWS; at > 0; at -= 2 * PANEL_ROWS) {
-        best = maximum(best, load(scores + at));
-        other = maximum(other, load(scores + at - PANEL_ROWS));
+/* Turns `count` lines' scores into exp(score - greatest), and returns their sum. It is `decay` in
+ * fewer steps, with a relative error that grows as the weight shrinks. The lines go through each
+ * step together, since one alone would keep waiting for its last result. */
+INLINE floats weigh_lines(int count, float *scores, floats greatest) {
+    static const float twice_power_of_two[] = {0.00265294544f, 0.0193430256f, 0.111014675f,
+                                               0.480444842f,   1.38629396f,   2.0f};
+    /* With this, the low bits hold the exponent field of half the power. The least score makes
+     * that 0, and no other gives a subnormal weight. */
+    const float shift = ROUNDING_SHIFT + 126, least = -126 * (float)M_LN2;
+    floats rests[LINES_AT_ONCE], powers[LINES_AT_ONCE], values[LINES_AT_ONCE];
+    UNROLL for (int line = 0; line < count; line++) {
+        floats x = maximum(splat(least), load(scores + line * PANEL_ROWS) - greatest);
+        floats shifted = multiply_add(x, splat((float)M_LOG2E), splat(shift));
+        rests[line] = multiply_add(x, splat((float)M_LOG2E), shift - shifted);
+        powers[line] = (floats)((words)shifted << 23);
+        values[line] = splat(twice_power_of_two[0]);
     }
-    best = maximum(best, other);
-    floats total = splat(0), factor = decay(former - best);
-    for (int64_t at = 0; at < end; at += PANEL_ROWS) {
-        floats weights = decay(load(scores + at) - best);
-        store(scores + at, weights);
+    UNROLL for (int term = 1; term < (int)MPSX_COUNT_OF(twice_power_of_two); term++) {
+        UNROLL for (int line = 0; line < count; line++) {
+            values[line] = next_term(values[line], rests[line], twice_power_of_two[term]);
+            KEEP_IN_REGISTER(values[line]);
+        }
+    }
+    floats total = splat(-0.0f);
+    UNROLL for (int line = 0; line < count; line++) {
+        floats weights = values[line] * powers[line];
+        KEEP_IN_REGISTER(weights);
+        store(scores + line * PANEL_ROWS, weights);
         total += weights;
     }
+    return total;
+}
+
+INLINE floats greatest_of_lines(const float *scores, int64_t count, floats former) {
+    floats best[LINES_AT_ONCE] = {former, former, former, former};
+    int64_t done = 0;
+    for (; done + LINES_AT_ONCE <= count; done += LINES_AT_ONCE) {
+        UNROLL for (int line = 0; line < LINES_AT_ONCE; line++) {
+            best[line] = maximum(best[line], load(scores + (done + line) * PANEL_ROWS));
+        }
+    }
+    for (; done < count; done++) {
+        best[0] = maximum(best[0], load(scores + done * PANEL_ROWS));
+    }
+    return maximum(maximum(best[0], best[1]), maximum(best[2], best[3]));
+}
+
+/* Turns the scores of the vector of queries at `row` into weights, and returns the factor for what
+ * those queries have gathered so far. */
+INLINE floats weigh_panel_scores(const mpsx_cpu_panel *restrict panel, int row) {
+    float *scores = panel->scores + row;
+    int64_t count = panel->key_count, done = 0;
+    floats former = load(panel->greatest + row), best = greatest_of_lines(scores, count, former);
+    floats total = splat(0);
+    for (; done + LINES_AT_ONCE <= count; done += LINES_AT_ONCE) {
+        total += weigh_lines(LINES_AT_ONCE, scores + done * PANEL_ROWS, best);
+    }
+    for (; done < count; done++) {
+        total += weigh_lines(1, scores + done * PANEL_ROWS, best);
+    }
+    floats factor = decay(former - best);
     store(panel->greatest + row, best);
     store(panel->totals + row, multiply_add(load(panel->totals + row), factor, total));
     return factor;
@@ -215,7 +274,7 @@ INLINE floats weigh_panel_scores(const mpsx_cpu_panel *restrict panel, int row) 
 static void attend_panel(const mpsx_cpu_panel *panel) {
     int vectors = (int)mpsx_divide_up(panel->rows, LANES);
     multiply_keys(&(panel_product){panel->keys, panel->queries, panel->scores, panel->key_stride,
-                                   panel->key_count, panel->key_size, NULL},
+                                   panel->key_count, panel->key_size, NULL, panel->wanted},
                   vectors);
     floats factors[PANEL_VECTORS];
     for (int vector = 0; vector < vectors; vector++) {
@@ -224,6 +283,6 @@ static void attend_panel(const mpsx_cpu_panel *panel) {
     }
     multiply_values(&(panel_product){panel->values, panel->scores, panel->results,
                                      panel->value_stride, panel->value_size, panel->key_count,
-                                     factors},
+                                     factors, panel->wanted},
                     vectors);
 }

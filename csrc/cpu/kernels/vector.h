@@ -11,7 +11,7 @@ INLINE floats splat(float value);
 INLINE floats multiply_add(floats a, floats b, floats c);
 INLINE float sum_lanes(floats values);
 INLINE four_floats sum_each(floats a, floats b, floats c, floats d);
-/* Where either is NaN, it may give either. */
+/* NaN where `b` is. Where only `a` is, it may give either. */
 INLINE floats maximum(floats a, floats b);
 INLINE void transpose(floats rows[LANES]);
 /* Transposes each 4 by 4 square of lanes. */

@@ -87,21 +87,35 @@ static mpsx_cpu_sight sight_of(const attention_job *job, const place *at) {
     return sight;
 }
 
+/* Loads the next `count` queries as one panel. */
+static void load_panel(mpsx_cpu_tile *tile, float *panel, const attention_job *job, place *at,
+                       int64_t count) {
+    const mpsx_view *q = &job->command->q;
+    int64_t size = tile->key_size, width = tile->panel_rows;
+    if (job->heads_per_group == 1 && count == width && width > 1) {
+        mpsx_cpu_matrix columns = mpsx_cpu_transposed(group_of(q, at));
+        mpsx_cpu_load_block(panel, width, &columns, (mpsx_cpu_range){0, size},
+                            (mpsx_cpu_range){at->query, count});
+        at->query += count;
+        return;
+    }
+    float *rows = width > 1 ? tile->key_block : panel;
+    for (int64_t row = 0; row < count; row++, advance(job, at)) {
+        mpsx_cpu_line line = row_of(job, q, at);
+        mpsx_cpu_load_floats(rows + row * size, &line, size);
+    }
+    if (width > 1) {
+        memset(rows + count * size, 0, (size_t)((width - count) * size) * sizeof(float));
+        mpsx_cpu_isa.load_columns(panel, width, rows, size, MPSX_FLOAT32, size, width);
+    }
+}
+
 static void load_queries(mpsx_cpu_tile *tile, const attention_job *job, place at) {
     int64_t size = tile->key_size, width = tile->panel_rows;
     for (int64_t top = 0; top < tile->rows; top += width) {
-        float *panel = tile->queries + top * size, *rows = width > 1 ? tile->key_block : panel;
-        int64_t count = mpsx_min(width, tile->rows - top);
-        for (int64_t row = 0; row < count; row++, advance(job, &at)) {
-            float *query = rows + row * size;
-            mpsx_cpu_line line = row_of(job, &job->command->q, &at);
-            mpsx_cpu_isa.scale_add(query, job->command->scale,
-                                   mpsx_cpu_read_floats(&line, size, query), 0, NULL, size);
-        }
-        if (width > 1) {
-            memset(rows + count * size, 0, (size_t)((width - count) * size) * sizeof(float));
-            mpsx_cpu_isa.load_columns(panel, width, rows, size, MPSX_FLOAT32, size, width);
-        }
+        float *panel = tile->queries + top * size;
+        load_panel(tile, panel, job, &at, mpsx_min(width, tile->rows - top));
+        mpsx_cpu_isa.scale_add(panel, job->command->scale, panel, 0, NULL, width * size);
     }
 }
 
@@ -117,13 +131,12 @@ static void start_tile(mpsx_cpu_tile *tile, const attention_job *job, int64_t ti
     tile->values = group_of(&command->v, &at);
     tile->mask_dtype = command->mask.dtype;
     tile->softcap = command->softcap;
+    tile->wanted.count = 0;
     load_queries(tile, job, at);
     for (int64_t row = 0; row < tile->rows; row++, advance(job, &at)) {
         tile->sights[row] = sight_of(job, &at);
     }
-    if (command->mask.memory) {
-        mpsx_cpu_narrow_sights(tile, tile->sights, (mpsx_cpu_range){0, command->k.shape[2]});
-    }
+    mpsx_cpu_trim_sights(tile->sights, tile->rows, tile->mask_dtype);
     int64_t padded_rows = mpsx_round_up(tile->rows, tile->panel_rows);
     for (int64_t row = 0; row < padded_rows; row++) {
         /* Finite, so that a block of scores that are all -inf gets weights of 0. */
@@ -169,11 +182,37 @@ static void finish_share(mpsx_cpu_tile *tile, const attention_job *job, int64_t 
     }
 }
 
+static void want_rows(mpsx_cpu_tile *tile, const attention_job *job, const mpsx_view *view,
+                      int64_t tile_index) {
+    place at = place_of(job, tile_index);
+    for (int64_t left = count_rows(job, tile_index); left > 0; left--, advance(job, &at)) {
+        mpsx_cpu_want_row(tile, row_of(job, view, &at), view->shape[3]);
+    }
+}
+
+/* With few keys, a tile would otherwise spend much of its time waiting for its first reads. */
+static void want_tile(mpsx_cpu_tile *tile, const attention_job *job, int64_t tile_index) {
+    const mpsx_attention_command *command = job->command;
+    place at = place_of(job, tile_index);
+    mpsx_cpu_range keys = mpsx_cpu_part_of((mpsx_cpu_range){0, command->k.shape[2]},
+                                           sight_of(job, &at).start, BLOCK_KEYS);
+    mpsx_cpu_matrix key_rows = group_of(&command->k, &at), value_rows = group_of(&command->v, &at);
+    mpsx_cpu_want_block(tile, &value_rows, keys, tile->value_size);
+    mpsx_cpu_want_block(tile, &key_rows, keys, tile->key_size);
+    want_rows(tile, job, &command->q, tile_index);
+}
+
 static void attend(const void *argument, int64_t begin, int64_t end, void *scratch) {
     const attention_job *job = argument;
     mpsx_cpu_tile *tile = scratch;
     for (int64_t index = begin; index < end; index++) {
         start_tile(tile, job, index / job->shares);
+        if (tile->panel_rows > 1 && job->shares == 1) {
+            want_rows(tile, job, &job->command->out, index);
+            if (index + 1 < end) {
+                want_tile(tile, job, index + 1);
+            }
+        }
         mpsx_cpu_range keys = mpsx_cpu_keys_seen(tile->sights, tile->rows);
         int64_t length = mpsx_divide_up(keys.count, job->shares);
         mpsx_cpu_attend_to_keys(tile, mpsx_cpu_part_of(keys, index % job->shares * length, length));

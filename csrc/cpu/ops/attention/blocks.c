@@ -22,8 +22,9 @@ static bool sees(const mpsx_cpu_tile *tile, int64_t row, int64_t key) {
     if (key < sight->start || key >= sight->end) {
         return false;
     }
-    return !sight->mask || mpsx_cpu_isa.count_leading(mpsx_cpu_mask_at(tile, sight, key),
-                                                      tile->mask_dtype, -INFINITY, 1) == 0;
+    return !sight->mask ||
+           mpsx_cpu_isa.count_leading(mpsx_cpu_mask_at(sight, tile->mask_dtype, key),
+                                      tile->mask_dtype, -INFINITY, 1) == 0;
 }
 
 /* Zeroes them in the value block, lists the keys that had any, and returns how many those are. */
@@ -94,15 +95,40 @@ static int64_t next_key(const mpsx_cpu_tile *tile, int64_t from) {
     return next;
 }
 
+void mpsx_cpu_want_block(mpsx_cpu_tile *tile, const mpsx_cpu_matrix *matrix, mpsx_cpu_range keys,
+                         int64_t size) {
+    for (int64_t key = keys.start + keys.count - 1; key >= keys.start; key--) {
+        mpsx_cpu_want_row(tile, mpsx_cpu_matrix_row(matrix, key, 0), size);
+    }
+}
+
+static void limit_sights(mpsx_cpu_tile *tile, mpsx_cpu_range keys) {
+    for (int64_t row = 0; row < tile->rows; row++) {
+        mpsx_cpu_sight sight = tile->sights[row];
+        sight.start = mpsx_max(sight.start, keys.start);
+        sight.end = mpsx_min(sight.end, keys.start + keys.count);
+        tile->block_sights[row] = sight.start < sight.end ? sight : (mpsx_cpu_sight){0};
+    }
+    /* Panels trim their own, each when its part of the mask is in cache. */
+    if (tile->panel_rows == 1) {
+        mpsx_cpu_trim_sights(tile->block_sights, tile->rows, tile->mask_dtype);
+    }
+}
+
 void mpsx_cpu_attend_to_keys(mpsx_cpu_tile *tile, mpsx_cpu_range keys) {
     int64_t stride = mpsx_cpu_block_stride(mpsx_max(tile->key_size, tile->value_size));
     int64_t most = mpsx_min(BLOCK_FLOATS / stride, BLOCK_KEYS), end = keys.start + keys.count;
     for (int64_t key = next_key(tile, keys.start); key < end; key = next_key(tile, key + most)) {
-        mpsx_cpu_narrow_sights(tile, tile->block_sights,
-                               (mpsx_cpu_range){key, mpsx_min(most, end - key)});
+        limit_sights(tile, (mpsx_cpu_range){key, mpsx_min(most, end - key)});
         mpsx_cpu_range seen = mpsx_cpu_keys_seen(tile->block_sights, tile->rows);
-        if (seen.count > 0) {
-            attend_to_block(tile, seen);
+        if (seen.count == 0) {
+            continue;
         }
+        if (tile->panel_rows > 1) {
+            mpsx_cpu_range next = {key + most, mpsx_min(most, end - key - most)};
+            mpsx_cpu_want_block(tile, &tile->values, next, tile->value_size);
+            mpsx_cpu_want_block(tile, &tile->keys, next, tile->key_size);
+        }
+        attend_to_block(tile, seen);
     }
 }

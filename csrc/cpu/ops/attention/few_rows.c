@@ -42,7 +42,7 @@ static void weigh(mpsx_cpu_tile *tile, int64_t row, mpsx_cpu_range keys) {
     float *scores = tile->scores + row * BLOCK_KEYS;
     float *results = tile->results + row * tile->value_size;
     if (sight->mask) {
-        mpsx_cpu_isa.load_mask(tile->biases, mpsx_cpu_mask_at(tile, sight, keys.start),
+        mpsx_cpu_isa.load_mask(tile->biases, mpsx_cpu_mask_at(sight, tile->mask_dtype, keys.start),
                                tile->mask_dtype, keys.count);
     }
     if (sight->mask || tile->softcap != 0) {

@@ -14,7 +14,7 @@ static void load_biases(mpsx_cpu_tile *tile, mpsx_cpu_panel *panel, const mpsx_c
     for (int64_t row = 0; row < rows; row++) {
         if (row < panel->rows && sights[row].mask) {
             mpsx_cpu_isa.load_mask(tile->bias_rows[row],
-                                   mpsx_cpu_mask_at(tile, &sights[row], keys.start),
+                                   mpsx_cpu_mask_at(&sights[row], tile->mask_dtype, keys.start),
                                    tile->mask_dtype, keys.count);
         } else {
             memset(tile->bias_rows[row], 0, (size_t)keys.count * sizeof(float));
@@ -27,8 +27,19 @@ static void load_biases(mpsx_cpu_tile *tile, mpsx_cpu_panel *panel, const mpsx_c
     }
 }
 
+static void want_masks(mpsx_cpu_tile *tile, mpsx_cpu_range rows) {
+    for (int64_t row = rows.start; row < rows.start + rows.count; row++) {
+        const mpsx_cpu_sight *sight = &tile->block_sights[row];
+        if (sight->mask) {
+            mpsx_cpu_line mask = {(char *)sight->mask, sight->start, 1, tile->mask_dtype, false};
+            mpsx_cpu_want_row(tile, mask, sight->end - sight->start);
+        }
+    }
+}
+
 static void attend_with_panel(mpsx_cpu_tile *tile, mpsx_cpu_range rows, int64_t first_key) {
-    const mpsx_cpu_sight *sights = &tile->block_sights[rows.start];
+    mpsx_cpu_sight *sights = &tile->block_sights[rows.start];
+    mpsx_cpu_trim_sights(sights, rows.count, tile->mask_dtype);
     mpsx_cpu_range keys = mpsx_cpu_keys_seen(sights, rows.count);
     if (keys.count == 0) {
         return;
@@ -50,6 +61,7 @@ static void attend_with_panel(mpsx_cpu_tile *tile, mpsx_cpu_range rows, int64_t 
         .results = tile->results + rows.start * tile->value_size,
         .greatest = tile->greatest + rows.start,
         .totals = tile->totals + rows.start,
+        .wanted = &tile->wanted,
     };
     int32_t starts[MOST_PANEL_ROWS] = {0}, ends[MOST_PANEL_ROWS] = {0};
     for (int64_t row = 0; row < rows.count; row++) {
@@ -64,6 +76,8 @@ static void attend_with_panel(mpsx_cpu_tile *tile, mpsx_cpu_range rows, int64_t 
         }
     }
     load_biases(tile, &panel, sights, keys);
+    want_masks(tile, mpsx_cpu_part_of((mpsx_cpu_range){0, tile->rows}, rows.start + rows.count,
+                                      tile->panel_rows));
     mpsx_cpu_isa.attend_panel(&panel);
 }
 

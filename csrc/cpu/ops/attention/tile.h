@@ -35,6 +35,7 @@ typedef struct {
     mpsx_cpu_matrix keys, values;
     mpsx_dtype mask_dtype;
     float softcap;
+    mpsx_cpu_wanted_rows wanted;
 } mpsx_cpu_tile;
 
 _Static_assert(sizeof(mpsx_cpu_tile) <= MPSX_CPU_TASK_SCRATCH_SIZE, "it must fit a task's scratch");
@@ -44,17 +45,31 @@ static inline int64_t mpsx_cpu_block_stride(int64_t size) {
     return mpsx_round_up(size, 16) | 16;
 }
 
-static inline const char *mpsx_cpu_mask_at(const mpsx_cpu_tile *tile, const mpsx_cpu_sight *sight,
+static inline const char *mpsx_cpu_mask_at(const mpsx_cpu_sight *sight, mpsx_dtype dtype,
                                            int64_t key) {
-    return sight->mask + key * mpsx_item_size(tile->mask_dtype);
+    return sight->mask + key * mpsx_item_size(dtype);
 }
+
+/* Has a row prefetched while panels are multiplied, if it is contiguous and not the last again. */
+static inline void mpsx_cpu_want_row(mpsx_cpu_tile *tile, mpsx_cpu_line row, int64_t count) {
+    mpsx_cpu_wanted_rows *wanted = &tile->wanted;
+    const char *start = mpsx_cpu_line_address(&row);
+    bool is_repeat = wanted->count > 0 && wanted->rows[wanted->count - 1].start == start;
+    if (row.stride == 1 && !is_repeat && wanted->count < (int64_t)MPSX_COUNT_OF(wanted->rows)) {
+        wanted->rows[wanted->count].start = start;
+        wanted->rows[wanted->count++].end = start + count * mpsx_item_size(row.dtype);
+    }
+}
+
+/* The same for the keys or values at `keys`. */
+void mpsx_cpu_want_block(mpsx_cpu_tile *tile, const mpsx_cpu_matrix *matrix, mpsx_cpu_range keys,
+                         int64_t size);
 
 /* From the first key that any of the rows sees to the last. */
 mpsx_cpu_range mpsx_cpu_keys_seen(const mpsx_cpu_sight *sights, int64_t rows);
 
-/* Limits each row's sight to `keys`, and trims what its mask hides from either end. */
-void mpsx_cpu_narrow_sights(const mpsx_cpu_tile *tile, mpsx_cpu_sight *narrowed,
-                            mpsx_cpu_range keys);
+/* Drops from either end of each sight what its mask hides. */
+void mpsx_cpu_trim_sights(mpsx_cpu_sight *sights, int64_t rows, mpsx_dtype mask_dtype);
 
 /* Adds to the results, greatest scores and totals. */
 void mpsx_cpu_attend_to_keys(mpsx_cpu_tile *tile, mpsx_cpu_range keys);
