@@ -109,6 +109,8 @@ class Decoder:
                 self.norm.encode(buffer, heads, scale, out=heads)
             self.rope.encode(buffer, a.queries_and_keys, positions, out=a.queries_and_keys)
             self.store.encode(buffer, a.keys_and_values, positions, out=layer.cache)
+            if logits is None and layer is self.layers[-1]:
+                return  # the cache has all that later tokens need
             keys, values = layer.cached_keys, layer.cached_values
             self.attention.encode(
                 buffer, a.queries, keys, values, positions, out=a.attended_by_head

@@ -60,7 +60,7 @@ def test_tiles_of_queries(gpu, arguments):
     assert any("mma" in name for name in ran) == has_matrix_units(gpu)
 
 
-@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("queries", [1, 2, 5])
 @pytest.mark.parametrize(
     "arguments",
     [

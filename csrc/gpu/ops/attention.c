@@ -8,6 +8,7 @@
 #define CACHED_BYTES (16 << 20)
 #define LEAST_MMA_HEAD 32
 #define MAX_MMA_ROWS (1 << 30)
+#define MOST_SCALAR_KEYS 4096
 #define MMA_STEP 64
 #define MMA_GROUPS_PER_MULTIPROCESSOR 2
 
@@ -98,6 +99,17 @@ static bool is_usual_for_mma(const mpsx_attention_command *attention) {
            is_wide_tile(attention, &attention->out);
 }
 
+/* A tile that is mostly empty pays only on tensor cores, and only for many keys: the scalar kernel
+ * starts sooner. */
+static bool repays_tiles(const mpsx_gpu_target *target, const mpsx_attention_command *attention) {
+    const mpsx_view *q = &attention->q, *k = &attention->k;
+    int64_t queries = q->shape[1] / k->shape[1] * q->shape[2];
+    int64_t keys = k->shape[0] * k->shape[1] * attention->window;
+    bool is_short =
+        queries <= FEW_QUERIES && k->shape[3] <= ATTENTION_BLOCK && keys <= MOST_SCALAR_KEYS;
+    return queries >= TILE || (target->has_tensor_cores && !is_short);
+}
+
 typedef struct {
     mpsx_gpu_kernel_id kernel;
     int64_t queries, step; /* how many queries a threadgroup takes, and how many keys at a time */
@@ -105,12 +117,10 @@ typedef struct {
 
 static choice choose_kernel(const mpsx_gpu_target *target,
                             const mpsx_attention_command *attention) {
-    const mpsx_view *q = &attention->q, *k = &attention->k, *v = &attention->v;
+    const mpsx_view *k = &attention->k, *v = &attention->v;
     int64_t size = mpsx_max(k->shape[3], v->shape[3]);
-    int64_t queries = q->shape[1] / k->shape[1] * q->shape[2];
-    /* Only tensor cores are so fast that a tile which is mostly empty pays. */
-    bool fills_tiles = queries >= TILE || target->has_tensor_cores;
-    if (!target->has_matrix_units || !fills_tiles || !mpsx_gpu_fits_mma(attention)) {
+    if (!target->has_matrix_units || !mpsx_gpu_fits_mma(attention) ||
+        !repays_tiles(target, attention)) {
         bool is_usual = size <= ATTENTION_BLOCK && mpsx_gpu_has_wide_rows(k, k->dtype) &&
                         mpsx_gpu_has_wide_rows(v, v->dtype);
         return (choice){is_usual ? KERNEL_ATTENTION : KERNEL_GENERAL_ATTENTION, FEW_QUERIES,

@@ -324,7 +324,7 @@ typedef struct {
 
 #define ATTENTION_THREADS 128
 #define ATTENTION_BLOCK (SIMD_LANES * FLOAT_RUN)
-#define ATTENTION_SLICES 64
+#define ATTENTION_SLICES 32
 #define FEW_QUERIES 4
 
 /* The matrix units work on squares of this side. Each SIMD group takes so many queries. */
