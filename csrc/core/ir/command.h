@@ -7,10 +7,25 @@
 /* A custom kernel's sources and destination, and a workspace. */
 #define MPSX_MAX_OPERANDS (MPSX_MAX_SOURCES + 2)
 
-/* Commands never move, so pointers into them stay valid. */
+/* Commands never move, so pointers into them stay valid. Each ends with its own op's arguments:
+ * the time to lower and run a long list follows its bytes. */
 typedef struct {
     mpsx_op op;
     int32_t record; /* the number of the encode that it came from */
+    /* Bytes with any contents, for this command's launches alone; NULL if it needs none. */
+    const mpsx_view *workspace;
+    /* The operand that may hold an index out of range, and the length that it indexes; or NULL. */
+    const mpsx_view *indices;
+    int64_t indexed_length;
+
+    /* Bit i is for operands[i]. Each operand that is written is a result, and there may be several.
+     * A result that is only partly written counts as read too. A table's view covers only the first
+     * entry of each block, but all of its entries are read. */
+    uint32_t reads, writes;
+    int32_t operand_count;
+    mpsx_view **operands; /* `few_operands`, until there are more */
+    mpsx_view *few_operands[4];
+
     union {
         mpsx_attention_command attention;
         mpsx_copy_command copy;
@@ -27,18 +42,6 @@ typedef struct {
         mpsx_slice_command slice;
         mpsx_slice_gradient_command slice_gradient;
     };
-    /* Bytes with any contents, for this command's launches alone; NULL if it needs none. */
-    const mpsx_view *workspace;
-    /* The operand that may hold an index out of range, and the length that it indexes; or NULL. */
-    const mpsx_view *indices;
-    int64_t indexed_length;
-
-    /* Bit i is for operands[i]. Each operand that is written is a result, and there may be several.
-     * A result that is only partly written counts as read too. A table's view covers only the first
-     * entry of each block, but all of its entries are read. */
-    uint32_t reads, writes;
-    int32_t operand_count;
-    mpsx_view *operands[MPSX_MAX_OPERANDS];
 } mpsx_command;
 
 static inline bool mpsx_writes_operand(const mpsx_command *command, int32_t index) {

@@ -42,7 +42,11 @@ static inline void *take(mpsx_ir *ir, size_t size) {
 }
 
 mpsx_command *mpsx_emit(mpsx_ir *ir, mpsx_op op) {
-    mpsx_command *command = take(ir, sizeof *command);
+#define X(ID, name, arguments)                                                                     \
+    offsetof(mpsx_command, arguments) + sizeof(mpsx_##arguments##_command),
+    static const size_t sizes[] = {MPSX_OPS(X)};
+#undef X
+    mpsx_command *command = take(ir, sizes[op]);
     if (command != NULL && mpsx_vector_reserve(&ir->commands, sizeof command)) {
         *(mpsx_command **)mpsx_vector_append(&ir->commands, sizeof command) = command;
         ir->list.commands = (mpsx_command **)ir->commands.bytes;
@@ -56,14 +60,26 @@ mpsx_command *mpsx_emit(mpsx_ir *ir, mpsx_op op) {
     command->workspace = command->indices = NULL;
     command->reads = command->writes = 0;
     command->operand_count = 0;
+    command->operands = command->few_operands;
     return command;
+}
+
+static bool make_room_for_operand(mpsx_ir *ir, mpsx_command *command) {
+    if (command->operand_count != MPSX_COUNT_OF(command->few_operands)) {
+        return true;
+    }
+    mpsx_view **more = take(ir, MPSX_MAX_OPERANDS * sizeof *more);
+    if (more != NULL) {
+        command->operands = memcpy(more, command->few_operands, sizeof command->few_operands);
+    }
+    return more != NULL;
 }
 
 void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
                       const mpsx_layout *layout, mpsx_access access) {
     bool is_present = layout != NULL && layout->memory != NULL;
     int64_t *shape = is_present ? take(ir, 2 * layout->rank * sizeof *shape) : NULL;
-    if (shape == NULL) {
+    if (shape == NULL || !make_room_for_operand(ir, command)) {
         *view = (mpsx_view){0};
         return;
     }
