@@ -36,6 +36,46 @@ from mpsx._base.errors import (
 from mpsx._base.generated_dtypes import *
 from mpsx._base.installation import get_include as get_include, get_library_dir as get_library_dir
 from mpsx._base.profile import ProfileEntry as ProfileEntry
+from mpsx._functions.creating import (
+    arange as arange,
+    empty_like as empty_like,
+    eye as eye,
+    full as full,
+    full_like as full_like,
+    linspace as linspace,
+    meshgrid as meshgrid,
+    ones as ones,
+    ones_like as ones_like,
+    zeros_like as zeros_like,
+)
+from mpsx._functions.dtypes import (
+    astype as astype,
+    can_cast as can_cast,
+    finfo as finfo,
+    iinfo as iinfo,
+    isdtype as isdtype,
+    result_type as result_type,
+)
+from mpsx._functions.joining import (
+    concat as concat,
+    repeat as repeat,
+    roll as roll,
+    stack as stack,
+    tile as tile,
+)
+from mpsx._functions.selecting import take as take, take_along_axis as take_along_axis
+from mpsx._functions.views import (
+    broadcast_arrays as broadcast_arrays,
+    broadcast_to as broadcast_to,
+    expand_dims as expand_dims,
+    flip as flip,
+    matrix_transpose as matrix_transpose,
+    moveaxis as moveaxis,
+    permute_dims as permute_dims,
+    reshape as reshape,
+    squeeze as squeeze,
+    unstack as unstack,
+)
 from mpsx._kernels.base import MultiaryBase as MultiaryBase
 from mpsx._kernels.custom import CustomKernel as CustomKernel
 from mpsx._kernels.custom_info import (

@@ -14,7 +14,7 @@ def locate(
     view_strides: list[int] = []
     offset = 0
     axis = 0
-    for entry in _expand(key, len(shape)):
+    for entry in expand(key, len(shape)):
         if entry is None:
             view_shape.append(1)
             view_strides.append(0)
@@ -32,7 +32,12 @@ def locate(
     return view_shape, view_strides, 0 if 0 in view_shape else offset
 
 
-def _expand(key: Any, rank: int) -> list[Any]:
+def is_array(entry: Any) -> bool:
+    """Whether an entry of a key picks by an array. One of rank 0 is just an integer."""
+    return isinstance(entry, list | range) or getattr(entry, "ndim", 0) > 0
+
+
+def expand(key: Any, rank: int) -> list[Any]:
     """The entries of `key`, with a whole slice for each axis that it leaves out."""
     entries = list(key) if isinstance(key, tuple) else [key]
     ellipses = [place for place, entry in enumerate(entries) if entry is Ellipsis]
@@ -59,8 +64,8 @@ def _position(entry: Any, axis: int, length: int) -> int:
     index = unboxed(entry)
     if isinstance(index, bool) or not isinstance(index, int):
         raise InvalidTypeError(
-            f"an index is an integer, a slice, None or ..., not {type(entry).__name__}; "
-            "mpsx.Gather takes an array of indices"
+            "an index is an integer, a slice, None, ... or an array of integers, "
+            f"not {type(entry).__name__}"
         )
     if not -length <= index < length:
         raise OutOfRangeError(

@@ -84,6 +84,17 @@ def convert(NDArray source not None, dtype):
     return result
 
 
+def restride(NDArray array not None, shape, strides, int64_t offset):
+    """Any view within the array's memory. The offset is in elements, from its first."""
+    cdef int64_t lengths[abi.MPSX_MAX_RANK]
+    cdef int64_t steps[abi.MPSX_MAX_RANK]
+    cdef NDArray view = NDArray.__new__(NDArray)
+    rank = store_lengths(lengths, shape)
+    store_lengths(steps, strides)
+    check(abi.mpsx_array_view(own_pointer(array), rank, lengths, steps, offset, &view.pointer))
+    return view
+
+
 def wait_for(arrays):
     """Waits for committed work on each array, on any queue."""
     for array in arrays:
@@ -222,7 +233,7 @@ cdef class NDArray:
     def reshape(self, *shape):
         """A view with that shape, of which one length may be -1.
 
-        It raises where only a copy would do; `Identity.reshape` makes that copy.
+        It raises where only a copy would do; `mpsx.reshape` makes that copy.
         """
         cdef int64_t lengths[abi.MPSX_MAX_RANK]
         cdef NDArray view = NDArray.__new__(NDArray)
@@ -237,14 +248,36 @@ cdef class NDArray:
         return view
 
     def __getitem__(self, key):
-        cdef int64_t lengths[abi.MPSX_MAX_RANK]
-        cdef int64_t steps[abi.MPSX_MAX_RANK]
-        cdef NDArray view = NDArray.__new__(NDArray)
-        shape, strides, offset = indexing.locate(key, self.shape, self.strides)
-        rank = store_lengths(lengths, shape)
-        store_lengths(steps, strides)
-        check(abi.mpsx_array_view(self.pointer, rank, lengths, steps, offset, &view.pointer))
-        return view
+        if any(map(indexing.is_array, key)) if isinstance(key, tuple) else indexing.is_array(key):
+            return callbacks.get_items(self, key)
+        return restride(self, *indexing.locate(key, self.shape, self.strides))
+
+    def __setitem__(self, key, value):
+        callbacks.set_items(self, key, value)
+
+    def __delitem__(self, key):
+        raise InvalidTypeError("an array's shape is fixed, so its elements cannot be deleted")
+
+    def astype(self, dtype, *, copy=True):
+        """The values in another dtype, as by `mpsx.astype`."""
+        dtype = as_dtype(dtype)
+        is_same = not arguments.flag(copy, "copy") and dtype is self.dtype
+        return self if is_same else convert(self, dtype)
+
+    def copy(self):
+        """A new array in C order, with the same values."""
+        return convert(self, self.dtype)
+
+    def to_device(self, device, /, *, stream=None):
+        """A copy on that device, or the array itself if it is there."""
+        if stream is not None:
+            raise InvalidValueError("to_device takes no stream: the copy is done when it returns")
+        target = as_device(device)
+        if target is self.device:
+            return self
+        result = allocate_like(self, self.dtype, target)
+        result.write(self)
+        return result
 
     def __len__(self):
         if self.ndim == 0:

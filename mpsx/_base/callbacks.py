@@ -9,6 +9,8 @@ from typing import Any
 compare: Callable[..., Any]
 reduce_truth: Callable[..., Any]
 apply_ufunc: Callable[..., Any]
+get_items: Callable[..., Any]
+set_items: Callable[..., None]
 pickle_array: Callable[..., Any]
 save_weights: Callable[..., None]
 load_weights: Callable[..., Any]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 
 import mpsx
@@ -22,7 +21,6 @@ from .operand import (
     Random,
     Shape,
     Values,
-    host_dtype,
     sample,
 )
 from .problem import ARITHMETIC, ROUNDOFF, Problem, Tolerance
@@ -43,7 +41,7 @@ def _mask(rng: Random, kind: str, scores: Shape, dtype: str, layout: Layout) -> 
         is_seen &= rng.random((*shape[:-1], 1)) < 0.9
     if dtype == "bool":
         return Operand(is_seen, dtype, layout)
-    hidden = float(ml_dtypes.finfo(host_dtype(dtype)).min) if kind == "least" else -np.inf
+    hidden = mpsx.finfo(dtype).min if kind == "least" else -np.inf
     return Operand(np.where(is_seen, rng.standard_normal(shape), hidden), dtype, layout)
 
 
@@ -95,7 +93,7 @@ def attention(
         optional.append(given)
 
     sources = [sample(rng, (*batch, heads, queries, size), dtype, layout)]
-    is_seen = (bias > -np.inf).any(tuple(range(bias.ndim - 1)))
+    is_seen = np.asarray((bias > -np.inf).any(tuple(range(bias.ndim - 1))))
     for width in (size, value_size or size):
         cache = rng.standard_normal((*batch, groups, keys, width))
         if unseen is not None:

@@ -22,6 +22,7 @@ LAYERS = [
     "mpsx.capi",
     "mpsx._quantization",
     "mpsx.nn",
+    "mpsx._functions",
     "mpsx.bnns",
     "mpsx.formats",
     "mpsx.llm",

@@ -1,0 +1,1 @@
+"""Functions of the Array API standard, composed of views and kernels."""

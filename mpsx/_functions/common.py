@@ -1,0 +1,84 @@
+"""What the array functions share: their errors, the checks of axes, and copies that run now."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from mpsx._arrays.ndarray import NDArray, wait_for, wait_for_values
+from mpsx._base import arguments
+from mpsx._base.errors import Error, InvalidValueError, OutOfRangeError, own_errors
+from mpsx._base.public import public
+from mpsx._kernels.movement import Identity
+
+Shape = int | Sequence[int]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_IDENTITY = Identity()
+
+
+def array_function(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Makes a function public, and starts the message of each of its errors with its name."""
+
+    @functools.wraps(function)
+    def named(*given: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with own_errors(function.__name__):
+            try:
+                return function(*given, **options)
+            except Error as error:
+                error.args = (f"{function.__name__}: {error}",)
+                raise
+
+    return public(named)
+
+
+def as_array(value: object, name: str = "x") -> NDArray:
+    if not isinstance(value, NDArray):
+        raise arguments.wrong_type(value, name, "an NDArray (see mpsx.asarray)")
+    return value
+
+
+def as_arrays(values: Any) -> list[NDArray]:
+    """One or more arrays, all on one device."""
+    if not isinstance(values, list | tuple):
+        raise arguments.wrong_type(values, "arrays", "a list or a tuple")
+    arrays = [as_array(value, "each of arrays") for value in values]
+    if not arrays:
+        raise InvalidValueError("there are no arrays")
+    for array in arrays:
+        if array.device is not arrays[0].device:
+            raise InvalidValueError(f"arrays are on both {arrays[0].device} and {array.device}")
+    return arrays
+
+
+def as_axis(value: object, rank: int, name: str = "axis") -> int:
+    """The axis counted from 0."""
+    axis = arguments.int64(value, name)
+    if not -rank <= axis < rank:
+        raise OutOfRangeError(f"{name} {axis} is out of range for a rank of {rank}")
+    return axis % rank
+
+
+def as_axes(value: object, rank: int, name: str = "axis") -> list[int]:
+    """One axis, or several different ones."""
+    given = arguments.shape(value, name)
+    axes = [as_axis(axis, rank, name) for axis in given]
+    if len(set(axes)) < len(axes):
+        raise InvalidValueError(f"{name} {given} repeats an axis")
+    return axes
+
+
+def along(axis: int, entry: int | slice) -> tuple[int | slice, ...]:
+    """The index that applies `entry` to one axis."""
+    return (*[slice(None)] * axis, entry)
+
+
+def copy_parts(out: NDArray, parts: Iterable[tuple[NDArray, NDArray]]) -> NDArray:
+    """Copies each source to its view of `out`, in one command buffer, and returns `out`."""
+    parts = list(parts)
+    wait_for_values(source for source, _ in parts)
+    wait_for([out])
+    with out.device.command_buffer() as buffer:
+        for source, view in parts:
+            _IDENTITY.encode(buffer, source, out=view)
+    return out
