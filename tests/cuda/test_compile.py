@@ -20,14 +20,32 @@ def assert_all_compile(indices, architecture):
     assert [log for log in logs if log] == []
 
 
-@pytest.mark.parametrize(
-    "architecture", [90, *(pytest.param(other, marks=pytest.mark.slow) for other in (75, 80, 120))]
-)
+# The portable attention is slow to compile. Between them, these take each of its branches.
+SOME_ATTENTION = ("portable_attention_mma_f32_32", "portable_usual_attention_mma_f16_256")
+
+
+def test_the_kernels_compile_for_hopper():
+    wanted = [
+        index
+        for index, name in enumerate(kernel_names(90))
+        if "attention_mma" not in name or name in SOME_ATTENTION
+    ]
+    assert set(SOME_ATTENTION) < set(kernel_names(90))
+    assert_all_compile(wanted, 90)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
 def test_every_kernel_compiles(architecture):
+    assert_all_compile(range(len(kernel_names(architecture))), architecture)
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+def test_only_gpus_with_tensor_cores_get_their_kernels(architecture):
     names = kernel_names(architecture)
     assert {name.split("_")[0] for name in names} == {"cuda", "portable"}
     assert any("mma" in name for name in names) == (architecture >= 80)
-    assert_all_compile(range(len(names)), architecture)
+    assert any("wgmma" in name for name in names) == (architecture == 90)
 
 
 @pytest.mark.parametrize("architecture", [75, 80])

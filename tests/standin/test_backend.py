@@ -11,7 +11,13 @@ from tests.standin import build, requirements
 # A finding goes straight to the descriptor of standard error, so pytest must not capture that.
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider"]
 METAL_TESTS = ["--device=metal", "-k", "metal", "--ignore=tests/standin"]
-EVERYTHING, KERNELS = ["tests"], ["tests/test_conformance.py", "tests/gpu"]
+KERNELS = ["tests/test_conformance.py", "tests/gpu"]
+# By default two runs share out the other tests. Whole models are slow here, so one file has them.
+ABOVE_KERNELS = ["tests/rules", "tests/api", "tests/formats"]
+USUAL_RUNS = [
+    ("apple", 7, ["tests", *(f"--ignore={path}" for path in [*ABOVE_KERNELS, "tests/llm"])]),
+    ("portable", 5, [*KERNELS, *ABOVE_KERNELS, "tests/llm/test_model.py"]),
+]
 
 
 @pytest.fixture(scope="module")
@@ -21,23 +27,21 @@ def sanitized():
 
 
 @pytest.mark.parametrize(
-    ("tests", "runs"),
+    "runs",
     [
-        pytest.param(EVERYTHING, [("apple", 7), ("portable", 5)], id="everything"),
-        pytest.param(KERNELS, [("apple", 5), ("portable", 7)], id="kernels, families swapped"),
+        pytest.param(USUAL_RUNS, id="usual"),
         *(
-            pytest.param(EVERYTHING, runs, id=name, marks=pytest.mark.slow)
-            for name, runs in {
-                "everything, families swapped": [("apple", 5), ("portable", 7)],
-                "everything, auto": [("auto", 5), ("auto", 7)],
-            }.items()
+            pytest.param(
+                [(route, family, ["tests"]) for family in (5, 7)], id=route, marks=pytest.mark.slow
+            )
+            for route in ("apple", "portable", "auto")
         ),
     ],
 )
-def test_the_metal_device_passes_its_tests(sanitized, tmp_path, tests, runs):
-    """A run is a route and a GPU family. Two go side by side, since each keeps one core busy."""
+def test_the_metal_device_passes_its_tests(sanitized, tmp_path, runs):
+    """A run is a route, a GPU family and some tests. Each keeps one core busy."""
 
-    def run(route, family):
+    def run(route, family, tests):
         return subprocess.run(
             [*PYTEST, *METAL_TESTS, *tests, f"--basetemp={tmp_path / f'{route}{family}'}"],
             env={**sanitized, "MPSX_METAL_KERNELS": route, "MPSX_STANDIN_FAMILY": str(family)},
@@ -49,7 +53,7 @@ def test_the_metal_device_passes_its_tests(sanitized, tmp_path, tests, runs):
 
     with ThreadPoolExecutor(len(runs)) as pool:
         results = list(pool.map(run, *zip(*runs, strict=True)))
-    for (route, family), result in zip(runs, results, strict=True):
+    for (route, family, _), result in zip(runs, results, strict=True):
         print(f"{route} on Apple{family}:", result.stdout.decode(errors="replace")[-20000:])
     assert [result.returncode for result in results] == [0] * len(runs)
 
