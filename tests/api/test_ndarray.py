@@ -52,7 +52,7 @@ def test_indexing_matches_numpy(grid, key):
     ("key", "error"),
     [
         *((key, IndexError) for key in (3, -4, 10**5000, (0, 0, 0, 0), (..., ...))),
-        *((key, TypeError) for key in ([0], True, 1.0, "a", s_[1.5:], np.arange(2))),
+        *((key, TypeError) for key in ([0.5], True, 1.0, "a", s_[1.5:], np.ones(3, bool))),
         *((key, ValueError) for key in (s_[::0], (None,) * 14)),
     ],
     ids=lambda value: type(value).__name__,
