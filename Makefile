@@ -30,7 +30,7 @@ run: $(RUN)/installed
 	$(RUN)/bin/mpsx demo $(ARGS)
 
 test: $(DEV)/installed
-	$(DEV)/bin/python -m pytest $(ARGS)
+	$(DEV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # The tests of threads, on a CPython without the GIL, which micromamba installs.
 test-free-threaded: $(DEV)/installed $(FREE)/installed
