@@ -23,9 +23,11 @@ def _filled(shape: Shape, value: object, dtype: DTypeLike | None, device: Device
 
 
 def _like(x: NDArray, dtype: DTypeLike | None, device: DeviceLike) -> tuple[DTypeLike, DeviceLike]:
-    return as_array(x).dtype if dtype is None else dtype, as_array(
-        x
-    ).device if device is None else device
+    if dtype is None:
+        dtype = as_array(x).dtype
+    if device is None:
+        device = as_array(x).device
+    return dtype, device
 
 
 @array_function
