@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 
 _IDENTITY = Identity()
 
+as_count = arguments.integer_between(0, 2**63 - 1)
+
 
 def array_function(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Makes a function public, and starts the message of each of its errors with its name."""
@@ -68,7 +70,7 @@ def as_axes(value: object, rank: int, name: str = "axis") -> list[int]:
     return axes
 
 
-def along(axis: int, entry: int | slice) -> tuple[int | slice, ...]:
+def along(axis: int, entry: int | slice | None) -> tuple[int | slice | None, ...]:
     """The index that applies `entry` to one axis."""
     return (*[slice(None)] * axis, entry)
 

@@ -9,10 +9,8 @@ from mpsx._base import arguments
 from mpsx._base.dtypes import DTypeLike
 from mpsx._base.errors import InvalidValueError
 from mpsx._base.generated_dtypes import float32, int64
-from mpsx._functions.common import Shape, array_function, as_array, as_arrays, copy_parts
+from mpsx._functions.common import Shape, array_function, as_array, as_arrays, as_count, copy_parts
 from mpsx._functions.views import broadcast
-
-_count = arguments.integer_between(0, 2**63 - 1)
 
 
 def _filled(shape: Shape, value: object, dtype: DTypeLike | None, device: DeviceLike) -> NDArray:
@@ -89,8 +87,8 @@ def eye(
     device: DeviceLike = None,
 ) -> NDArray:
     """A matrix of zeros, with ones on the diagonal that is `k` above the main one."""
-    rows = _count(n_rows, "n_rows")
-    columns = rows if n_cols is None else _count(n_cols, "n_cols")
+    rows = as_count(n_rows, "n_rows")
+    columns = rows if n_cols is None else as_count(n_cols, "n_cols")
     k = arguments.int64(k, "k")
     matrix = zeros((rows, columns), float32 if dtype is None else dtype, device=device)
     corner = matrix[max(-k, 0) :, max(k, 0) :]
@@ -144,7 +142,7 @@ def linspace(
 ) -> NDArray:
     """`num` evenly spaced numbers from `start` to `stop`, by default float32."""
     start, stop = arguments.real(start, "start"), arguments.real(stop, "stop")
-    values = np.linspace(start, stop, _count(num, "num"), arguments.flag(endpoint, "endpoint"))
+    values = np.linspace(start, stop, as_count(num, "num"), arguments.flag(endpoint, "endpoint"))
     return asarray(values, float32 if dtype is None else dtype, device=device)
 
 

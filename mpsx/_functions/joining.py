@@ -14,12 +14,11 @@ from mpsx._functions.common import (
     as_array,
     as_arrays,
     as_axis,
+    as_count,
     copy_parts,
 )
 from mpsx._functions.dtypes import common_dtype
 from mpsx._functions.views import reshaped
-
-_count = arguments.integer_between(0, 2**63 - 1)
 
 
 def _empty_for(arrays: list[NDArray], shape: Sequence[int]) -> NDArray:
@@ -104,7 +103,9 @@ def _repeated(x: NDArray, axes: list[tuple[int, int]], shape: Sequence[int]) -> 
 @array_function
 def tile(x: NDArray, repetitions: Sequence[int], /) -> NDArray:
     """The whole of `x`, repeated so many times along each of the last axes."""
-    counts = [_count(count, "each count") for count in arguments.shape(repetitions, "repetitions")]
+    counts = [
+        as_count(count, "each count") for count in arguments.shape(repetitions, "repetitions")
+    ]
     x = as_array(x)[(None,) * (len(counts) - x.ndim)]
     counts = [1] * (x.ndim - len(counts)) + counts
     axes: list[tuple[int, int]] = []
@@ -120,7 +121,7 @@ def repeat(x: NDArray, repeats: int, /, *, axis: int | None = None) -> NDArray:
     """Each element of `x`, so many times in a row along an axis, or flattened if that is None."""
     if getattr(repeats, "ndim", 0):
         raise InvalidTypeError("an array of repeats is left out, since its values decide the shape")
-    count = _count(repeats, "repeats")
+    count = as_count(repeats, "repeats")
     x = reshaped(as_array(x), -1) if axis is None else as_array(x)
     axis = as_axis(0 if axis is None else axis, x.ndim)
     axes, shape = list(zip(x.shape, x.strides, strict=True)), list(x.shape)

@@ -60,7 +60,7 @@ def broadcast_arrays(*arrays: NDArray) -> list[NDArray]:
 @array_function
 def expand_dims(x: NDArray, /, axis: int = 0) -> NDArray:
     """A view with a new axis of length 1."""
-    return as_array(x)[(*[slice(None)] * as_axis(axis, x.ndim + 1), None)]
+    return as_array(x)[along(as_axis(axis, x.ndim + 1), None)]
 
 
 @array_function
