@@ -141,6 +141,9 @@ enum mpsx_dtypes {
 /* NULL and 0 for a value that is no dtype. */
 MPSX_API const char *mpsx_dtype_name(mpsx_dtype dtype);
 MPSX_API int32_t mpsx_dtype_bits(mpsx_dtype dtype);
+/* The dtype that two promote to, or 0 for a signed integer with uint64. Integers with floats give
+ * the float's dtype, and two different floats give float32. Since version 2. */
+MPSX_API mpsx_dtype mpsx_dtype_promote(mpsx_dtype a, mpsx_dtype b);
 
 typedef struct {
     mpsx_dtype dtype;
@@ -336,24 +339,105 @@ typedef struct {
 /* x: numpy.pad. */
 MPSX_API mpsx_status mpsx_kernel_pad(const mpsx_padding *padding, mpsx_kernel **kernel);
 
+/* Those after MPSX_SWIGLU are since version 2. From MPSX_SUBTRACT on, each is the function of that
+ * name in the Array API standard. Integers wrap, and give 0 when divided by 0. */
 typedef int32_t mpsx_elementwise;
 enum mpsx_elementwise_functions {
-    MPSX_ADD = 0,       /* a, b; broadcasting, floats or one integer dtype */
-    MPSX_MULTIPLY = 1,  /* a, b; likewise */
-    MPSX_SILU = 2,      /* x */
-    MPSX_GELU = 3,      /* x */
-    MPSX_GELU_TANH = 4, /* x */
-    MPSX_SWIGLU = 5,    /* gate, up: silu(gate) * up */
-    MPSX_TANH = 6,      /* x; since version 2 */
+    MPSX_ADD = 0,
+    MPSX_MULTIPLY = 1,
+    MPSX_SILU = 2,
+    MPSX_GELU = 3,
+    MPSX_GELU_TANH = 4,
+    MPSX_SWIGLU = 5, /* gate, up: silu(gate) * up */
+    MPSX_TANH = 6,
+    MPSX_RELU = 7,
+    MPSX_SIGMOID = 8,
+    MPSX_SUBTRACT = 9,
+    MPSX_DIVIDE = 10,
+    MPSX_FLOOR_DIVIDE = 11,
+    MPSX_REMAINDER = 12,
+    MPSX_POW = 13,
+    MPSX_MAXIMUM = 14,
+    MPSX_MINIMUM = 15,
+    MPSX_CLIP = 16,  /* x, least, greatest */
+    MPSX_WHERE = 17, /* condition, x, y */
+    MPSX_NEGATIVE = 18,
+    MPSX_POSITIVE = 19,
+    MPSX_ABS = 20,
+    MPSX_SIGN = 21,
+    MPSX_SQUARE = 22,
+    MPSX_RECIPROCAL = 23,
+    MPSX_SQRT = 24,
+    MPSX_ROUND = 25,
+    MPSX_FLOOR = 26,
+    MPSX_CEIL = 27,
+    MPSX_TRUNC = 28,
+    MPSX_COPYSIGN = 29,
+    MPSX_HYPOT = 30,
+    MPSX_EXP = 31,
+    MPSX_EXPM1 = 32,
+    MPSX_LOG = 33,
+    MPSX_LOG1P = 34,
+    MPSX_LOG2 = 35,
+    MPSX_LOG10 = 36,
+    MPSX_LOGADDEXP = 37,
+    MPSX_SIN = 38,
+    MPSX_COS = 39,
+    MPSX_TAN = 40,
+    MPSX_ASIN = 41,
+    MPSX_ACOS = 42,
+    MPSX_ATAN = 43,
+    MPSX_ATAN2 = 44,
+    MPSX_SINH = 45,
+    MPSX_COSH = 46,
+    MPSX_ASINH = 47,
+    MPSX_ACOSH = 48,
+    MPSX_ATANH = 49,
+    MPSX_ERF = 50,
+    MPSX_EQUAL = 51,
+    MPSX_NOT_EQUAL = 52,
+    MPSX_LESS = 53,
+    MPSX_LESS_EQUAL = 54,
+    MPSX_GREATER = 55,
+    MPSX_GREATER_EQUAL = 56,
+    MPSX_ISNAN = 57,
+    MPSX_ISINF = 58,
+    MPSX_ISFINITE = 59,
+    MPSX_SIGNBIT = 60,
+    MPSX_LOGICAL_AND = 61,
+    MPSX_LOGICAL_OR = 62,
+    MPSX_LOGICAL_XOR = 63,
+    MPSX_LOGICAL_NOT = 64,
+    MPSX_BITWISE_AND = 65,
+    MPSX_BITWISE_OR = 66,
+    MPSX_BITWISE_XOR = 67,
+    MPSX_BITWISE_INVERT = 68,
+    MPSX_BITWISE_LEFT_SHIFT = 69,
+    MPSX_BITWISE_RIGHT_SHIFT = 70,
 };
+/* The function's arguments, which broadcast, and promote as by mpsx_dtype_promote. But floats of
+ * several dtypes give a new result the dtype of the first. */
 MPSX_API mpsx_status mpsx_kernel_elementwise(mpsx_elementwise function, mpsx_kernel **kernel);
+
+/* The same, where some arguments are fixed numbers, and the sources are the rest. `numbers` has an
+ * entry for each of the `count` arguments, with a dtype of 0 for a source. A number takes the
+ * sources' dtype, which must hold it; but a float makes float32 of integers, and an integer makes
+ * int64 of bools. Since version 2. */
+MPSX_API mpsx_status mpsx_kernel_elementwise_with_numbers(mpsx_elementwise function,
+                                                          const mpsx_scalar *numbers, int32_t count,
+                                                          mpsx_kernel **kernel);
 
 typedef int32_t mpsx_reduction;
 enum mpsx_reductions {
-    MPSX_REDUCE_SUM = 0,
-    MPSX_REDUCE_MAX = 1, /* of at least one element; a NaN wins */
+    MPSX_REDUCE_SUM = 0,  /* integers and bools give int64, or uint64 if they are unsigned */
+    MPSX_REDUCE_MAX = 1,  /* of at least one element; a NaN wins */
+    MPSX_REDUCE_MIN = 2,  /* likewise */
+    MPSX_REDUCE_PROD = 3, /* with the dtypes of a sum */
+    MPSX_REDUCE_MEAN = 4, /* integers and bools give float32 */
+    MPSX_REDUCE_ALL = 5,  /* bool: whether all are nonzero */
+    MPSX_REDUCE_ANY = 6,
 };
-/* x: floats, reduced over `axis_count` different axes, or over all of them if `axes` is NULL. With
+/* x, reduced over `axis_count` different axes, or over all of them if `axes` is NULL. With
  * `keep_axes`, those stay with length 1. Since version 2. */
 MPSX_API mpsx_status mpsx_kernel_reduce(mpsx_reduction reduction, const int32_t *axes,
                                         int32_t axis_count, bool keep_axes, mpsx_kernel **kernel);
@@ -507,6 +591,11 @@ MPSX_API mpsx_status mpsx_command_buffer_discard(mpsx_command_buffer *buffer);
 MPSX_API mpsx_stage mpsx_command_buffer_stage(mpsx_command_buffer *buffer);
 /* Seconds on the device; NaN until the work is done. */
 MPSX_API double mpsx_command_buffer_device_time(mpsx_command_buffer *buffer);
+
+/* A direct call: runs one kernel on the default queue, after the committed work on its arrays, and
+ * waits for it. If `*out` is NULL, it is set to a new array. Since version 2. */
+MPSX_API mpsx_status mpsx_run(mpsx_device *device, mpsx_kernel *kernel, mpsx_array *const *sources,
+                              int32_t source_count, mpsx_array **out);
 
 /* ---- Programs ------------------------------------------------------------------------------- */
 

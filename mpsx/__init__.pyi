@@ -56,6 +56,25 @@ from mpsx._functions.dtypes import (
     isdtype as isdtype,
     result_type as result_type,
 )
+from mpsx._functions.elementwise import (
+    clip as clip,
+    conj as conj,
+    diff as diff,
+    nextafter as nextafter,
+    real as real,
+    tril as tril,
+    triu as triu,
+    where as where,
+)
+from mpsx._functions.generated_functions import *
+from mpsx._functions.inspection import (
+    __array_namespace_info__ as __array_namespace_info__,
+    e as e,
+    inf as inf,
+    nan as nan,
+    newaxis as newaxis,
+    pi as pi,
+)
 from mpsx._functions.joining import (
     concat as concat,
     repeat as repeat,
@@ -63,7 +82,17 @@ from mpsx._functions.joining import (
     stack as stack,
     tile as tile,
 )
+from mpsx._functions.products import matmul as matmul, tensordot as tensordot, vecdot as vecdot
 from mpsx._functions.selecting import take as take, take_along_axis as take_along_axis
+from mpsx._functions.statistics import (
+    argmax as argmax,
+    argmin as argmin,
+    count_nonzero as count_nonzero,
+    prod as prod,
+    std as std,
+    sum as sum,
+    var as var,
+)
 from mpsx._functions.views import (
     broadcast_arrays as broadcast_arrays,
     broadcast_to as broadcast_to,
@@ -132,3 +161,4 @@ from mpsx._quantization.quantize import quantize as quantize
 from mpsx._quantization.quantized_array import QuantizedArray as QuantizedArray
 
 __version__: str
+__array_api_version__: str

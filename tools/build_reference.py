@@ -1,6 +1,7 @@
 """Builds the API reference from the docstrings, with pdoc."""
 
 import importlib
+import inspect
 import warnings
 from pathlib import Path
 
@@ -13,14 +14,15 @@ REFERENCE = Path(__file__).resolve().parent.parent / "build/docs"
 
 
 def public_modules() -> list[str]:
-    submodules = sorted(set(dir(mpsx)) - set(vars(mpsx)["__all__"]))
+    submodules = [name for name in dir(mpsx) if inspect.ismodule(getattr(mpsx, name))]
     return ["mpsx", *(f"mpsx.{name}" for name in submodules)]
 
 
 def load(name: str) -> pdoc.doc.Module:
     module = importlib.import_module(name)
-    for member in module.__all__:
-        getattr(module, member)  # pdoc sees only the names that have been loaded
+    # pdoc sees only the names that have been loaded, and that are in __all__.
+    members = [member for member in dir(module) if not inspect.ismodule(getattr(module, member))]
+    vars(module)["__all__"] = members
     page = pdoc.doc.Module(module)
     for variable in page.variables:
         if isinstance(dtype := variable.default_value, mpsx.DType):

@@ -6,7 +6,6 @@ setup.py runs this on every build, and git ignores what it writes.
 import ast
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,17 +23,25 @@ ClassParts = tuple[str, str, str, str, str]
 
 ELEMENTWISE_BASES = {"1": "UnaryElementwise", "2": "BinaryElementwise"}
 ELEMENTWISE_SHAPES = {
-    "1": "The source has any shape, and the result has its shape and dtype.",
-    "2": "The two sources broadcast as in NumPy, and the result has the first one's dtype.",
+    "1": "The source has any shape, and the result has its shape.",
+    "2": "The two sources broadcast as in NumPy. Floats give a new result the first one's dtype.",
 }
 ELEMENTWISE_DTYPES = {
-    "FLOATS": "It takes float32, float16 and bfloat16.",
-    "NUMBERS": "It takes float32, float16 and bfloat16, or integers of one dtype, which wrap.",
+    "ACTIVATION": "It takes float32, float16 and bfloat16.",
+    "FLOATS": "It takes floats, and makes float32 of integers and bools.",
+    "NUMBERS": "It takes floats, or integers, which wrap.",
+    "ANY": "It takes floats, integers or bools.",
+    "INTEGERS": "It takes integers.",
+    "BITS": "It takes integers or bools.",
+    "TRUTHS": "It takes any dtype, and gives bools.",
+    "TEST": "It takes any dtype, and gives bools.",
 }
-REDUCTION_SHAPES = (
-    "The source is float32, float16 or bfloat16, of any shape. The result has its dtype, and its "
-    "shape without the axes in `dim`; with `keepdim`, those stay with length 1."
-)
+REDUCTION_DTYPES = {
+    "ELEMENT": "The result has the source's dtype, and none of the axes may be empty.",
+    "TOTAL": "Floats keep their dtype, and others give 64-bit integers.",
+    "AVERAGE": "Floats keep their dtype, and others give float32.",
+    "TRUTH": "The result is bools.",
+}
 
 
 def read_table(csrc: Path, table: str) -> list[tuple[str, str, list[str], str]]:
@@ -53,6 +60,8 @@ def read_table(csrc: Path, table: str) -> list[tuple[str, str, list[str], str]]:
 def constants_module(csrc: Path, header: str) -> str:
     lines = ['"""The enum members of mpsx.h, and the code, name, bits and kind of each dtype."""\n']
     lines += [f"{name} = {value}" for name, value in enum_members(header).items()]
+    functions = [key.lower() for key, *_ in read_table(csrc, "elementwise")]
+    lines.append(f"\nFUNCTION_NAMES = {functions}")
     lines.append("\nDTYPE_ROWS = [")
     for key, name, (bits, kind, *_), _ in read_table(csrc, "dtype"):
         lines.append(f'    ({key}, "{name}", {bits}, "{kind.lower()}"),')
@@ -71,25 +80,32 @@ def dtypes_module(csrc: Path) -> str:
     return "\n".join([*lines, ""])
 
 
-def kernel_class(name: str, base: str, setting: str, summary: str, details: str) -> str:
+def docstring(name: str, summary: str, details: str) -> str:
     if not summary:
         raise ValueError(f"the row for {name} needs a docstring")
     paragraphs = (textwrap.fill(text, 92) for text in (summary, details))
-    docstring = "\n\n".join(paragraphs).replace("\\", "\\\\").replace('"', '\\"')
-    body = f'"""{docstring}\n"""\n\n{setting}\n'
-    return f"@public\nclass {name}({base}):\n{textwrap.indent(body, '    ')}"
+    text = "\n\n".join(paragraphs).replace("\\", "\\\\").replace('"', '\\"')
+    return textwrap.indent(f'"""{text}\n"""\n', "    ")
+
+
+def kernel_class(name: str, base: str, setting: str, summary: str, details: str) -> str:
+    return f"@public\nclass {name}({base}):\n{docstring(name, summary, details)}\n    {setting}\n"
+
+
+def exposed(csrc: Path, table: str, form: str) -> Iterator[tuple[str, str, list[str], str]]:
+    """The rows that Python has in that form, without the cell that says so."""
+    for key, name, (exposure, *cells), summary in read_table(csrc, table):
+        if exposure in (form, "BOTH"):
+            yield key, name, cells, summary
 
 
 def kernel_classes(csrc: Path, header: str) -> Iterator[ClassParts]:
-    functions = read_table(csrc, "elementwise")
-    variants = Counter(name for _, name, _, _ in functions)
-    for key, name, (arity, dtypes, *_), summary in functions:
-        if variants[name] == 1:  # a class with variants is written by hand
-            details = f"{ELEMENTWISE_SHAPES[arity]} {ELEMENTWISE_DTYPES[dtypes]}"
-            yield name, ELEMENTWISE_BASES[arity], f"_code = constants.{key}", summary, details
+    for key, name, (arity, kind, *_), summary in exposed(csrc, "elementwise", "CLASS"):
+        details = f"{ELEMENTWISE_SHAPES[arity]} {ELEMENTWISE_DTYPES[kind]}"
+        yield name, ELEMENTWISE_BASES[arity], f"_code = constants.{key}", summary, details
         yield from gradient_classes(key, name, header)
-    for key, name, (_, may_be_empty, *_), summary in read_table(csrc, "reduction"):
-        details = REDUCTION_SHAPES + " None of them may be empty." * (may_be_empty == "false")
+    for key, name, (_, _, kind), summary in exposed(csrc, "reduction", "CLASS"):
+        details = f"With `keepdim`, the axes in `dim` stay with length 1. {REDUCTION_DTYPES[kind]}"
         yield name, "Reduction", f"_code = constants.REDUCE_{key}", summary, details
 
 
@@ -120,12 +136,51 @@ def kernels_module(csrc: Path, header: str) -> str:
     return "\n\n".join(["\n".join(head), *classes.values()])
 
 
+def array_functions(csrc: Path) -> Iterator[tuple[str, str]]:
+    """The name and the source of each."""
+    for key, _, (arity, kind, *_), summary in exposed(csrc, "elementwise", "FUNCTION"):
+        name = key.lower()
+        operands = ["x"] if arity == "1" else ["x1", "x2"]
+        parameters = ", ".join(f"{operand}: Operand" for operand in operands)
+        yield (
+            name,
+            f"@public\ndef {name}({parameters}, /) -> NDArray:\n"
+            f"{docstring(name, summary, ELEMENTWISE_DTYPES[kind])}"
+            f"    return apply(constants.{key}, {', '.join(operands)})\n",
+        )
+    for key, _, (_, _, kind), summary in exposed(csrc, "reduction", "FUNCTION"):
+        name = key.lower()
+        parameters = "x: NDArray, /, *, axis: Shape | None = None, keepdims: bool = False"
+        details = f"With no `axis`, it is over all of them. {REDUCTION_DTYPES[kind]}"
+        yield (
+            name,
+            f"@array_function\ndef {name}({parameters}) -> NDArray:\n"
+            f"{docstring(name, summary, details)}"
+            f"    return reduce(constants.REDUCE_{key}, x, axis, keepdims)\n",
+        )
+
+
+def functions_module(csrc: Path) -> str:
+    functions = dict(array_functions(csrc))
+    head = [
+        '"""An array function for each elementwise function and reduction."""\n',
+        "from mpsx._arrays.ndarray import NDArray",
+        "from mpsx._base import generated_constants as constants",
+        "from mpsx._base.public import public",
+        "from mpsx._functions.common import Operand, Shape, array_function, reduce",
+        "from mpsx._kernels.direct import apply\n",
+        f"__all__ = {list(functions)}\n",
+    ]
+    return "\n\n".join(["\n".join(head), *functions.values()])
+
+
 def generate(csrc: Path = CSRC, package: Path = CSRC.parent / "mpsx") -> None:
     header = (csrc / "mpsx.h").read_text()
     files = {
         "abi.pxd": "# The comments in mpsx.h are the reference.\n" + cython_declarations(header),
         "_base/generated_constants.py": constants_module(csrc, header),
         "_base/generated_dtypes.py": dtypes_module(csrc),
+        "_functions/generated_functions.py": functions_module(csrc),
         "nn/_generated_kernels.py": kernels_module(csrc, header),
     }
     for name, text in files.items():

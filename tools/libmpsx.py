@@ -22,6 +22,7 @@ C_FLAGS = [
     "-pthread",
     "-fvisibility=hidden",
     "-fno-math-errno",
+    "-fno-trapping-math",
     "-D_GNU_SOURCE",
     "-Wall",
     "-Werror=switch",
@@ -59,7 +60,7 @@ def embed_kernels(gpu: str | None, build_directory: Path) -> Path:
     """Writes the C file that defines mpsx_embedded_source, and returns its path."""
     directories = _gpu_directories(gpu)
     files = sorted(path for directory in directories for path in directory.glob("kernels/**/*.*"))
-    files += sorted(CSRC.glob("core/base/*_table.h"))
+    files += sorted([*CSRC.glob("core/base/*_table.h"), CSRC / "core/base/formulas.h"])
     lines = ['#include <string.h>\n#include "core/base/system.h"']
     lines.append("const char *mpsx_embedded_source(const char *path) {\n(void)path;")
     for path in files:

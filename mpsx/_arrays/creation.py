@@ -51,8 +51,15 @@ def asarray(
     return _from_host(values, wanted, target or as_device(), copy)
 
 
-def from_dlpack(obj: object) -> NDArray:
-    """An NDArray that shares the memory of a DLPack tensor or capsule, on the tensor's device."""
+def from_dlpack(obj: object, *, device: DeviceLike = None, copy: bool | None = None) -> NDArray:
+    """An NDArray that shares the memory of a DLPack tensor or capsule, on the tensor's device.
+
+    `device` and `copy` then act as in `asarray`.
+    """
+    return asarray(_share_tensor(obj), device=device, copy=copy)
+
+
+def _share_tensor(obj: object) -> NDArray:
     if isinstance(obj, NDArray):
         return obj[...]
     tensor = producers.take_tensor(obj, must_share=True)

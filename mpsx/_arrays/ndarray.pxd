@@ -1,11 +1,12 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
+from mpsx._arrays.operators cimport Operators
 from mpsx.abi cimport mpsx_array, mpsx_descriptor, mpsx_device
 
 
 @cython.no_gc
-cdef class NDArray:
+cdef class NDArray(Operators):
     cdef mpsx_array *pointer
     cdef object hidden_error
     cdef object __weakref__

@@ -7,7 +7,6 @@ from mpsx cimport abi
 from mpsx._interop.buffer cimport fill_buffer, release_buffer
 from mpsx._interop.dlpack cimport export_capsule, order_consumer
 from mpsx._interop.host_access cimport order_stream, synchronize, transfer
-from mpsx._native.commands cimport CommandBuffer
 from mpsx._native.device cimport Device, as_device, device_at
 from mpsx._native.library cimport check, refuse_uninitialized
 
@@ -26,8 +25,7 @@ from mpsx._base.errors import (
 from mpsx._base.generated_dtypes import bfloat16, uint16
 from mpsx._interop import dlpack, host
 
-# In the order of Python's Py_LT to Py_GE.
-COMPARISONS = (np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal)
+cdef tuple API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
 
 cdef abi.mpsx_kernel *identity
 check(abi.mpsx_kernel_identity(&identity))
@@ -75,12 +73,11 @@ cdef NDArray allocate_like(NDArray model, dtype, Device device):
 
 def convert(NDArray source not None, dtype):
     """A copy in C order with that dtype, made by the array's own device."""
-    cdef CommandBuffer buffer
-    synchronize(own_pointer(source))
-    check(abi.mpsx_array_check_written(source.pointer))
-    result = allocate_like(source, dtype, source.device)
-    with source.device.command_buffer() as buffer:
-        check(abi.mpsx_encode(buffer.pointer, identity, &source.pointer, 1, result.pointer))
+    cdef NDArray result = allocate_like(source, dtype, source.device)
+    device = abi.mpsx_array_device(source.pointer)
+    with nogil:
+        status = abi.mpsx_run(device, identity, &source.pointer, 1, &result.pointer)
+    check(status)
     return result
 
 
@@ -135,11 +132,11 @@ cdef object unwrap_arguments(tuple given):
 
 
 @cython.no_gc
-cdef class NDArray:
+cdef class NDArray(Operators):
     """A strided array on one device, from `asarray`, `empty`, `zeros`, `pack` or a kernel.
 
-    Basic indexing, `reshape`, `transpose` and `view` give views of the same memory. Comparisons
-    give bool arrays, so an array has no hash.
+    Basic indexing, `reshape`, `transpose` and `view` give views of the same memory. Operators
+    call the array functions. Comparisons give bool arrays, so an array has no hash.
     """
 
     def __init__(self, *args, **kwargs):
@@ -334,20 +331,16 @@ cdef class NDArray:
         values = self.numpy()
         return (values.astype(np.float32) if self.dtype is bfloat16 else values).tolist()
 
-    def __richcmp__(self, other, int operation):
-        return callbacks.compare(COMPARISONS[operation], self, other)
-
     def __contains__(self, value):
         matches = self == value
         return isinstance(matches, NDArray) and bool(matches.any())
 
-    def all(self, axis=None, **options):
-        """A bool array: whether every element is nonzero. The arguments are NumPy's."""
-        return callbacks.reduce_truth(np.all, self, axis, options)
-
-    def any(self, axis=None, **options):
-        """A bool array: whether some element is nonzero. The arguments are NumPy's."""
-        return callbacks.reduce_truth(np.any, self, axis, options)
+    def __array_namespace__(self, /, *, api_version=None):
+        """`mpsx`, which is a namespace of the Array API standard."""
+        if api_version not in API_VERSIONS:
+            raise InvalidValueError(
+                f"mpsx follows the Array API standard up to 2024.12, not {api_version!r}")
+        return callbacks.namespace
 
     def __array_ufunc__(self, ufunc, method, /, *inputs, **options):
         return callbacks.apply_ufunc(ufunc, method, inputs, options)
@@ -480,7 +473,7 @@ cdef class NDArray:
     def __repr__(self):
         if self.pointer == NULL:
             return object.__repr__(self)
-        return f"<mpsx.NDArray {self.shape} {self.dtype} on {self.device}>"
+        return callbacks.show_array(self)
 
     def __reduce_ex__(self, protocol, /):
         return callbacks.pickle_array(self, protocol)

@@ -6,9 +6,13 @@ mpsx/__init__.py, which is above every layer, supplies each function.
 from collections.abc import Callable
 from typing import Any
 
-compare: Callable[..., Any]
-reduce_truth: Callable[..., Any]
+namespace: Any
+apply: Callable[..., Any]
+operate: Callable[..., Any]
+multiply_matrices: Callable[..., Any]
+reduce: Callable[..., Any]
 apply_ufunc: Callable[..., Any]
+show_array: Callable[..., str]
 get_items: Callable[..., Any]
 set_items: Callable[..., None]
 pickle_array: Callable[..., Any]

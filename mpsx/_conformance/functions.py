@@ -45,6 +45,8 @@ FUNCTIONS = {
     "multiply": Function("Multiply", np.multiply, lambda a, b: 0, takes_integers=True),
     "swiglu": Function("SwiGLU", lambda gate, up: _silu(gate) * up, np.multiply),
     "tanh": Function("Tanh", np.tanh),
+    "relu": Function("ReLU", lambda x: np.where(x < 0, 0, x), takes_integers=True),
+    "sigmoid": Function("Sigmoid", lambda x: np.exp(-np.logaddexp(0, -x))),
     "silu": Function("SiLU", _silu, np.abs),
     "gelu": Function("GELU", _gelu, np.abs),
     "gelu-tanh": Function("GELU", _gelu_tanh, np.abs, arguments={"approximate": "tanh"}),

@@ -12,7 +12,7 @@ import numpy as np
 import mpsx
 
 from .case import Case, each, family, rows
-from .operand import FLOATS, PLAIN, SOURCE_VIEWS, WHOLE, Layout, Operand, Random, Shape
+from .operand import FLOATS, PLAIN, SOURCE_VIEWS, WHOLE, Layout, Operand, Random, Shape, Values
 from .problem import ARITHMETIC, Problem, Tolerance
 
 
@@ -22,9 +22,16 @@ class Reference(NamedTuple):
     may_be_empty: bool
 
 
+def _mean(values: Values, **options: Any) -> Any:
+    """NumPy's would warn of an empty result."""
+    return np.sum(values, **options) / np.sum(np.ones_like(values), **options)
+
+
 REDUCTIONS = {
     "Sum": Reference(np.sum, rounds=True, may_be_empty=True),
     "Max": Reference(np.max, rounds=False, may_be_empty=False),
+    "Min": Reference(np.min, rounds=False, may_be_empty=False),
+    "Mean": Reference(_mean, rounds=True, may_be_empty=False),
 }
 
 

@@ -1,20 +1,27 @@
 """What the array functions share: their errors, the checks of axes, and copies that run now."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from mpsx._arrays.allocation import empty
 from mpsx._arrays.ndarray import NDArray, wait_for, wait_for_values
 from mpsx._base import arguments
+from mpsx._base.dtypes import DType
 from mpsx._base.errors import Error, InvalidValueError, OutOfRangeError, own_errors
 from mpsx._base.public import public
+from mpsx._kernels import constructors
 from mpsx._kernels.movement import Identity
+from mpsx._kernels.tree import MultiaryKernel
 
 Shape = int | Sequence[int]
+Operand = NDArray | float
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _IDENTITY = Identity()
+_INNER_NAME = re.compile(r"^\w+: ")
 
 as_count = arguments.integer_between(0, 2**63 - 1)
 
@@ -22,13 +29,18 @@ as_count = arguments.integer_between(0, 2**63 - 1)
 def array_function(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Makes a function public, and starts the message of each of its errors with its name."""
 
+    name = function.__name__
+
     @functools.wraps(function)
     def named(*given: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with own_errors(function.__name__):
-            try:
-                return function(*given, **options)
-            except Error as error:
-                error.args = (f"{function.__name__}: {error}",)
+        try:
+            return function(*given, **options)
+        except Error as error:
+            # What it is composed of, a kernel or another function, may have named itself.
+            error.args = (f"{name}: {_INNER_NAME.sub('', str(error))}",)
+            raise
+        except Exception:
+            with own_errors(name):
                 raise
 
     return public(named)
@@ -84,3 +96,25 @@ def copy_parts(out: NDArray, parts: Iterable[tuple[NDArray, NDArray]]) -> NDArra
         for source, view in parts:
             _IDENTITY.encode(buffer, source, out=view)
     return out
+
+
+@functools.lru_cache(256)
+def _reduction(code: int, axes: tuple[int, ...] | None, keepdims: bool) -> MultiaryKernel:
+    kernel = MultiaryKernel.__new__(MultiaryKernel)
+    kernel._swap_handle(constructors.reduce(code, axes, keepdims).bind({"label": None}, None), None)
+    return kernel
+
+
+def reduce(
+    code: int, x: NDArray, axis: Shape | None, keepdims: bool, dtype: DType | None = None
+) -> NDArray:
+    """One of mpsx.h's reductions. Floats may give any float `dtype`."""
+    x = as_array(x)
+    axes = None if axis is None else tuple(as_axes(axis, x.ndim))
+    kernel = _reduction(code, axes, arguments.flag(keepdims, "keepdims"))
+    out = (
+        None
+        if dtype is None
+        else empty(kernel.destination_descriptor(x).shape, dtype, device=x.device)
+    )
+    return kernel._run(x.device, (x,), out)

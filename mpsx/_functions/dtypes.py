@@ -11,6 +11,7 @@ from mpsx._base.errors import InvalidTypeError, InvalidValueError
 from mpsx._base.generated_dtypes import float32, int64
 from mpsx._functions.common import array_function, as_array
 from mpsx._native.device import device as as_device
+from mpsx._native.library import promote
 
 _KINDS = {
     "bool": {"boolean"},
@@ -44,17 +45,7 @@ def _dtype_of(value: Any) -> DType:
 
 
 def _promote(a: DType, b: DType) -> DType | None:
-    if a._kind == b._kind == "float":
-        return a if a is b else float32
-    if a._kind == "float" or b._kind == "boolean":
-        return a
-    if b._kind == "float" or a._kind == "boolean":
-        return b
-    if a._kind == b._kind:
-        return a if a.bits >= b.bits else b
-    signed, unsigned = (a, b) if a._kind == "signed" else (b, a)
-    bits = max(signed.bits, 2 * unsigned.bits)
-    return next((t for t in BY_CODE.values() if t._kind == "signed" and t.bits == bits), None)
+    return BY_CODE.get(promote(a._code, b._code))
 
 
 def _promote_or_refuse(a: DType, b: DType) -> DType:
@@ -136,6 +127,6 @@ def astype(
     """`x` converted as by `Identity`. Without `copy`, it is `x` itself if nothing changes."""
     x, wanted = as_array(x), as_dtype(dtype)
     stays = device is None or as_device(device) is x.device
-    if wanted is not x.dtype or (arguments.flag(copy, "copy") and stays):
+    if (arguments.flag(copy, "copy") and stays) or wanted is not x.dtype:
         x = convert(x, wanted)
     return x if stays else asarray(x, device=device)

@@ -10,10 +10,12 @@ import numpy as np
 from mpsx._arrays.creation import asarray
 from mpsx._arrays.indexing import expand, is_array
 from mpsx._arrays.ndarray import NDArray, convert, restride
-from mpsx._base.errors import InvalidTypeError, InvalidValueError
+from mpsx._base.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from mpsx._base.generated_constants import WHERE
 from mpsx._base.generated_dtypes import int64
 from mpsx._functions.common import array_function, as_array, as_axis, copy_parts
 from mpsx._functions.views import broadcast, common_shape, reshaped
+from mpsx._kernels.direct import apply
 from mpsx._kernels.movement import Gather
 from mpsx.nn import Add, Scatter
 
@@ -21,7 +23,9 @@ from mpsx.nn import Add, Scatter
 def _as_indices(entry: object, x: NDArray) -> NDArray:
     indices = entry if isinstance(entry, NDArray) else asarray(entry, device=x.device)
     if indices.dtype._kind == "boolean":
-        raise InvalidTypeError("indexing by a boolean mask is left out; use an array of integers")
+        raise InvalidTypeError(
+            "reading by a boolean mask is left out, and so is a mask among other indices; use where"
+        )
     if indices.size and not indices.dtype._is_integer:
         raise InvalidTypeError(f"indices must be integers, not {indices.dtype}")
     if indices.device is not x.device:
@@ -113,6 +117,30 @@ def _fitted(values: NDArray, shape: tuple[int, ...]) -> NDArray:
     return broadcast(values, shape)
 
 
+def _as_mask(key: Any, x: NDArray) -> NDArray | None:
+    """The key as an array of bools, if it is that alone."""
+    key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
+    if not (isinstance(key, list) or hasattr(key, "dtype")):
+        return None
+    array = key if isinstance(key, NDArray) else asarray(key, device=x.device)
+    return array if array.dtype._kind == "boolean" else None
+
+
+def _write_masked(x: NDArray, mask: NDArray, value: NDArray) -> None:
+    if mask.shape != x.shape[: mask.ndim]:
+        raise OutOfRangeError(
+            f"a mask of shape {mask.shape} does not fit an array of shape {x.shape}"
+        )
+    rest = x.shape[mask.ndim :]
+    if prod(value.shape[: max(value.ndim - len(rest), 0)]) != 1:
+        raise InvalidValueError(
+            f"a value for each place in a boolean mask is left out, and shape {value.shape} "
+            f"does not broadcast to {rest}"
+        )
+    values = _fitted(value.astype(x.dtype, copy=False), rest)
+    copy_parts(x, [(apply(WHERE, mask[(..., *[None] * len(rest))], values, x), x)])
+
+
 def get_items(x: NDArray, key: object) -> NDArray:
     """`x[key]`, for a key with an array in it."""
     return _select(x, key).read()
@@ -122,7 +150,10 @@ def set_items(x: NDArray, key: Any, value: object) -> None:
     """`x[key] = value`."""
     if not (isinstance(value, NDArray) and value.device is x.device):
         value = asarray(value, x.dtype, device=x.device)
-    if any(map(is_array, key if isinstance(key, tuple) else (key,))):
+    mask = _as_mask(key, x)
+    if mask is not None:
+        _write_masked(x, mask, value)
+    elif any(map(is_array, key if isinstance(key, tuple) else (key,))):
         _select(x, key).write(value)
     else:
         view = x[key]

@@ -31,17 +31,17 @@ def broadcast(x: NDArray, shape: tuple[int, ...]) -> NDArray:
 
 def reshaped(x: NDArray, shape: Shape) -> NDArray:
     """A view if the strides allow one, and otherwise a copy."""
-    return x.reshape(shape) if _can_view(x, shape) else convert(x, x.dtype).reshape(shape)
+    view = _view_as(x, shape)
+    return convert(x, x.dtype).reshape(shape) if view is None else view
 
 
-def _can_view(x: NDArray, shape: Shape) -> bool:
-    """Raises for a shape that a copy could not have either."""
-    restride(x, x.shape, [0] * x.ndim, 0).reshape(shape)
+def _view_as(x: NDArray, shape: Shape) -> NDArray | None:
     try:
-        x.reshape(shape)
+        return x.reshape(shape)
     except InvalidValueError:
-        return False
-    return True
+        # This raises for a shape that a copy could not have either.
+        restride(x, x.shape, [0] * x.ndim, 0).reshape(shape)
+        return None
 
 
 @array_function
@@ -119,8 +119,9 @@ def reshape(x: NDArray, /, shape: Shape, *, copy: bool | None = None) -> NDArray
     It is a view where the strides allow. `copy=True` always copies, and `copy=False` never does.
     """
     copy = arguments.optional(arguments.flag)(copy, "copy")
-    if _can_view(as_array(x), shape) and not copy:
-        return x.reshape(shape)
+    view = _view_as(as_array(x), shape)
+    if view is not None and not copy:
+        return view
     if copy is False:
         raise SharingError(f"shape {x.shape} with strides {x.strides} needs a copy to be {shape}")
     return convert(x, x.dtype).reshape(shape)

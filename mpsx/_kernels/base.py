@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from mpsx._arrays.creation import DeviceLike, asarray
-from mpsx._arrays.ndarray import NDArray, wait_for, wait_for_values
+from mpsx._arrays.ndarray import NDArray
 from mpsx._base.arguments import Converter, optional, text
 from mpsx._base.descriptors import NDArrayDescriptor
 from mpsx._base.errors import InvalidValueError, MisuseError
@@ -142,10 +142,6 @@ class MultiaryBase(Kernel):
         """The parameters for a copy on that device, or with None for a pickle."""
         return dict(parameters)
 
-    def _held_arrays(self) -> Sequence[NDArray]:
-        """What the kernel reads beside its sources."""
-        return ()
-
     def _handle_on(self, device: Device) -> Handle:
         """Called by the encode path when the current handle cannot run on `device`."""
         name = type(self).__name__
@@ -186,17 +182,6 @@ class MultiaryBase(Kernel):
         own = (value.device for value in (*sources, *others) if isinstance(value, NDArray))
         device = self.device or next(own, None) or as_device()
         return device, tuple([as_operand(source, device) for source in sources])
-
-    def _prepare_call(
-        self, device: Device, sources: Sequence[NDArray], out: object
-    ) -> NDArray | None:
-        """Waits for committed work on the call's arrays, and returns `out` as an NDArray."""
-        wait_for_values([*sources, *self._held_arrays()])
-        if out is None:
-            return None
-        destination = as_operand(out, device, copy=False)
-        wait_for([destination])
-        return destination
 
 
 def as_operand(value: object, device: Device, *, copy: bool | None = None) -> NDArray:

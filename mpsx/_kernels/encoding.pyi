@@ -46,6 +46,9 @@ class ForwardKernel(Kernel):
     def encode_with_state(
         self, cb: CommandBuffer, /, *sources: NDArray, temporary: bool = False
     ) -> tuple[NDArray, GradientState]: ...
+    def _run(
+        self, device: Device, sources: tuple[NDArray, ...], out: NDArray | None
+    ) -> NDArray: ...
     def _new_state(self, device: Device, sources: tuple[NDArray, ...]) -> GradientState: ...
 
 class GradientKernel(Kernel):

@@ -8,6 +8,7 @@ from libc.stdint cimport int32_t
 from mpsx cimport abi
 from mpsx._arrays.ndarray cimport NDArray, allocate, array_pointer, load_lengths
 from mpsx._native.commands cimport CommandBuffer
+from mpsx._native.device cimport Device
 from mpsx._native.library cimport check, refuse_uninitialized, unpicklable
 
 import sys
@@ -137,6 +138,20 @@ cdef class ForwardKernel(Kernel):
             buffer.pointer, handle.pointer, gathered.arrays, gathered.count, out.pointer,
             state.pointer))
         return out, state
+
+    def _run(self, Device device not None, tuple sources not None, NDArray out):
+        cdef Sources gathered
+        handle = handle_on(self, device)
+        gather_sources(&gathered, self, PySequence_Fast_ITEMS(sources), len(sources))
+        if out is None:
+            out = NDArray.__new__(NDArray)
+        else:
+            named_array(self, <PyObject *>out, "out")
+        with nogil:
+            status = abi.mpsx_run(
+                device.pointer, handle.pointer, gathered.arrays, gathered.count, &out.pointer)
+        check(status)
+        return out
 
     def _new_state(self, device, tuple sources not None):
         cdef Sources gathered

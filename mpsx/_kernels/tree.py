@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar, overload
 
-from mpsx._arrays.ndarray import NDArray
+from mpsx._arrays.ndarray import NDArray, wait_for, wait_for_values
 from mpsx._base.arguments import MAX_RANK, instance_of, optional, tuple_of
 from mpsx._base.enums import EdgeMode
 from mpsx._base.public import public
 from mpsx._kernels import constructors
-from mpsx._kernels.base import MultiaryBase, Parameters
+from mpsx._kernels.base import MultiaryBase, Parameters, as_operand
 from mpsx._kernels.encoding import ForwardKernel, GradientKernel, GradientState, Handle
 
 Out = TypeVar("Out")
@@ -32,9 +32,9 @@ class MultiaryKernel(MultiaryBase, ForwardKernel):
         Sources are anything that `asarray` takes. Another library's `out` is shared or refused.
         """
         device, arrays = self._adopt(sources, out)
-        destination = self._prepare_call(device, arrays, out)
-        with device.command_buffer() as cb:
-            result = self.encode(cb, *arrays, out=destination)
+        result = self._run(
+            device, arrays, None if out is None else as_operand(out, device, copy=False)
+        )
         return result if out is None else out
 
     def result_state(
@@ -72,7 +72,9 @@ class MultiaryGradientKernel(MultiaryBase, GradientKernel):
     ) -> Any:
         """Runs now and waits, and returns `out` or a new array. The arguments are `encode`'s."""
         device, (*arrays, incoming) = self._adopt((*sources, gradient), out)
-        destination = self._prepare_call(device, [*arrays, incoming], out)
+        destination = None if out is None else as_operand(out, device, copy=False)
+        wait_for_values([*arrays, incoming])
+        wait_for([] if destination is None else [destination])
         with device.command_buffer() as cb:
             result = self.encode(
                 cb, *arrays, gradient=incoming, state=state, out=destination, accumulate=accumulate

@@ -101,3 +101,8 @@ def cache_directory():
     """Where compiled kernels and check records are kept, or None. It may not exist yet."""
     cdef const char *path = abi.mpsx_cache_directory()
     return None if path == NULL else os.fsdecode(path)
+
+
+def promote(abi.mpsx_dtype a, abi.mpsx_dtype b):
+    """The code of the dtype that two promote to, or 0."""
+    return abi.mpsx_dtype_promote(a, b)

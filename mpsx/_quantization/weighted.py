@@ -85,10 +85,6 @@ class WeightedKernel(MultiaryKernel):
             for name, value in parameters.items()
         }
 
-    def _held_arrays(self) -> list[NDArray]:
-        held = [value for value in self._handle.parameters.values() if isinstance(value, Weight)]
-        return [array for value in held for array in split_weight(value)[1]]
-
     def _handle_on(self, device: Device) -> Handle:
         while (old := self._handle).device is None:
             self._swap_handle(self._build(self._moved(old.parameters, device), device), old)

@@ -23,7 +23,6 @@ def grid(device):
 def test_attributes(grid, device):
     assert (grid.shape, grid.strides, grid.ndim) == ((3, 4, 5), (20, 5, 1), 3)
     assert (grid.size, grid.nbytes, len(grid)) == (60, 240, 3)
-    assert repr(grid) == f"<mpsx.NDArray (3, 4, 5) int32 on {device}>"
     assert [row.numpy().item() for row in grid[0, 0]] == [0, 1, 2, 3, 4]
     assert grid[0, 0, 1] and not grid[0, 0, 0]
     for misuse in (lambda: bool(grid), lambda: len(grid[0, 0, 0]), lambda: iter(grid[0, 0, 0])):
@@ -222,3 +221,19 @@ def test_numpy_does_not_swallow_a_failed_run(grid, device):
     with pytest.raises(mpsx.OutOfRangeError):
         np.asarray(result)
     assert np.asarray(result).shape == (1, 4, 5)
+
+
+def test_repr_shows_values(device):
+    place = f"device='{device}')"
+    small = mpsx.asarray([[1, 2], [3, 4]], mpsx.uint4, device=device)
+    assert repr(small) == f"NDArray([[1, 2],\n         [3, 4]], dtype=uint4, {place}"
+    assert (
+        repr(mpsx.asarray(1.5, "bfloat16", device=device))
+        == f"NDArray(1.5, dtype=bfloat16, {place}"
+    )
+    long = mpsx.arange(2000, device=device)
+    assert repr(long).startswith("NDArray([   0,    1,    2, ..., 1997, 1998, 1999], shape=(2000,)")
+    assert "..." in repr(mpsx.broadcast_to(long[7], (2**20, 2**20)))
+    cb = device.command_buffer()
+    unwritten = mpsx.Identity().encode(cb, long[:3])
+    assert repr(unwritten) == f"NDArray(shape=(3,), dtype=int64, {place}"

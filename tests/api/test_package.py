@@ -16,7 +16,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (mpsx, mpsx.nn, mpsx.bnns, mpsx.formats, mpsx.llm)
-    for name in module.__all__
+    for name in dir(module)
+    if not inspect.ismodule(getattr(module, name))
 }
 CLASSES = {
     name: value
@@ -30,6 +31,9 @@ OVER_HANDLES = [
     if cls is not mpsx.DType
     if name.rpartition(".")[0] in ("mpsx", "mpsx.nn")
 ]
+
+
+SHADOWING = ["abs", "all", "any", "max", "min", "pow", "round", "sum"]
 
 
 def members(cls):
@@ -49,7 +53,7 @@ def test_import_leaves_out_what_is_slow():
 
 def test_dir_lists_what_is_not_yet_loaded():
     listed = printed_by("import mpsx; print(*dir(mpsx))")
-    assert listed == {*mpsx.__all__, "bnns", "formats", "llm", "nn"}
+    assert listed == {*mpsx.__all__, *SHADOWING, "bnns", "formats", "llm", "nn"}
     with pytest.raises(AttributeError, match="no attribute 'Linnear'"):
         _ = mpsx.Linnear
 
@@ -58,6 +62,14 @@ def test_dir_lists_what_is_not_yet_loaded():
 def test_dir_of_a_submodule_lists_public_names_alone(module):
     assert dir(module) == module.__all__
     assert all(getattr(module, name).__module__.startswith(module.__name__) for name in dir(module))
+
+
+def test_a_star_import_leaves_the_builtins_alone():
+    assert printed_by("from mpsx import *; print(sum([1, 2]), max(1, 4), exp.__name__)") == {
+        "3",
+        "4",
+        "exp",
+    }
 
 
 def test_threads_load_names_at_once():
@@ -85,7 +97,7 @@ def test_import_leaves_the_gil_off():
 
 
 def test_everything_public_has_a_docstring():
-    missing = [name for name, value in PUBLIC.items() if not value.__doc__]
+    missing = [name for name, value in PUBLIC.items() if not (value is None or value.__doc__)]
     for name, cls in CLASSES.items():
         for member_name in members(cls):
             member = getattr(cls, member_name)

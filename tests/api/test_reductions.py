@@ -39,8 +39,8 @@ def test_bad_axes_are_refused(device, dim, error, message):
 
 def test_bad_operands_are_refused(device):
     x = mpsx.zeros((2, 3), device=device)
-    with pytest.raises(mpsx.InvalidTypeError, match=r"Sum.*int32"):
-        nn.Sum()(x.view("int32"))
+    with pytest.raises(mpsx.InvalidTypeError, match=r"Sum.*int64.*int32"):
+        nn.Sum()(x.view("int32"), out=x[:, 0].view("int32"))
     with pytest.raises(mpsx.InvalidTypeError, match="Sum"):
         nn.Sum()(x, x)
     with pytest.raises(mpsx.InvalidValueError, match=r"Sum.*\(2,\)"):

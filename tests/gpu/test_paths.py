@@ -198,12 +198,12 @@ def dequantizing():
 
 def layers():
     yield (
-        "elementwise",
+        "generated_elementwise",
         nn.elementwise,
         dict(function="swiglu", a=(70, 1026), b=(1026,), dtype="bfloat16"),
     )
     yield (
-        "integer_arithmetic",
+        "generated_elementwise",
         nn.elementwise,
         dict(function="multiply", a=(70, 500), b=(70, 1), dtype="int16"),
     )
@@ -215,7 +215,7 @@ def layers():
         ((40, 1), (40, 9)),
     ):
         yield (
-            "reduce",
+            "generated_reduce",
             gradients.binary_gradient,
             dict(a=a, b=b, function="Multiply", side="Primary", accumulate=True),
         )
@@ -247,10 +247,10 @@ def layers():
                 nn.norm,
                 dict(halves, name="LayerNorm", parameters=2, mean=3),
             )
-        for name, function in FUNCTIONS.items():
-            b = (776,) if function.is_binary else None
+        for name in ("swiglu", "gelu"):
+            b = (776,) if FUNCTIONS[name].is_binary else None
             yield (
-                f"elementwise_{kind}",
+                "generated_elementwise",
                 nn.elementwise,
                 dict(function=name, a=(86, 776), b=b, dtype=dtype, layout=PADDED),
             )

@@ -20,7 +20,7 @@ def add_after(path, mark, addition):
 
 def test_a_row_becomes_a_class_and_an_enum_member(csrc):
     add_after(csrc / "mpsx.h", "MPSX_ADD = 0,", "MPSX_NEW = 99, /* x */")
-    row = 'X(NEW, "New", 1, FLOATS, choose(a < 0.0f, a, -a), "Says \\"new\\", " \\\n "twice.")'
+    row = 'X(NEW, "New", BOTH, 1, FLOATS, lesser_of(a, -a), 0, "Says \\"new\\", " \\\n "twice.")'
     add_after(csrc / "core/base/elementwise_table.h", "#define MPSX_ELEMENTWISE_TABLE(X)", row)
     generate.generate(csrc, csrc / "package")
 
@@ -31,11 +31,14 @@ def test_a_row_becomes_a_class_and_an_enum_member(csrc):
     assert "New" in kernels["__all__"]
     assert (kernels["New"]._code, kernels["New"].__base__.__name__) == (99, "UnaryElementwise")
     assert kernels["New"].__doc__.startswith('Says "new", twice.')
+    assert (
+        "def new(x: Operand, /)" in (csrc / "package/_functions/generated_functions.py").read_text()
+    )
     assert "MPSX_NEW" in (csrc / "package/abi.pxd").read_text().split()
 
 
 @pytest.mark.parametrize(
-    "row", ['X(NEW, "New", 0.0f, true, a)', 'X(NEW, "New", 0.0f, true, a, "")']
+    "row", ['X(NEW, "New", CLASS, ADD, 0.0f, TOTAL)', 'X(NEW, "New", CLASS, ADD, 0.0f, TOTAL, "")']
 )
 def test_a_row_without_a_docstring_stops_the_build(csrc, row):
     add_after(csrc / "core/base/reduction_table.h", "#define MPSX_REDUCTION_TABLE(X)", row)

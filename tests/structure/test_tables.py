@@ -27,7 +27,12 @@ def compiles(tree, source):
         ("mpsx.h", "MPSX_FLOAT32 = 1,", "MPSX_FLOAT32 = 1, MPSX_NEW = 99,", "core/base/dtype.c"),
         ("mpsx.h", "MPSX_SWIGLU = 5,", "", "core/ops/elementwise.c"),
         ("mpsx.h", "MPSX_SWIGLU = 5,", "MPSX_SWIGLU = 99,", "gpu/base/planner.c"),
-        ("core/base/elementwise_table.h", "NUMBERS, a + b", "NUMBERS", "cpu/isa/portable.c"),
+        (
+            "core/base/elementwise_table.h",
+            "NUMBERS, a + b, (WORD)a + b",
+            "NUMBERS",
+            "cpu/isa/portable.c",
+        ),
     ],
 )
 def test_a_missing_piece_does_not_compile(tmp_path, edited, before, after, source):

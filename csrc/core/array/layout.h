@@ -32,6 +32,15 @@ static inline int64_t mpsx_layout_size(const mpsx_layout *layout) {
     return mpsx_shape_size(layout->rank, layout->shape);
 }
 
+/* Its size, without the axes that repeat one element. */
+static inline int64_t mpsx_distinct_size(const mpsx_layout *layout) {
+    int64_t size = 1;
+    for (int32_t axis = 0; axis < layout->rank; axis++) {
+        size *= layout->strides[axis] != 0 ? layout->shape[axis] : 1;
+    }
+    return size;
+}
+
 /* Lays out a new array in C order, in no memory yet, and returns the bytes that it needs. */
 int64_t mpsx_layout_new(mpsx_layout *layout, mpsx_dtype dtype, int32_t rank, const int64_t *shape);
 /* Whether it has the strides of a new array of its shape. */

@@ -20,6 +20,31 @@ int32_t mpsx_dtype_bits(mpsx_dtype dtype) {
     return mpsx_is_dtype(dtype) ? mpsx_bits(dtype) : 0;
 }
 
+mpsx_dtype mpsx_dtype_promote(mpsx_dtype a, mpsx_dtype b) {
+    if (!mpsx_is_dtype(a) || !mpsx_is_dtype(b)) {
+        return 0;
+    }
+    if (a == b || b == MPSX_BOOL || a == MPSX_BOOL) {
+        return a == MPSX_BOOL ? b : a;
+    }
+    if (mpsx_is_float(a) || mpsx_is_float(b)) {
+        return !mpsx_is_float(a) ? b : !mpsx_is_float(b) ? a : MPSX_FLOAT32;
+    }
+    if (mpsx_is_signed_integer(a) == mpsx_is_signed_integer(b)) {
+        return mpsx_bits(a) > mpsx_bits(b) ? a : b;
+    }
+    /* A signed type needs twice the bits of the unsigned one that it holds. */
+    int32_t a_bits = mpsx_bits(a) << !mpsx_is_signed_integer(a);
+    int32_t b_bits = mpsx_bits(b) << !mpsx_is_signed_integer(b);
+    for (mpsx_dtype wide = 1; wide <= MPSX_LAST_DTYPE; wide++) {
+        if (mpsx_is_signed_integer(wide) &&
+            mpsx_bits(wide) == (a_bits > b_bits ? a_bits : b_bits)) {
+            return wide;
+        }
+    }
+    return 0;
+}
+
 mpsx_status mpsx_check_dtype(mpsx_dtype dtype) {
     if (!mpsx_is_dtype(dtype)) {
         return mpsx_fail(MPSX_ERROR_TYPE, "%" PRId32 " is not an mpsx_dtype", dtype);

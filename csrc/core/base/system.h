@@ -26,6 +26,15 @@ static inline int64_t mpsx_round_up(int64_t value, int64_t step) {
     return mpsx_divide_up(value, step) * step;
 }
 
+/* FNV-1a, from MPSX_HASH_START or from the hash of earlier bytes. */
+#define MPSX_HASH_START UINT64_C(0xcbf29ce484222325)
+static inline uint64_t mpsx_hash(uint64_t state, const void *bytes, size_t size) {
+    for (size_t index = 0; index < size; index++) {
+        state = (state ^ ((const unsigned char *)bytes)[index]) * UINT64_C(0x100000001b3);
+    }
+    return state;
+}
+
 /* Seconds on a monotonic clock. */
 double mpsx_now(void);
 
@@ -39,6 +48,6 @@ bool mpsx_wait_is_interrupted(void);
 /* The directories given to mpsx_add_library_directory, in order; NULL after the last. */
 const char *mpsx_library_directory(int32_t index);
 
-/* The text of a GPU source file, by its path under csrc/, or NULL. The build embeds the tables of
- * core/base, and every file in a GPU back end's kernels/ folder. */
+/* The text of a GPU source file, by its path under csrc/, or NULL. The build embeds the tables and
+ * formulas of core/base, and every file in a GPU back end's kernels/ folder. */
 const char *mpsx_embedded_source(const char *path);

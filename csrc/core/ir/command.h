@@ -31,12 +31,11 @@ typedef struct {
         mpsx_copy_command copy;
         mpsx_custom_command custom;
         mpsx_dequantize_command dequantize;
-        mpsx_elementwise_command elementwise;
         mpsx_embedding_command embedding;
+        mpsx_expression_command expression;
         mpsx_index_command index;
         mpsx_matmul_command matmul;
         mpsx_pad_command pad;
-        mpsx_reduce_command reduce;
         mpsx_rope_command rope;
         mpsx_row_command row;
         mpsx_slice_command slice;

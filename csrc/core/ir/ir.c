@@ -33,7 +33,7 @@ size_t mpsx_ir_capacity(const mpsx_ir *ir) {
     return ir->commands.capacity + ir->constant_bytes.capacity + ir->arena.capacity;
 }
 
-static inline void *take(mpsx_ir *ir, size_t size) {
+inline void *mpsx_take(mpsx_ir *ir, size_t size) {
     void *piece = mpsx_arena_take(&ir->arena, size);
     if (piece == NULL) {
         ir->status = mpsx_fail_host_memory();
@@ -46,7 +46,7 @@ mpsx_command *mpsx_emit(mpsx_ir *ir, mpsx_op op) {
     offsetof(mpsx_command, arguments) + sizeof(mpsx_##arguments##_command),
     static const size_t sizes[] = {MPSX_OPS(X)};
 #undef X
-    mpsx_command *command = take(ir, sizes[op]);
+    mpsx_command *command = mpsx_take(ir, sizes[op]);
     if (command != NULL && mpsx_vector_reserve(&ir->commands, sizeof command)) {
         *(mpsx_command **)mpsx_vector_append(&ir->commands, sizeof command) = command;
         ir->list.commands = (mpsx_command **)ir->commands.bytes;
@@ -68,7 +68,7 @@ static bool make_room_for_operand(mpsx_ir *ir, mpsx_command *command) {
     if (command->operand_count != MPSX_COUNT_OF(command->few_operands)) {
         return true;
     }
-    mpsx_view **more = take(ir, MPSX_MAX_OPERANDS * sizeof *more);
+    mpsx_view **more = mpsx_take(ir, MPSX_MAX_OPERANDS * sizeof *more);
     if (more != NULL) {
         command->operands = memcpy(more, command->few_operands, sizeof command->few_operands);
     }
@@ -78,7 +78,7 @@ static bool make_room_for_operand(mpsx_ir *ir, mpsx_command *command) {
 void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
                       const mpsx_layout *layout, mpsx_access access) {
     bool is_present = layout != NULL && layout->memory != NULL;
-    int64_t *shape = is_present ? take(ir, 2 * layout->rank * sizeof *shape) : NULL;
+    int64_t *shape = is_present ? mpsx_take(ir, 2 * layout->rank * sizeof *shape) : NULL;
     if (shape == NULL || !make_room_for_operand(ir, command)) {
         *view = (mpsx_view){0};
         return;
@@ -105,7 +105,7 @@ void mpsx_add_indices(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
 }
 
 void *mpsx_keep(mpsx_ir *ir, const void *bytes, size_t size) {
-    void *kept = take(ir, size);
+    void *kept = mpsx_take(ir, size);
     return kept != NULL ? memcpy(kept, bytes, size) : NULL;
 }
 

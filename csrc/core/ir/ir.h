@@ -55,7 +55,9 @@ void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
 void mpsx_add_indices(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
                       const mpsx_layout *layout, int64_t length);
 
-/* A copy that lasts as long as the commands, or NULL. `size` is a multiple of 8. */
+/* Bytes that last as long as the commands, or a copy that does; or NULL. `size` is a multiple of 8.
+ */
+void *mpsx_take(mpsx_ir *ir, size_t size);
 void *mpsx_keep(mpsx_ir *ir, const void *bytes, size_t size);
 
 /* A new temporary, in C order. */

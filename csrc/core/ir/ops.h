@@ -113,20 +113,34 @@ typedef struct {
     mpsx_edge_mode edge_mode;
 } mpsx_pad_command;
 
-/* Views of one shape, with axes as for a copy; `b` is absent for functions of one source. Either
- * may be in place. Floats, or where the function takes them, integers of one dtype, which wrap. */
+/* One value of an expression: a source, a constant, or a function of earlier nodes.
+ *
+ * A function's arguments have one dtype, or are all floats, but for the bool that MPSX_WHERE starts
+ * with. Floats are computed in float32, and then rounded to the node's dtype. A conversion is by
+ * the rules of mpsx_kernel_identity. No node is 4-bit. */
+enum { MPSX_NODE_SOURCE = 253, MPSX_NODE_CONSTANT, MPSX_NODE_CONVERT };
 typedef struct {
-    mpsx_view a, b, out;
-    mpsx_elementwise function;
-} mpsx_elementwise_command;
+    uint8_t function; /* an mpsx_elementwise, or one of the above */
+    uint8_t dtype, argument_count;
+    uint8_t arguments[3]; /* earlier nodes; for a source or a constant, the first is its number */
+} mpsx_node;
 
-/* out (...) = the reduction of a * b over their remaining axes, of which there may be none. With
- * `accumulate`, out is one more term. Floats; `b` is optional; `out` has a rank of at least 1. */
+enum { MPSX_MAX_NODES = 64, MPSX_MAX_NODE_SOURCES = 8, MPSX_MAX_CONSTANTS = 16 };
+
+/* An expression, whose value is that of its last node. All views have one shape, with merged axes
+ * and a rank of at least 1.
+ *   elementwise  out = the value, which has its dtype. The smallest stride of `out` is its last.
+ * Any source may be in place. reduce       The values are joined along each axis on which `out` has
+ * a stride of 0, and there is one. `out` has their dtype, or both are floats. Axes are in the order
+ * of the strides of the largest source. A mean arrives as a sum. */
 typedef struct {
-    mpsx_view a, b, out;
+    mpsx_view out;
+    mpsx_view *sources;
+    const mpsx_node *nodes;
+    const uint64_t *constants; /* floats as the bits of a float32; integers sign-extended */
+    int32_t source_count, node_count, constant_count;
     mpsx_reduction reduction;
-    bool accumulate;
-} mpsx_reduce_command;
+} mpsx_expression_command;
 
 /* Ops on each row of source (..., D), floats of rank 2 or more. All but argmax may be in place.
  *   rms norm, layer norm  `weight` and `bias` are optional, and (D,)
@@ -193,14 +207,14 @@ typedef struct {
     X(ATTENTION, attention, attention)                                                             \
     X(COPY, copy, copy)                                                                            \
     X(DEQUANTIZE, dequantize, dequantize)                                                          \
-    X(ELEMENTWISE, elementwise, elementwise)                                                       \
+    X(ELEMENTWISE, elementwise, expression)                                                        \
     X(EMBEDDING, embedding, embedding)                                                             \
     X(GATHER, gather, index)                                                                       \
     X(GATHER_GRADIENT, gather_gradient, index)                                                     \
     X(LAYER_NORM, layer_norm, row)                                                                 \
     X(MATMUL, matmul, matmul)                                                                      \
     X(PAD, pad, pad)                                                                               \
-    X(REDUCE, reduce, reduce)                                                                      \
+    X(REDUCE, reduce, expression)                                                                  \
     X(RMS_NORM, rms_norm, row)                                                                     \
     X(ROPE, rope, rope)                                                                            \
     X(SCATTER, scatter, index)                                                                     \

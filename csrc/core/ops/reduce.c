@@ -1,19 +1,6 @@
 /* The reductions of core/base/reduction_table.h. */
-#include "core/ops/reduce.h"
-
-#include <math.h>
-
-#include "core/base/reduction_table.h"
 #include "core/ops/common/call.h"
-
-static const struct {
-    float identity;
-    bool may_be_empty;
-} reductions[] = {
-#define X(ID, name, identity, may_be_empty, ...) [MPSX_REDUCE_##ID] = {identity, may_be_empty},
-    MPSX_REDUCTION_TABLE(X)
-#undef X
-};
+#include "core/ops/common/operands.h"
 
 typedef struct {
     mpsx_reduction reduction;
@@ -35,17 +22,32 @@ static mpsx_status find_axes(const parameters *self, const mpsx_view *x, uint32_
     return MPSX_OK;
 }
 
+static mpsx_dtype result_dtype(mpsx_reduction reduction, mpsx_dtype source) {
+    switch (mpsx_reductions[reduction].kind) {
+    case MPSX_GIVES_ELEMENT:
+        break;
+    case MPSX_GIVES_TOTAL:
+        return mpsx_is_float(source)                    ? source
+               : mpsx_is_of_kind(source, MPSX_UNSIGNED) ? MPSX_UINT64
+                                                        : MPSX_INT64;
+    case MPSX_GIVES_AVERAGE:
+        return mpsx_is_float(source) ? source : MPSX_FLOAT32;
+    case MPSX_GIVES_TRUTH:
+        return MPSX_BOOL;
+    }
+    return mpsx_unpacked_dtype(source);
+}
+
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     const parameters *self = mpsx_parameters(call->kernel);
     const mpsx_view *x = mpsx_source(call, 0);
     uint32_t reduced;
-    MPSX_TRY(mpsx_check_floats(x, "x"));
     MPSX_TRY(find_axes(self, x, &reduced));
-    result->dtype = x->dtype;
+    result->dtype = result_dtype(self->reduction, x->dtype);
     for (int32_t axis = 0; axis < x->rank; axis++) {
         if (!(reduced >> axis & 1)) {
             result->shape[result->rank++] = x->shape[axis];
-        } else if (x->shape[axis] == 0 && !reductions[self->reduction].may_be_empty) {
+        } else if (x->shape[axis] == 0 && isinf(mpsx_reductions[self->reduction].identity)) {
             return mpsx_fail(MPSX_ERROR_VALUE, "axis %" PRId32 " of shape %s is empty", axis,
                              mpsx_view_shape_text(x).text);
         } else if (self->keep_axes) {
@@ -55,64 +57,45 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     return MPSX_OK;
 }
 
-void mpsx_emit_reduce(mpsx_lowering *lowering, mpsx_reduction reduction, mpsx_layout *a,
-                      mpsx_layout *b, mpsx_layout *out) {
-    int32_t rank = a->rank;
-    mpsx_broadcast(b, rank, a->shape);
-    while (out->rank < rank) {
-        mpsx_insert_axis(out, 0);
+static void emit_joins(mpsx_lowering *lowering, const mpsx_call *call, const mpsx_layout *out) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    const mpsx_view *x = mpsx_source(call, 0);
+    mpsx_expression terms;
+    mpsx_expression_start(&terms, out);
+    if (call->sources[0]->size == 0) {
+        mpsx_expression_constant(&terms, out->dtype,
+                                 mpsx_reduction_identity(self->reduction, out->dtype));
+        mpsx_emit_map(lowering->ir, &terms);
+        return;
     }
-    for (int32_t axis = rank - 1; axis >= 0; axis--) {
-        if (out->shape[axis] == 1) {
-            mpsx_move_axis(a, axis, out->rank - 1);
-            mpsx_move_axis(b, axis, out->rank - 1);
-            mpsx_remove_axis(out, axis);
+    uint32_t reduced;
+    find_axes(self, x, &reduced);
+    for (int32_t axis = 0; axis < x->rank && !self->keep_axes; axis++) {
+        if (reduced >> axis & 1) {
+            mpsx_insert_axis(&terms.out, axis);
         }
     }
-    mpsx_layout *all[] = {a, b, out};
-    mpsx_merge_axes(all, 2, out->rank, rank);
-    if (a->rank == MPSX_MAX_RANK && out->rank == 0) {
-        /* There is no room for the axis that `out` needs until some are joined. */
-        int64_t size = mpsx_layout_size(a);
-        mpsx_reshape_source(lowering, a, 1, &size);
-        mpsx_reshape_source(lowering, b, 1, &size);
-    }
-    mpsx_merge_leading_axes(all, 3, out->rank);
-    mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_REDUCE);
-    command->reduce.reduction = reduction;
-    command->reduce.accumulate = lowering->updates_out;
-    mpsx_add_operand(lowering->ir, command, &command->reduce.out, out,
-                     lowering->updates_out ? MPSX_UPDATE : MPSX_WRITE);
-    mpsx_add_source(lowering, command, &command->reduce.a, a);
-    mpsx_add_source(lowering, command, &command->reduce.b, b);
-}
-
-static void fill(mpsx_lowering *lowering, float value, const mpsx_layout *out) {
-    mpsx_layout constant;
-    float *element = mpsx_constant(lowering->ir, MPSX_FLOAT32, 1, &constant);
-    if (element != NULL) {
-        *element = value;
-    }
-    mpsx_remove_axis(&constant, 0);
-    mpsx_broadcast(&constant, out->rank, out->shape);
-    mpsx_emit_copy(lowering, &constant, out);
+    mpsx_broadcast(&terms.out, x->rank, x->shape);
+    mpsx_add_argument(lowering, &terms, x, out->dtype);
+    mpsx_emit_reduction(lowering->ir, &terms, self->reduction);
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const parameters *self = mpsx_parameters(call->kernel);
-    if (call->sources[0]->size == 0) {
-        fill(lowering, reductions[self->reduction].identity, out);
+    if (mpsx_reductions[self->reduction].kind != MPSX_GIVES_AVERAGE) {
+        emit_joins(lowering, call, out);
         return;
     }
-    mpsx_layout x = mpsx_layout_of(call->sources[0]);
-    uint32_t reduced;
-    find_axes(self, mpsx_source(call, 0), &reduced);
-    for (int32_t axis = 0; axis < x.rank && !self->keep_axes; axis++) {
-        if (reduced >> axis & 1) {
-            mpsx_insert_axis(out, axis);
-        }
-    }
-    mpsx_emit_reduce(lowering, self->reduction, &x, &(mpsx_layout){0}, out);
+    mpsx_layout sums = mpsx_new_temporary(lowering->ir, MPSX_FLOAT32, out->rank, out->shape);
+    emit_joins(lowering, call, &sums);
+    int64_t count = call->sources[0]->size / mpsx_layout_size(out);
+    mpsx_expression mean;
+    mpsx_expression_start(&mean, out);
+    mpsx_view view = mpsx_layout_view(&sums);
+    int32_t arguments[2] = {mpsx_expression_source(&mean, &view)};
+    arguments[1] = mpsx_expression_constant(&mean, MPSX_FLOAT32, mpsx_float_to_bits((float)count));
+    mpsx_expression_apply(&mean, MPSX_DIVIDE, out->dtype, 2, arguments);
+    mpsx_emit_map(lowering->ir, &mean);
 }
 
 #define X(ID, name, ...) [MPSX_REDUCE_##ID] = {name, 1, 1, describe, .lower = lower},

@@ -1,43 +1,81 @@
 #include "cpu/access/accumulator.h"
 
+#include "core/base/functions.h"
 #include "cpu/isa/choice.h"
 
-#define MOST_RECENT_TERMS 512
+#define MOST_RECENT_TERMS 256
+
+#define FILL(Element)                                                                              \
+    for (int64_t index = 0; index < count; index++) {                                              \
+        ((Element *)out)[index] = (Element)bits;                                                   \
+    }
+
+void mpsx_cpu_fill(void *out, uint64_t bits, int32_t size, int64_t count) {
+    if (size == 1) {
+        FILL(uint8_t)
+    } else if (size == 2) {
+        FILL(uint16_t)
+    } else if (size == 4) {
+        FILL(uint32_t)
+    } else {
+        FILL(uint64_t)
+    }
+}
+
+void mpsx_cpu_combine(mpsx_elementwise function, mpsx_dtype dtype, void *out, const void *a,
+                      const void *b, int64_t count) {
+    mpsx_cpu_loop *loop = mpsx_cpu_isa.function_loops[function][dtype];
+    int64_t group = dtype == MPSX_FLOAT32 ? MPSX_CPU_FLOAT_GROUP : MPSX_CPU_GROUP;
+    int64_t whole = count & -group;
+    loop(out, a, b, b, whole);
+    if (whole < count) {
+        size_t size = (size_t)mpsx_item_size(dtype), done = (size_t)whole * size;
+        size_t left = (size_t)(count - whole) * size;
+        _Alignas(64) char ends[2][MPSX_CPU_GROUP * sizeof(uint64_t)];
+        memcpy(memset(ends[0], 0, (size_t)group * size), (const char *)a + done, left);
+        memcpy(memset(ends[1], 0, (size_t)group * size), (const char *)b + done, left);
+        loop(ends[0], ends[0], ends[1], ends[1], group);
+        memcpy((char *)out + done, ends[0], left);
+    }
+}
 
 void mpsx_cpu_accumulator_start(mpsx_cpu_accumulator *results, mpsx_reduction reduction,
-                                int64_t length) {
+                                mpsx_dtype dtype, int64_t length) {
     results->reduction = reduction;
+    results->dtype = dtype;
     results->length = length;
     results->recent_count = 0;
     results->has_total = false;
 }
 
-static void join(const mpsx_cpu_accumulator *results, float *into, bool is_first,
-                 const float *terms) {
-    if (is_first) {
-        memcpy(into, terms, (size_t)results->length * sizeof *terms);
-    } else {
-        mpsx_cpu_isa.combine(results->reduction, into, into, terms, results->length);
+static void join(const mpsx_cpu_accumulator *results, char *into, bool is_first, const void *terms,
+                 int64_t count) {
+    if (!is_first) {
+        mpsx_elementwise function = mpsx_reductions[results->reduction].join;
+        mpsx_cpu_combine(function, results->dtype, into, into, terms, count);
+        return;
+    }
+    int32_t size = mpsx_item_size(results->dtype);
+    memcpy(into, terms, (size_t)(count * size));
+    if (count < results->length) {
+        mpsx_cpu_fill(into + count * size,
+                      mpsx_reduction_identity(results->reduction, results->dtype), size,
+                      results->length - count);
     }
 }
 
-void mpsx_cpu_accumulator_add(mpsx_cpu_accumulator *results, const float *terms) {
+void mpsx_cpu_accumulator_add(mpsx_cpu_accumulator *results, const void *terms, int64_t count) {
     if (results->recent_count == MOST_RECENT_TERMS) {
-        join(results, results->total, !results->has_total, results->recent);
+        join(results, results->total, !results->has_total, results->recent, results->length);
         results->has_total = true;
         results->recent_count = 0;
     }
-    join(results, results->recent, results->recent_count++ == 0, terms);
+    join(results, results->recent, results->recent_count++ == 0, terms, count);
 }
 
-void mpsx_cpu_accumulator_finish(mpsx_cpu_accumulator *results, const mpsx_cpu_line *out,
-                                 bool includes_out) {
+char *mpsx_cpu_accumulator_finish(mpsx_cpu_accumulator *results) {
     if (results->has_total) {
-        join(results, results->recent, false, results->total);
+        join(results, results->recent, false, results->total, results->length);
     }
-    if (includes_out) {
-        join(results, results->recent, false,
-             mpsx_cpu_read_floats(out, results->length, results->total));
-    }
-    mpsx_cpu_store_floats(out, results->recent, results->length);
+    return results->recent;
 }

@@ -15,39 +15,145 @@ INLINE floats polynomial(floats x, const float *coefficients, int count) {
 #define POLYNOMIAL(x, ...)                                                                         \
     polynomial(x, (const float[]){__VA_ARGS__}, MPSX_COUNT_OF(((const float[]){__VA_ARGS__})))
 
+INLINE floats lone_product(floats a, floats b) {
+    return a * b;
+}
+
 INLINE floats quotient(floats a, floats b) {
     return a / b;
 }
 
-/* For x of at most 0. A result that would be subnormal is 0. */
-INLINE floats decay(floats x) {
-    floats shifted = multiply_add(x, splat((float)M_LOG2E), splat(ROUNDING_SHIFT));
-    floats power = shifted - ROUNDING_SHIFT;
+/* exp(x) is the result times 2 to a power, which the low bits of `shifted` hold. */
+INLINE floats exponential_fraction(floats x, floats *shifted) {
+    *shifted = multiply_add(x, splat((float)M_LOG2E), splat(ROUNDING_SHIFT));
+    floats power = *shifted - ROUNDING_SHIFT;
     /* ln 2 in two parts, of which the first has so few bits that its product is exact. */
     floats rest = multiply_add(power, splat(-0x1.63p-1f), x);
     rest = multiply_add(power, splat((float)(0x1.63p-1 - M_LN2)), rest);
-    floats value = POLYNOMIAL(rest, 0.0013946933f, 0.00836924011f, 0.0416662563f, 0.166665152f,
-                              0.5f, 1.0f, 1.0f);
+    return POLYNOMIAL(rest, 0.0013946933f, 0.00836924011f, 0.0416662563f, 0.166665152f, 0.5f, 1.0f,
+                      1.0f);
+}
+
+/* For x of at most 0. A result that would be subnormal is 0. */
+INLINE floats decay(floats x) {
+    floats shifted, value = exponential_fraction(x, &shifted);
     value *= (floats)(((words)shifted + 127) << 23);
     return (floats)((ints)value & ~(x < -87.0f));
+}
+
+INLINE floats exponential(floats x) {
+    floats bounded = -maximum(splat(-89.0f), -maximum(splat(-105.0f), x));
+    floats shifted, value = exponential_fraction(bounded, &shifted);
+    /* In two steps, since the power itself may be out of range. */
+    words power = (words)shifted, half = power >> 1;
+    return value * (floats)((half + 127) << 23) * (floats)((power - half + 127) << 23);
 }
 
 INLINE floats magnitude_of(floats x) {
     return (floats)((words)x & 0x7fffffff);
 }
 
+INLINE floats copy_sign(floats magnitude, floats sign) {
+    return (floats)((words)magnitude_of(magnitude) | ((words)sign & 0x80000000));
+}
+
+INLINE floats square_root(floats x) {
+    float lanes[LANES];
+    store(lanes, x);
+    for (int lane = 0; lane < LANES; lane++) {
+        lanes[lane] = __builtin_sqrtf(lanes[lane]);
+    }
+    return load(lanes);
+}
+
+INLINE floats binary_exponent(floats x, floats *fraction) {
+    const uint32_t root_of_a_half = 0x3f3504f3;
+    words exponent = (words)((ints)((words)x - root_of_a_half) >> 23);
+    *fraction = (floats)((words)x - (exponent << 23));
+    return to_floats(exponent);
+}
+
+typedef double doubles __attribute__((vector_size(8 * LANES)));
+#define WIDEN(x) __builtin_convertvector(x, doubles)
+#define NARROW(x) __builtin_convertvector(x, floats)
+#define NEAREST_WHOLE(wide) (((wide) + 0x1.8p52) - 0x1.8p52)
+
+/* Replaces the lanes that are not `usual` with what C's library gives for lane `lane`. */
+#define FINISH_IN_LIBRARY(values, usual, call)                                                     \
+    for (uint32_t others = lane_bits(~(usual)); others != 0; others &= others - 1) {               \
+        int lane = __builtin_ctz(others);                                                          \
+        values[lane] = call;                                                                       \
+    }
+
+INLINE floats modulo(floats a, floats b) {
+    /* Below that quotient, every step is exact in doubles. */
+    ints is_usual = (magnitude_of(a) < magnitude_of(b) * 0x1p23f) & (magnitude_of(b) < INFINITY);
+    doubles wide_a = WIDEN(choose(is_usual, a, splat(0))),
+            wide_b = WIDEN(choose(is_usual, b, splat(1)));
+    doubles whole = WIDEN(__builtin_convertvector(wide_a / wide_b, ints));
+    floats rest = copy_sign(NARROW(wide_a - whole * wide_b), a);
+    FINISH_IN_LIBRARY(rest, is_usual, fmodf(a[lane], b[lane]));
+    return rest;
+}
+
+/* The logarithm is in doubles, since its error grows with the exponent. */
+INLINE floats power_of(floats a, floats b) {
+    floats size = magnitude_of(a), fraction;
+    floats shifted_b = b + ROUNDING_SHIFT;
+    ints is_whole = (shifted_b - ROUNDING_SHIFT == b) & (magnitude_of(b) < 0x1p22f);
+    ints is_usual = (size >= 0x1p-126f) & (size < INFINITY) & (magnitude_of(b) < INFINITY) &
+                    ((a > 0) | is_whole);
+    doubles exponent = WIDEN(binary_exponent(size, &fraction)), f = WIDEN(fraction - 1.0f);
+    doubles s = f / (f + 2), square = s * s;
+    doubles series = ((square * (1.0 / 13) + 1.0 / 11) * square + 1.0 / 9) * square + 1.0 / 7;
+    series = ((series * square + 1.0 / 5) * square + 1.0 / 3) * square + 1;
+    doubles power = WIDEN(b) * (exponent + s * series * (2 * M_LOG2E));
+
+    doubles whole = NEAREST_WHOLE(power), rest = (power - whole) * M_LN2;
+    doubles value = ((rest * (1.0 / 40320) + 1.0 / 5040) * rest + 1.0 / 720) * rest + 1.0 / 120;
+    value = ((((value * rest + 1.0 / 24) * rest + 1.0 / 6) * rest + 0.5) * rest + 1) * rest + 1;
+    floats steps = NARROW(whole);
+    words bits = (words)NARROW(value) + ((words)(steps + ROUNDING_SHIFT) << 23);
+    floats result = (floats)(bits | ((words)a & (words)shifted_b << 31));
+    ints is_zero = (a == 0) & (b > 0) & (((words)a == 0) | is_whole);
+    result = choose(is_zero, (floats)((words)a & (words)shifted_b << 31), result);
+    FINISH_IN_LIBRARY(result, is_zero | (is_usual & (magnitude_of(steps) < 126.0f)),
+                      powf(a[lane], b[lane]));
+    return result;
+}
+
 /* Beyond this, reducing an angle in double precision loses float32 digits. */
-#define LARGEST_REDUCED_ANGLE 1e8f
+#define LARGEST_REDUCED_ANGLE 1e7f
 
 INLINE void sine_and_cosine(floats angles, floats *sines, floats *cosines) {
-    typedef double doubles __attribute__((vector_size(8 * LANES)));
-    doubles wide = __builtin_convertvector(angles, doubles);
-    doubles quarters = (wide * M_2_PI + 0x1.8p52) - 0x1.8p52;
-    floats rest = __builtin_convertvector(wide - quarters * M_PI_2, floats), square = rest * rest;
+    doubles wide = WIDEN(angles), quarters = NEAREST_WHOLE(wide * M_2_PI);
+    /* pi / 2 in two parts, of which the first has so few bits that its product is exact. */
+    floats rest = NARROW(wide - quarters * 0x1.921fb54p0 - quarters * 0x1.10b4611a62633p-30);
+    floats square = rest * rest;
     words quarter = (words) __builtin_convertvector(quarters, ints);
-    floats sine = rest * POLYNOMIAL(square, 1 / 362880.f, -1 / 5040.f, 1 / 120.f, -1 / 6.f, 1.f);
-    floats cosine = POLYNOMIAL(square, 1 / 40320.f, -1 / 720.f, 1 / 24.f, -1 / 2.f, 1.f);
+    floats odd = rest * POLYNOMIAL(square, 1 / 362880.f, -1 / 5040.f, 1 / 120.f, -1 / 6.f, 1.f);
+    floats even = POLYNOMIAL(square, 1 / 40320.f, -1 / 720.f, 1 / 24.f, -1 / 2.f, 1.f);
     ints is_odd = (quarter & 1) != 0;
-    *sines = (floats)((words)choose(is_odd, cosine, sine) ^ (quarter & 2) << 30);
-    *cosines = (floats)((words)choose(is_odd, sine, cosine) ^ ((quarter + 1) & 2) << 30);
+    *sines = (floats)((words)choose(is_odd, even, odd) ^ (quarter & 2) << 30);
+    *cosines = (floats)((words)choose(is_odd, odd, even) ^ ((quarter + 1) & 2) << 30);
 }
+
+INLINE floats sine(floats x) {
+    ints is_usual = magnitude_of(x) <= LARGEST_REDUCED_ANGLE;
+    floats sines, cosines;
+    sine_and_cosine(choose(is_usual, x, splat(0)), &sines, &cosines);
+    FINISH_IN_LIBRARY(sines, is_usual, sinf(x[lane]));
+    return sines;
+}
+
+INLINE floats cosine(floats x) {
+    ints is_usual = magnitude_of(x) <= LARGEST_REDUCED_ANGLE;
+    floats sines, cosines;
+    sine_and_cosine(choose(is_usual, x, splat(0)), &sines, &cosines);
+    FINISH_IN_LIBRARY(cosines, is_usual, cosf(x[lane]));
+    return cosines;
+}
+
+#define REAL floats
+#define FUNCTION INLINE
+#include "core/base/formulas.h"

@@ -2,7 +2,7 @@
  * Strides count elements, and no kernel reads or writes past what it is given. */
 #pragma once
 
-#include "mpsx.h"
+#include "core/base/dtype.h"
 
 #define MPSX_CPU_GEMM_DEPTH 256
 #define MPSX_CPU_ROUNDED_GEMM_DEPTH 1024
@@ -111,6 +111,17 @@ typedef struct {
     mpsx_cpu_wanted_rows *wanted;
 } mpsx_cpu_panel;
 
+/* One function over contiguous elements. An argument that it lacks repeats the last. `out` may be
+ * an argument of its own width. `count` is a multiple of MPSX_CPU_GROUP, or of MPSX_CPU_FLOAT_GROUP
+ * where the arguments and the result are all floats. */
+#define MPSX_CPU_GROUP 64
+#define MPSX_CPU_FLOAT_GROUP 16
+#define MPSX_CPU_DTYPES (MPSX_LAST_DTYPE + 1)
+typedef void mpsx_cpu_loop(void *out, const void *first, const void *second, const void *third,
+                           int64_t count);
+/* Reduces each of some contiguous rows, of any length. */
+typedef void mpsx_cpu_fold(void *out, const void *values, int64_t rows, int64_t length);
+
 typedef struct {
     const char *name;
     int32_t lanes;                              /* floats in a vector */
@@ -168,13 +179,13 @@ typedef struct {
      * for each span. It needs two bytes of scratch a code. */
     void (*rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes, void *scratch);
 
+    /* By function and then the dtype of its last argument; by the dtypes from and to; and by
+     * reduction and dtype. All floats count as float32, and bools are folded as uint8. */
+    mpsx_cpu_loop *const (*function_loops)[MPSX_CPU_DTYPES];
+    mpsx_cpu_loop *const (*conversion_loops)[MPSX_CPU_DTYPES];
+    mpsx_cpu_fold *const (*folds)[MPSX_CPU_DTYPES];
+
     /* In all of these, `out` may be a source. */
-    void (*elementwise)(mpsx_elementwise function, float *out, const float *a, const float *b,
-                        int64_t count);
-    /* out = the reduction of a and b, element by element. */
-    void (*combine)(mpsx_reduction reduction, float *out, const float *a, const float *b,
-                    int64_t count);
-    float (*reduce)(mpsx_reduction reduction, const float *values, int64_t count);
     /* Adds the differences from `mean` to sums[0], and their squares to sums[1]. */
     void (*sum_deviations)(double sums[2], const float *values, float mean, int64_t count);
     /* out = (values - mean - correction) * scale * weight + bias. The last two may be NULL. */

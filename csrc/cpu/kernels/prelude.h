@@ -4,7 +4,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "core/base/dtype.h"
+#include "core/base/functions.h"
 #include "core/base/system.h"
 #include "cpu/kernels/interface.h"
 
@@ -31,6 +31,15 @@
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL PRAGMA(GCC unroll 16)
+#endif
+
+/* Before a loop whose turns touch no element that another turn writes. */
+#if defined(IS_DEBUG_BUILD)
+#define INDEPENDENT
+#elif defined(__clang__)
+#define INDEPENDENT PRAGMA(clang loop vectorize(assume_safety))
+#else
+#define INDEPENDENT PRAGMA(GCC ivdep)
 #endif
 
 /* Stops the compiler regrouping work into trees that outgrow the registers, or loading twice. */

@@ -54,12 +54,12 @@ static void find_angles(float *cosines, float *sines, float position, const floa
                         int64_t count) {
     floats outliers = splat(0);
     FOR_VECTORS(index, some, count, {
-        floats angles = load_some(frequencies + index, some) * position, sine, cosine;
+        floats angles = load_some(frequencies + index, some) * position, sine_part, cosine_part;
         ints is_reducible = magnitude_of(angles) <= LARGEST_REDUCED_ANGLE;
         outliers += choose(is_reducible, splat(0), splat(1));
-        sine_and_cosine(choose(is_reducible, angles, splat(0)), &sine, &cosine);
-        store_some(cosines + index, cosine, some);
-        store_some(sines + index, sine, some);
+        sine_and_cosine(choose(is_reducible, angles, splat(0)), &sine_part, &cosine_part);
+        store_some(cosines + index, cosine_part, some);
+        store_some(sines + index, sine_part, some);
     });
     for (int64_t index = sum_lanes(outliers) == 0 ? count : 0; index < count; index++) {
         cosines[index] = cosf(frequencies[index] * position);
@@ -71,8 +71,9 @@ static void rotate(float *const out[2], const float *const pairs[2], const float
                    const float *sines, int64_t count) {
     FOR_VECTORS(index, some, count, {
         floats x = load_some(pairs[0] + index, some), y = load_some(pairs[1] + index, some);
-        floats cosine = load_some(cosines + index, some), sine = load_some(sines + index, some);
-        store_some(out[0] + index, multiply_add(x, cosine, -(y * sine)), some);
-        store_some(out[1] + index, multiply_add(y, cosine, x * sine), some);
+        floats cosine_part = load_some(cosines + index, some),
+               sine_part = load_some(sines + index, some);
+        store_some(out[0] + index, multiply_add(x, cosine_part, -(y * sine_part)), some);
+        store_some(out[1] + index, multiply_add(y, cosine_part, x * sine_part), some);
     });
 }

@@ -74,7 +74,22 @@ static void copy_in_tiles(const mpsx_copy_command *copy, int32_t tiled_axis, dou
     mpsx_cpu_parallel(context, tiles, cost / (double)tiles, copy_tiles, &job);
 }
 
+static void convert(const mpsx_copy_command *copy, const mpsx_cpu_context *context) {
+    mpsx_view source = copy->source;
+    mpsx_node nodes[] = {{MPSX_NODE_SOURCE, source.dtype, 0, {0}},
+                         {MPSX_NODE_CONVERT, copy->out.dtype, 1, {0}}};
+    mpsx_cpu_map(
+        &(mpsx_expression_command){copy->out, &source, nodes, .source_count = 1, .node_count = 2},
+        context);
+}
+
 void mpsx_cpu_copy(const mpsx_copy_command *copy, const mpsx_cpu_context *context) {
+    mpsx_dtype from = copy->source.dtype, to = copy->out.dtype;
+    if (from != to && !mpsx_is_4bit(from) && !mpsx_is_4bit(to) &&
+        !(mpsx_is_float(from) && mpsx_is_float(to))) {
+        convert(copy, context);
+        return;
+    }
     int32_t bytes = mpsx_item_size(copy->source.dtype) + mpsx_item_size(copy->out.dtype);
     double cost = MPSX_CPU_BYTE_COST * bytes / 4;
     int32_t axis = mpsx_cpu_densest_axis(&copy->source);

@@ -1,61 +1,66 @@
-/* Arithmetic and activations. */
-#include "core/base/elementwise_table.h"
-#include "cpu/access/line.h"
+/* Elementwise expressions. */
+#include "cpu/access/evaluator.h"
 #include "cpu/ops/step.h"
 
-#define ARITHMETIC_COST 0.1
-#define ACTIVATION_COST 0.5
+/* Where arrays lie different ways, a block is a square, so that it uses whole cache lines of each.
+ */
+#define TILE 64
+#define BLOCK_COST 30.0
 
-static void combine_floats(mpsx_elementwise function, const mpsx_cpu_line *lines, bool has_b,
-                           int64_t count) {
-    float buffers[2][MPSX_CPU_CHUNK];
-    float *results = mpsx_cpu_floats_or(&lines[0], buffers[0]);
-    mpsx_cpu_isa.elementwise(function, results, mpsx_cpu_read_floats(&lines[1], count, buffers[0]),
-                             has_b ? mpsx_cpu_read_floats(&lines[2], count, buffers[1]) : NULL,
-                             count);
-    mpsx_cpu_write_floats(&lines[0], results, count);
-}
-
-static void combine_integers(mpsx_elementwise function, const mpsx_cpu_line *lines, bool has_b,
-                             int64_t count) {
-    uint64_t first[MPSX_CPU_CHUNK], second[MPSX_CPU_CHUNK];
-    mpsx_cpu_load_integers((int64_t *)first, &lines[1], count);
-    mpsx_cpu_load_integers((int64_t *)second, &lines[has_b ? 2 : 1], count);
-#define X(ID, name, arity, dtypes, expression, ...)                                                \
-    MPSX_IF_##dtypes(for (int64_t index = 0; function == MPSX_##ID && index < count; index++) {    \
-        uint64_t a = first[index], b __attribute__((unused)) = second[index];                      \
-        first[index] = expression;                                                                 \
-    })
-    MPSX_ELEMENTWISE_TABLE(X)
-#undef X
-    mpsx_cpu_store_integers(&lines[0], (int64_t *)first, count);
-}
-
-static void combine_row(const void *argument, const mpsx_cpu_walk *row, int64_t start,
-                        int64_t count) {
-    const mpsx_elementwise_command *command = argument;
-    const mpsx_view *views[] = {&command->out, &command->a, &command->b};
-    bool has_b = command->b.memory != NULL;
-    for (int64_t end = start + count; start < end; start += MPSX_CPU_CHUNK) {
-        mpsx_cpu_line lines[3];
-        for (int32_t view = 0; view < 2 + has_b; view++) {
-            lines[view] = mpsx_cpu_row_from(views[view], row->offsets[view], start);
+static void map_blocks(const void *argument, int64_t begin, int64_t end, void *scratch) {
+    mpsx_cpu_evaluator evaluator;
+    mpsx_cpu_start_evaluator(&evaluator, argument, scratch);
+    for (mpsx_cpu_go_to_block(&evaluator, begin);; mpsx_cpu_go_to_next_block(&evaluator)) {
+        mpsx_cpu_block_view out;
+        mpsx_cpu_find_out(&evaluator, &out);
+        const void *values = mpsx_cpu_evaluate(&evaluator, &out);
+        if (values != out.address) {
+            mpsx_cpu_write_block(&out, values, evaluator.spare);
         }
-        int64_t length = mpsx_min(MPSX_CPU_CHUNK, end - start);
-        if (mpsx_is_float(command->out.dtype)) {
-            combine_floats(command->function, lines, has_b, length);
-        } else {
-            combine_integers(command->function, lines, has_b, length);
+        if (++begin == end) {
+            return;
         }
     }
 }
 
+/* The densest axis of the sources that lie across `out`, and how many of them do. */
+static int32_t count_transposed(const mpsx_expression_command *command, int32_t *axis) {
+    int32_t count = 0, last = command->out.rank - 1;
+    for (int32_t i = 0; last > 0 && i < command->source_count; i++) {
+        int32_t densest = mpsx_cpu_densest_axis(&command->sources[i]);
+        if (densest != last) {
+            *axis = densest;
+            count++;
+        }
+    }
+    return count;
+}
+
+void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context *context) {
+    int32_t last = command->out.rank - 1, across = last, order[MPSX_MAX_RANK] = {0};
+    int32_t transposed = count_transposed(command, &across);
+    for (int32_t axis = 0; axis <= last; axis++) {
+        order[axis] = axis;
+    }
+    /* Blocks lie the way that most arrays do. */
+    if (transposed > 1 && 2 * transposed > 1 + command->source_count) {
+        order[across] = last;
+        order[last] = across;
+    }
+    mpsx_cpu_tiling tiling;
+    mpsx_cpu_start_tiling(&tiling, command, order);
+    if (transposed > 0 && command->out.shape[last] >= TILE / 4) {
+        tiling.extents[across] = mpsx_min(tiling.shape[across], TILE);
+        tiling.capacity =
+            mpsx_max(tiling.capacity, mpsx_min(TILE * TILE, (64 << 10) / tiling.register_count));
+        tiling.element_cost *= 3;
+    }
+    mpsx_cpu_grow_block(&tiling, 0);
+    double cost = tiling.element_cost * (double)mpsx_shape_size(tiling.rank, tiling.extents);
+    mpsx_cpu_parallel(context, mpsx_shape_size(tiling.rank, tiling.grid), BLOCK_COST + cost,
+                      map_blocks, &tiling);
+}
+
 void mpsx_cpu_run_elementwise(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
-    const mpsx_elementwise_command *command = &step->command->elementwise;
-#define X(ID, name, arity, dtypes, ...) MPSX_IF_##dtypes(command->function == MPSX_##ID ||)
-    bool is_arithmetic = MPSX_ELEMENTWISE_TABLE(X) false;
-#undef X
-    mpsx_cpu_for_rows(context, (const mpsx_view *[]){&command->out, &command->a, &command->b},
-                      command->b.memory ? 3 : 2, is_arithmetic ? ARITHMETIC_COST : ACTIVATION_COST,
-                      combine_row, command);
+    mpsx_cpu_map(&step->command->expression, context);
 }

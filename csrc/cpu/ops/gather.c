@@ -123,15 +123,19 @@ static void sum_rows(const void *argument, const mpsx_cpu_walk *row, int64_t sta
     }
     for (int64_t end = start + count; start < end; start += MPSX_CPU_CHUNK) {
         mpsx_cpu_accumulator sums;
-        mpsx_cpu_accumulator_start(&sums, MPSX_REDUCE_SUM, mpsx_min(MPSX_CPU_CHUNK, end - start));
+        int64_t length = mpsx_min(MPSX_CPU_CHUNK, end - start);
+        float buffer[MPSX_CPU_CHUNK];
+        mpsx_cpu_accumulator_start(&sums, MPSX_REDUCE_SUM, MPSX_FLOAT32, length);
         for (int64_t next = job->ends[index - 1]; next < job->ends[index]; next++) {
             mpsx_cpu_line source = mpsx_cpu_line_from(first, start);
             source.first += job->order[next] * source_stride;
-            float buffer[MPSX_CPU_CHUNK];
-            mpsx_cpu_accumulator_add(&sums, mpsx_cpu_read_floats(&source, sums.length, buffer));
+            mpsx_cpu_accumulator_add(&sums, mpsx_cpu_read_floats(&source, length, buffer), length);
         }
         mpsx_cpu_line out = mpsx_cpu_line_from(whole, start);
-        mpsx_cpu_accumulator_finish(&sums, &out, job->accumulate);
+        if (job->accumulate) {
+            mpsx_cpu_accumulator_add(&sums, mpsx_cpu_read_floats(&out, length, buffer), length);
+        }
+        mpsx_cpu_store_floats(&out, (float *)mpsx_cpu_accumulator_finish(&sums), length);
     }
 }
 

@@ -1,105 +1,185 @@
-/* Reductions over trailing axes. */
-#include <stdlib.h>
-
-#include "cpu/access/accumulator.h"
+/* Reductions of expressions.
+ *
+ * The axes are put in three runs: outer results, terms, and inner results. With no inner results, a
+ * block is rows of terms, each of which is folded. Otherwise it is terms that each have a row of
+ * results, and rows are joined element by element. */
+#include "core/base/functions.h"
+#include "cpu/access/evaluator.h"
 #include "cpu/ops/step.h"
 
-#define SHORTEST_ROW 8
-#define TERM_COST 0.2
+#define SHORTEST_FOLDED_ROW 24
+#define FEWEST_JOINED_ELEMENTS 512
+#define BLOCK_COST 30.0
+#define LEAST_SLICE_COST 10e3
+#define PARTS_PER_THREAD 4
 
-typedef float term_buffers[2][MPSX_CPU_CHUNK];
+typedef struct {
+    mpsx_cpu_tiling tiling;
+    mpsx_dtype dtype; /* in which terms are joined */
+    bool folds_rows;
+    /* Counts of blocks. Where there are few of results, their terms are cut into slices. */
+    int64_t outer, terms, inner, slices;
+    char *partials; /* the results of each slice of each block of results */
+    int64_t partial_size;
+} reduce_job;
 
-/* Starts a walk over the first `rank` reduced axes. */
-static void start_terms(mpsx_cpu_walk *terms, const mpsx_reduce_command *reduce, int32_t rank) {
-    int32_t kept = reduce->out.rank;
-    const mpsx_view *b = reduce->b.memory ? &reduce->b : &reduce->a;
-    mpsx_cpu_walk_start(terms, rank, reduce->a.shape + kept, 2,
-                        (const int64_t *[]){reduce->a.strides + kept, b->strides + kept}, 0);
+static void go_to(const reduce_job *job, mpsx_cpu_evaluator *evaluator, int64_t result,
+                  int64_t term) {
+    int64_t outer = job->inner == 1 ? result : result / job->inner;
+    mpsx_cpu_go_to_block(evaluator, (outer * job->terms + term - outer) * job->inner + result);
 }
 
-/* Terms along `axis` from element `start`. The two walks together give the line's first element. */
-static const float *read_terms(const mpsx_reduce_command *reduce, const mpsx_cpu_walk *result,
-                               const mpsx_cpu_walk *terms, int32_t axis, int64_t start,
-                               int64_t count, term_buffers buffers) {
-    const mpsx_view *views[] = {&reduce->a, &reduce->b};
-    const float *values[2] = {NULL, NULL};
-    for (int32_t i = 0; i < 2 && views[i]->memory; i++) {
-        int64_t offset = result->offsets[1 + i] + terms->offsets[i];
-        mpsx_cpu_line line = mpsx_cpu_line_from(mpsx_cpu_view_line(views[i], offset, axis), start);
-        values[i] = mpsx_cpu_read_floats(&line, count, buffers[i]);
+/* Joins `rows` rows of results into the first. */
+static void join_rows(const reduce_job *job, char *values, int64_t rows, int64_t length) {
+    mpsx_elementwise join = mpsx_reductions[job->tiling.command->reduction].join;
+    for (; rows > 1; rows -= rows / 2) {
+        const char *upper = values + (rows - rows / 2) * length * mpsx_item_size(job->dtype);
+        mpsx_cpu_combine(join, job->dtype, values, values, upper, rows / 2 * length);
     }
-    if (!values[1]) {
-        return values[0];
-    }
-    mpsx_cpu_isa.elementwise(MPSX_MULTIPLY, buffers[0], values[0], values[1], count);
-    return buffers[0];
 }
 
-/* Many results at once, a term at a time. */
-static void reduce_across(const void *argument, const mpsx_cpu_walk *row, int64_t start,
-                          int64_t count) {
-    const mpsx_reduce_command *reduce = argument;
-    int32_t kept = reduce->out.rank, reduced_rank = reduce->a.rank - kept;
-    int64_t term_count = mpsx_shape_size(reduced_rank, reduce->a.shape + kept);
-    for (int64_t end = start + count; start < end; start += MPSX_CPU_CHUNK) {
-        mpsx_cpu_accumulator results;
-        mpsx_cpu_accumulator_start(&results, reduce->reduction,
-                                   mpsx_min(MPSX_CPU_CHUNK, end - start));
-        mpsx_cpu_walk terms;
-        start_terms(&terms, reduce, reduced_rank);
-        for (int64_t term = 0; term < term_count; term++, mpsx_cpu_walk_next(&terms)) {
-            term_buffers buffers;
-            mpsx_cpu_accumulator_add(&results, read_terms(reduce, row, &terms, kept - 1, start,
-                                                          results.length, buffers));
+/* The evaluator is at the block of term `first`, which has `length` results. */
+static char *join_terms(const reduce_job *job, mpsx_cpu_evaluator *evaluator, int64_t result,
+                        int64_t first, int64_t end, int64_t length, mpsx_cpu_accumulator *totals) {
+    const mpsx_cpu_tiling *tiling = &job->tiling;
+    mpsx_reduction reduction = tiling->command->reduction;
+    int64_t rows = 1;
+    for (int32_t axis = 0; !job->folds_rows && axis < tiling->rank; axis++) {
+        rows *= tiling->strides[0][axis] == 0 ? tiling->extents[axis] : 1;
+    }
+    mpsx_cpu_accumulator_start(totals, reduction, job->dtype, rows * length);
+    for (int64_t term = first; term < end; term++) {
+        if (term > first) {
+            go_to(job, evaluator, result, term);
         }
-        mpsx_cpu_line out = mpsx_cpu_row_from(&reduce->out, row->offsets[0], start);
-        mpsx_cpu_accumulator_finish(&results, &out, reduce->accumulate);
+        const void *values = mpsx_cpu_evaluate(evaluator, NULL);
+        if (job->folds_rows) {
+            mpsx_cpu_isa.folds[reduction][job->dtype](evaluator->spare, values, length,
+                                                      evaluator->count / length);
+            mpsx_cpu_accumulator_add(totals, evaluator->spare, length);
+        } else {
+            mpsx_cpu_accumulator_add(totals, values, evaluator->count);
+        }
+    }
+    char *joined = mpsx_cpu_accumulator_finish(totals);
+    join_rows(job, joined, rows, length);
+    return joined;
+}
+
+static void store(const mpsx_cpu_block_view *out, char *results, void *spare) {
+    /* Bools were joined as bytes, and any that is not 0 is true. */
+    for (int64_t index = 0; out->dtype == MPSX_BOOL && index < out->count; index++) {
+        results[index] = results[index] != 0;
+    }
+    mpsx_cpu_write_block(out, results, spare);
+}
+
+static void reduce_slices(const void *argument, int64_t begin, int64_t end, void *scratch) {
+    const reduce_job *job = argument;
+    mpsx_cpu_accumulator *totals = scratch;
+    mpsx_cpu_evaluator evaluator;
+    mpsx_cpu_start_evaluator(&evaluator, &job->tiling, totals + 1);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t result = item / job->slices, slice = item % job->slices;
+        int64_t first = job->terms * slice / job->slices;
+        go_to(job, &evaluator, result, first);
+        mpsx_cpu_block_view out;
+        mpsx_cpu_find_out(&evaluator, &out);
+        char *results = join_terms(job, &evaluator, result, first,
+                                   job->terms * (slice + 1) / job->slices, out.count, totals);
+        if (job->slices == 1) {
+            store(&out, results, evaluator.spare);
+        } else {
+            memcpy(job->partials + item * job->partial_size, results,
+                   (size_t)(out.count * mpsx_item_size(job->dtype)));
+        }
     }
 }
 
-/* One result at a time, many terms at once. */
-static void reduce_along(const void *argument, int64_t begin, int64_t end, void *scratch) {
-    const mpsx_reduce_command *reduce = argument;
-    int32_t kept = reduce->out.rank, last = reduce->a.rank - 1;
-    int64_t row_count = mpsx_shape_size(last - kept, reduce->a.shape + kept),
-            length = reduce->a.shape[last];
-    const mpsx_view *b = reduce->b.memory ? &reduce->b : &reduce->a;
-    mpsx_cpu_walk result, rows;
-    mpsx_cpu_walk_start(&result, kept, reduce->out.shape, 3,
-                        (const int64_t *[]){reduce->out.strides, reduce->a.strides, b->strides},
-                        begin);
-    for (; begin < end; begin++, mpsx_cpu_walk_next(&result)) {
-        mpsx_cpu_accumulator total;
-        mpsx_cpu_accumulator_start(&total, reduce->reduction, 1);
-        start_terms(&rows, reduce, last - kept);
-        for (int64_t row = 0; row < row_count; row++, mpsx_cpu_walk_next(&rows)) {
-            for (int64_t start = 0; start < length; start += MPSX_CPU_CHUNK) {
-                int64_t count = mpsx_min(MPSX_CPU_CHUNK, length - start);
-                const float *terms =
-                    read_terms(reduce, &result, &rows, last, start, count, scratch);
-                mpsx_cpu_accumulator_add(
-                    &total, &(float){mpsx_cpu_isa.reduce(reduce->reduction, terms, count)});
-            }
+static void join_slices(const void *argument, int64_t begin, int64_t end, void *scratch) {
+    const reduce_job *job = argument;
+    mpsx_elementwise join = mpsx_reductions[job->tiling.command->reduction].join;
+    mpsx_cpu_evaluator evaluator;
+    mpsx_cpu_start_evaluator(&evaluator, &job->tiling, scratch);
+    for (int64_t result = begin; result < end; result++) {
+        go_to(job, &evaluator, result, 0);
+        mpsx_cpu_block_view out;
+        mpsx_cpu_find_out(&evaluator, &out);
+        char *first = job->partials + result * job->slices * job->partial_size;
+        for (int64_t slice = 1; slice < job->slices; slice++) {
+            mpsx_cpu_combine(join, job->dtype, first, first, first + slice * job->partial_size,
+                             out.count);
         }
-        mpsx_cpu_line out = mpsx_cpu_view_row(&reduce->out, result.offsets[0]);
-        mpsx_cpu_accumulator_finish(&total, &out, reduce->accumulate);
+        store(&out, first, evaluator.spare);
     }
+}
+
+/* Sets `order`, and returns how many axes of results go before the terms. */
+static int32_t order_axes(reduce_job *job, const mpsx_view *out, int32_t *order) {
+    int32_t last = out->rank - 1, kept[MPSX_MAX_RANK], kept_count = 0, count = 0;
+    int64_t terms = 1;
+    for (int32_t axis = 0; axis <= last; axis++) {
+        if (out->strides[axis] != 0) {
+            kept[kept_count++] = axis;
+        } else {
+            terms *= out->shape[axis];
+        }
+    }
+    job->folds_rows = kept_count == 0 || (out->strides[last] == 0 && terms >= SHORTEST_FOLDED_ROW);
+    int32_t outer = kept_count;
+    for (int64_t joined = terms; !job->folds_rows && outer > 0;
+         joined *= out->shape[kept[--outer]]) {
+        if (outer < kept_count && joined >= FEWEST_JOINED_ELEMENTS) {
+            break;
+        }
+    }
+    for (int32_t i = 0; i < outer; i++) {
+        order[count++] = kept[i];
+    }
+    for (int32_t axis = 0; axis <= last; axis++) {
+        if (out->strides[axis] == 0) {
+            order[count++] = axis;
+        }
+    }
+    for (int32_t i = outer; i < kept_count; i++) {
+        order[count++] = kept[i];
+    }
+    return outer;
 }
 
 void mpsx_cpu_run_reduce(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
-    const mpsx_reduce_command *reduce = &step->command->reduce;
-    const mpsx_view *a = &reduce->a;
-    int32_t kept = reduce->out.rank - 1, last = a->rank - 1;
-    int64_t count = mpsx_view_size(&reduce->out);
-    double cost = TERM_COST * (double)(mpsx_view_size(a) / count);
-    bool goes_along =
-        a->shape[kept] < SHORTEST_ROW
-            ? a->shape[last] > a->shape[kept]
-            : a->shape[last] >= SHORTEST_ROW && llabs(a->strides[last]) < llabs(a->strides[kept]);
-    if (goes_along) {
-        mpsx_cpu_parallel(context, count, cost, reduce_along, reduce);
-    } else {
-        mpsx_cpu_for_rows(context, (const mpsx_view *[]){&reduce->out, a, &reduce->b},
-                          reduce->b.memory ? 3 : 2, cost, reduce_across, reduce);
+    const mpsx_expression_command *command = &step->command->expression;
+    reduce_job job;
+    mpsx_cpu_tiling *tiling = &job.tiling;
+    int32_t order[MPSX_MAX_RANK], outer_rank = order_axes(&job, &command->out, order);
+    mpsx_cpu_start_tiling(tiling, command, order);
+    mpsx_cpu_grow_block(tiling, job.folds_rows ? 0 : outer_rank);
+
+    job.dtype =
+        command->out.dtype == MPSX_BOOL ? MPSX_UINT8 : mpsx_cpu_working_dtype(command->out.dtype);
+    job.outer = job.terms = job.inner = 1;
+    job.partial_size = mpsx_item_size(job.dtype);
+    for (int32_t axis = 0; axis < tiling->rank; axis++) {
+        bool is_kept = tiling->strides[0][axis] != 0;
+        *(!is_kept            ? &job.terms
+          : axis < outer_rank ? &job.outer
+                              : &job.inner) *= tiling->grid[axis];
+        job.partial_size *= is_kept ? tiling->extents[axis] : 1;
+    }
+    int64_t results = job.outer * job.inner, width = mpsx_cpu_width(context);
+    double block_size = (double)mpsx_shape_size(tiling->rank, tiling->extents);
+    double cost = (double)job.terms * (BLOCK_COST + tiling->element_cost * block_size);
+    job.slices = width == 1 ? 1 : mpsx_min(PARTS_PER_THREAD * width / results, job.terms);
+    job.slices = mpsx_max(mpsx_min(job.slices, (int64_t)(cost / LEAST_SLICE_COST)), 1);
+    if (job.slices > 1 && !mpsx_cpu_reserve(context, results * job.slices * job.partial_size)) {
+        return;
+    }
+    job.partials = context->shared;
+    mpsx_cpu_parallel(context, results * job.slices, cost / (double)job.slices, reduce_slices,
+                      &job);
+    if (job.slices > 1) {
+        mpsx_cpu_parallel(context, results,
+                          (double)(job.slices * job.partial_size) * MPSX_CPU_BYTE_COST, join_slices,
+                          &job);
     }
 }

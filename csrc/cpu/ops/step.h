@@ -27,3 +27,5 @@ MPSX_OPS(X)
 void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step);
 
 void mpsx_cpu_copy(const mpsx_copy_command *copy, const mpsx_cpu_context *context);
+
+void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context *context);

@@ -14,7 +14,6 @@
 #include "cuda/base/toolkit.h"
 
 #define LANGUAGE "--std=c++17"
-#define HASH_START UINT64_C(0xcbf29ce484222325)
 #define MAX_CACHED_BYTES (64 << 20)
 #define MAX_INCLUDE_OPTIONS 4
 
@@ -67,14 +66,6 @@ static mpsx_status build(nvrtcProgram program, const char *name, int architectur
     return MPSX_OK;
 }
 
-/* FNV-1a. */
-static uint64_t hash(uint64_t state, const void *bytes, size_t size) {
-    for (size_t index = 0; index < size; index++) {
-        state = (state ^ ((const unsigned char *)bytes)[index]) * UINT64_C(0x100000001b3);
-    }
-    return state;
-}
-
 /* A cache file is this and then the machine code. The driver trusts what it loads, so the checksum
  * covers the code and, by starting from the key, what it was compiled from. */
 typedef struct {
@@ -91,7 +82,7 @@ static bool read_cached(const char *path, uint64_t key, mpsx_cuda_cubin *cubin) 
     bool is_sound = fread(&header, sizeof header, 1, file) == 1 &&
                     header.size <= MAX_CACHED_BYTES && (bytes = malloc(header.size)) &&
                     fread(bytes, header.size, 1, file) == 1 &&
-                    hash(key, bytes, header.size) == header.checksum;
+                    mpsx_hash(key, bytes, header.size) == header.checksum;
     fclose(file);
     if (!is_sound) {
         free(bytes);
@@ -118,7 +109,7 @@ static void write_cached(const char *path, uint64_t key, const mpsx_cuda_cubin *
     if (file < 0) {
         return;
     }
-    cache_header header = {cubin->size, hash(key, cubin->bytes, cubin->size)};
+    cache_header header = {cubin->size, mpsx_hash(key, cubin->bytes, cubin->size)};
     bool is_written = write(file, &header, sizeof header) == sizeof header &&
                       write(file, cubin->bytes, cubin->size) == (ssize_t)cubin->size;
     if (close(file) != 0 || !is_written || rename(temporary, path) != 0) {
@@ -131,8 +122,8 @@ mpsx_status mpsx_cuda_compile_cached(const char *name, const char *source, int a
     MPSX_TRY(mpsx_cuda_open_nvrtc());
     int target[3] = {architecture};
     mpsx_nvidia.nvrtcVersion(&target[1], &target[2]);
-    uint64_t key = hash(HASH_START, target, sizeof target);
-    key = hash(hash(key, LANGUAGE, sizeof LANGUAGE), source, strlen(source));
+    uint64_t key = mpsx_hash(MPSX_HASH_START, target, sizeof target);
+    key = mpsx_hash(mpsx_hash(key, LANGUAGE, sizeof LANGUAGE), source, strlen(source));
 
     char path[PATH_MAX];
     const char *directory = mpsx_cache_directory();

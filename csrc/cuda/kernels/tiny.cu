@@ -18,7 +18,7 @@ FUNCTION float load(const TinyOp &op, int operand, int row, int column) {
     return decode_float(fetch(op, operand, row, column), op.dtypes[operand]);
 }
 
-// A product is a sum that reads `b` down a column, where a reduction reads any `b` along a row.
+// A product is a sum of terms that have a factor from `b`.
 // One warp may do all the work, so each test of a dtype adds to the time: ARE_FLOAT32 spares them.
 template <bool IS_PRODUCT, bool ARE_FLOAT32>
 FUNCTION float join_terms(const TinyOp &op, int row, int column) {
@@ -26,7 +26,6 @@ FUNCTION float join_terms(const TinyOp &op, int row, int column) {
     const int reduction = IS_PRODUCT ? REDUCE_SUM : op.function;
     const Source a = {op.data[TINY_A], ARE_FLOAT32 ? FLOAT32 : op.dtypes[TINY_A]};
     const Source b = {op.data[TINY_B], ARE_FLOAT32 ? FLOAT32 : op.dtypes[TINY_B]};
-    const bool has_b = IS_PRODUCT || b.bytes;
     float total = identity_of(reduction);
     NO_UNROLL
     for (int first = 0; first < op.k; first += LOADS_IN_FLIGHT) {
@@ -34,10 +33,9 @@ FUNCTION float join_terms(const TinyOp &op, int row, int column) {
         UNROLL
         for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
             int k = min(first + i, op.k - 1);
-            int b_at =
-                IS_PRODUCT ? offset_of(op, TINY_B, k, column) : offset_of(op, TINY_B, row, k);
             a_bits[i] = fetch_float(a, offset_of(op, TINY_A, row, k));
-            b_bits[i] = has_b ? fetch_float(b, b_at) : float_to_bits(1.0f);
+            b_bits[i] =
+                IS_PRODUCT ? fetch_float(b, offset_of(op, TINY_B, k, column)) : float_to_bits(1.0f);
         }
         UNROLL
         for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
@@ -50,6 +48,17 @@ FUNCTION float join_terms(const TinyOp &op, int row, int column) {
                            : total;
 }
 
+FUNCTION float apply(int function, float a, float b) {
+#define CASE(ID)                                                                                   \
+    case FUNCTION_##ID:                                                                            \
+        return ID##_of_floats(a, b, b);
+#define X(ID, name, exposure, arity, kind, ...)                                                    \
+    MPSX_FOR_##kind(CASE, MPSX_NOTHING, MPSX_NOTHING, MPSX_NOTHING, ID)
+    switch (function) { MPSX_ELEMENTWISE_TABLE(X) }
+#undef X
+    return a;
+}
+
 FUNCTION void run(const TinyOp &op, int row, int column) {
     Destination out = {op.data[TINY_OUT], op.dtypes[TINY_OUT]};
     int at = offset_of(op, TINY_OUT, row, column);
@@ -60,8 +69,8 @@ FUNCTION void run(const TinyOp &op, int row, int column) {
     } else if (op.kind == TINY_REDUCE) {
         store_float(out, at, join_terms<false, false>(op, row, column));
     } else if (op.kind == TINY_ELEMENTWISE) {
-        float a = load(op, TINY_A, row, column);
-        float b = op.data[TINY_B] ? load(op, TINY_B, row, column) : 0.0f;
+        float a = op.data[TINY_A] ? load(op, TINY_A, row, column) : op.alpha;
+        float b = op.data[TINY_B] ? load(op, TINY_B, row, column) : op.beta;
         store_float(out, at, apply(op.function, a, b));
     } else if (op.dtypes[TINY_A] == out.dtype) {
         store_bits(out, at, fetch(op, TINY_A, row, column));

@@ -6,7 +6,8 @@ enum { TINY_A, TINY_B, TINY_C, TINY_OUT, TINY_OPERANDS };
 enum { TINY_ROW_SHIFT = 20 };
 
 /* An op with (m, n) results, each of k terms. Its operands are matrices of floats, and one that is
- * absent has a dtype of 0. A reduction's `a` and `b` are (m, k), and its `c` is one more term. */
+ * absent has a dtype of 0. A reduction's `a` is (m, k). A function takes alpha and beta for an
+ * absent `a` and `b`. */
 typedef struct {
     unsigned char *data[TINY_OPERANDS];
     int row_strides[TINY_OPERANDS], column_strides[TINY_OPERANDS];

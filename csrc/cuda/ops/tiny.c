@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/base/dtype.h"
+#include "core/base/functions.h"
 #include "cuda/kernels/tiny_arguments.h"
 
 /* One block does the work, so past these a launch of its own is quicker. */
@@ -49,8 +49,49 @@ static bool set_up(TinyOp *op, int64_t depth, const mpsx_view *out, const mpsx_v
            set_operand(op, TINY_B, b) && set_operand(op, TINY_C, c);
 }
 
+static const mpsx_view absent;
+
+/* One function of one or two sources or constants. */
+static bool describe_function(const mpsx_expression_command *expression, TinyOp *op) {
+    const mpsx_node *last = &expression->nodes[expression->node_count - 1];
+    if (last->function >= MPSX_FUNCTION_COUNT || last->argument_count > 2) {
+        return false;
+    }
+    *op = (TinyOp){.kind = TINY_ELEMENTWISE, .function = last->function};
+    const mpsx_view *views[] = {&absent, &absent};
+    float *numbers[] = {&op->alpha, &op->beta};
+    for (int32_t i = 0; i < 2; i++) {
+        const mpsx_node *node = &expression->nodes[last->arguments[i]];
+        if (node->function == MPSX_NODE_SOURCE) {
+            views[i] = &expression->sources[node->arguments[0]];
+        } else if (node->function == MPSX_NODE_CONSTANT) {
+            *numbers[i] = mpsx_float_from_bits((uint32_t)expression->constants[node->arguments[0]]);
+        } else {
+            return false;
+        }
+    }
+    return set_up(op, 1, &expression->out, views[0], views[1], &absent);
+}
+
+/* Of a vector, or of the rows of a matrix. */
+static bool describe_reduction(const mpsx_expression_command *expression, TinyOp *op) {
+    int32_t last = expression->out.rank - 1;
+    if (expression->node_count > 1 || expression->source_count == 0 || last > 1 ||
+        expression->out.strides[last] != 0) {
+        return false;
+    }
+    mpsx_view out = expression->out, terms = expression->sources[0];
+    int64_t shape[] = {last > 0 ? terms.shape[0] : 1, terms.shape[last]};
+    int64_t strides[] = {terms.strides[0], terms.strides[last]};
+    terms.rank = 2;
+    terms.strides = strides;
+    out.rank = 1;
+    out.shape = terms.shape = shape;
+    *op = (TinyOp){.kind = TINY_REDUCE, .function = (short)expression->reduction, .alpha = 1};
+    return set_up(op, shape[1], &out, &terms, &absent, &absent);
+}
+
 static bool describe(const mpsx_command *command, TinyOp *op) {
-    static const mpsx_view absent;
     switch (command->op) {
     case MPSX_OP_COPY:
     case MPSX_OP_SLICE: {
@@ -59,19 +100,10 @@ static bool describe(const mpsx_command *command, TinyOp *op) {
         *op = (TinyOp){.kind = TINY_COPY};
         return set_up(op, 1, &copy->out, &copy->source, &absent, &absent);
     }
-    case MPSX_OP_ELEMENTWISE: {
-        const mpsx_elementwise_command *map = &command->elementwise;
-        *op = (TinyOp){.kind = TINY_ELEMENTWISE, .function = (short)map->function};
-        return set_up(op, 1, &map->out, &map->a, &map->b, &absent);
-    }
-    case MPSX_OP_REDUCE: {
-        const mpsx_reduce_command *reduce = &command->reduce;
-        *op = (TinyOp){
-            .kind = TINY_REDUCE, .function = (short)reduce->reduction, .alpha = 1, .beta = 1};
-        return reduce->out.rank == 1 &&
-               set_up(op, mpsx_view_size(&reduce->a) / reduce->out.shape[0], &reduce->out,
-                      &reduce->a, &reduce->b, reduce->accumulate ? &reduce->out : &absent);
-    }
+    case MPSX_OP_ELEMENTWISE:
+        return describe_function(&command->expression, op);
+    case MPSX_OP_REDUCE:
+        return describe_reduction(&command->expression, op);
     case MPSX_OP_MATMUL: {
         const mpsx_matmul_command *matmul = &command->matmul;
         bool are_float32 = matmul->a.dtype == MPSX_FLOAT32 && matmul->b.dtype == MPSX_FLOAT32 &&

@@ -14,7 +14,7 @@
 /* Basic Metal is for a GPU with no SIMD reductions or matrix units. */
 typedef enum { MPSX_GPU_METAL, MPSX_GPU_BASIC_METAL, MPSX_GPU_CUDA } mpsx_gpu_language;
 
-/* A kernel with one set of defines. These are static, so the address is a cache key. */
+/* A kernel with one set of defines. None is ever freed, so the address is a cache key. */
 typedef struct {
     const char *name;        /* unique; shown in profiles */
     const char *entry_point; /* the function's name in the source */

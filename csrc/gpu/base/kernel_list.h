@@ -89,11 +89,9 @@
     X(FLAG_REPEATS, "flag_repeats", indexed, flag_repeats, GROUP_THREADS, "") \
     X(CHECK_INDICES, "check_indices", indexed, check_indices, GROUP_THREADS, "") \
     X(CLEAR_FAULTED, "clear_faulted", indexed, clear_faulted, GROUP_THREADS, "") \
-    X(ELEMENTWISE, "elementwise", layers, elementwise, GROUP_THREADS, "") \
-    MPSX_GPU_HALVES_KERNELS(X, ELEMENTWISE, "elementwise", elementwise_halves, "") \
-    X(INTEGER_ARITHMETIC, "integer_arithmetic", layers, integer_arithmetic, GROUP_THREADS, "") \
+    X(ELEMENTWISE, "elementwise", expressions, elementwise, GROUP_THREADS, "") \
     X(ROPE, "rope", layers, rope, GROUP_THREADS, "") \
-    X(REDUCE, "reduce", layers, reduce, GROUP_THREADS, "") \
+    X(REDUCE, "reduce", expressions, reduce, GROUP_THREADS, "") \
     MPSX_GPU_NORMALIZE_KERNELS(X, RMS_NORM, "rms_norm") \
     MPSX_GPU_NORMALIZE_KERNELS(X, LAYER_NORM, "layer_norm") \
     MPSX_GPU_NORMALIZE_KERNELS(X, SOFTMAX, "softmax") \

@@ -32,6 +32,14 @@ static const uint32_t threads_of[] = {
 mpsx_status mpsx_gpu_launch(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel, int64_t groups,
                             const void *arguments, size_t argument_bytes,
                             const mpsx_gpu_buffer *buffers, size_t buffer_count) {
+    return mpsx_gpu_launch_variant(planner, kernel, mpsx_gpu_kernel_at(kernel), groups, arguments,
+                                   argument_bytes, buffers, buffer_count);
+}
+
+mpsx_status mpsx_gpu_launch_variant(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel,
+                                    const mpsx_gpu_kernel *variant, int64_t groups,
+                                    const void *arguments, size_t argument_bytes,
+                                    const mpsx_gpu_buffer *buffers, size_t buffer_count) {
     if (!planner->emits) {
         return MPSX_OK;
     }
@@ -41,7 +49,7 @@ mpsx_status mpsx_gpu_launch(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel
                          mpsx_gpu_kernel_at(kernel)->name, (long long)groups);
     }
     mpsx_gpu_dispatch dispatch = {
-        .kernel = mpsx_gpu_kernel_at(kernel),
+        .kernel = variant,
         .groups = {(uint32_t)mpsx_divide_up(groups, height), (uint32_t)height, 1},
         .threads = threads_of[kernel],
         .buffer_count = (int32_t)buffer_count,

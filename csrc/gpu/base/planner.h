@@ -21,6 +21,12 @@ mpsx_status mpsx_gpu_launch(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel
                             const void *arguments, size_t argument_bytes,
                             const mpsx_gpu_buffer *buffers, size_t buffer_count);
 
+/* The same, for that kernel with other defines. */
+mpsx_status mpsx_gpu_launch_variant(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel,
+                                    const mpsx_gpu_kernel *variant, int64_t groups,
+                                    const void *arguments, size_t argument_bytes,
+                                    const mpsx_gpu_buffer *buffers, size_t buffer_count);
+
 #define MPSX_GPU_LAUNCH(planner, kernel, groups, arguments, ...)                                   \
     mpsx_gpu_launch(planner, kernel, groups, &(arguments), sizeof(arguments),                      \
                     (mpsx_gpu_buffer[]){__VA_ARGS__},                                              \

@@ -110,10 +110,14 @@ mpsx_status mpsx_metal_plan_move(mpsx_metal_plan *plan, const mpsx_metal_operand
                                  const mpsx_metal_operand *addend, const mpsx_metal_operand *out) {
     mpsx_view from = mpsx_metal_view_of(source), to = mpsx_metal_view_of(out);
     mpsx_command command = {.op = MPSX_OP_COPY, .copy = {.source = from, .out = to}};
+    mpsx_view terms[] = {from, addend != NULL ? mpsx_metal_view_of(addend) : from};
+    mpsx_node sum[] = {{MPSX_NODE_SOURCE, terms[0].dtype, 0, {0}},
+                       {MPSX_NODE_SOURCE, terms[1].dtype, 0, {1}},
+                       {MPSX_ADD, to.dtype, 2, {0, 1, 1}}};
     if (addend != NULL) {
         command.op = MPSX_OP_ELEMENTWISE;
-        command.elementwise = (mpsx_elementwise_command){
-            .a = from, .b = mpsx_metal_view_of(addend), .out = to, .function = MPSX_ADD};
+        command.expression =
+            (mpsx_expression_command){to, terms, sum, .source_count = 2, .node_count = 3};
     }
     return mpsx_metal_plan_portable(plan, &command);
 }

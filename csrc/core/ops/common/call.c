@@ -45,13 +45,13 @@ mpsx_status mpsx_check_multiplications(double count) {
     return MPSX_OK;
 }
 
-static mpsx_status fail_source_count(const mpsx_kernel_type *type, int32_t count) {
-    if (type->min_sources == type->max_sources) {
-        return mpsx_fail(MPSX_ERROR_TYPE, "takes %" PRId32 " source%s, not %" PRId32,
-                         type->min_sources, type->min_sources == 1 ? "" : "s", count);
+mpsx_status mpsx_fail_source_count(int32_t least, int32_t most, int32_t count) {
+    if (least == most) {
+        return mpsx_fail(MPSX_ERROR_TYPE, "takes %" PRId32 " source%s, not %" PRId32, least,
+                         least == 1 ? "" : "s", count);
     }
     return mpsx_fail(MPSX_ERROR_TYPE, "takes %" PRId32 " to %" PRId32 " sources, not %" PRId32,
-                     type->min_sources, type->max_sources, count);
+                     least, most, count);
 }
 
 static mpsx_status fail_device(const char *name, const mpsx_device *found,
@@ -64,7 +64,7 @@ static inline mpsx_status check_sources(const mpsx_call *call, const mpsx_device
     const mpsx_kernel *kernel = call->kernel;
     const mpsx_kernel_type *type = kernel->type->forward ? kernel->type->forward : kernel->type;
     if (call->source_count < type->min_sources || call->source_count > type->max_sources) {
-        return fail_source_count(type, call->source_count);
+        return mpsx_fail_source_count(type->min_sources, type->max_sources, call->source_count);
     }
     if (device == NULL) {
         device = kernel->device;

@@ -21,6 +21,8 @@ static inline void mpsx_describe_like(const mpsx_view *view, mpsx_descriptor *re
 mpsx_text mpsx_view_shape_text(const mpsx_view *view);
 mpsx_text mpsx_result_shape_text(const mpsx_descriptor *result);
 
+mpsx_status mpsx_fail_source_count(int32_t least, int32_t most, int32_t count);
+
 /* In these checks, `name` is what the message calls the array. */
 
 static inline mpsx_status mpsx_check_floats(const mpsx_view *view, const char *name) {

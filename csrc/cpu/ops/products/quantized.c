@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "cpu/access/accumulator.h"
 #include "cpu/access/codebook.h"
 
 #define LONGEST_SPAN_SHIFT 16
@@ -171,7 +172,7 @@ void mpsx_cpu_load_spans(mpsx_cpu_codes *codes, const mpsx_cpu_matrix *b, mpsx_c
     }
     if (has_zeros) {
         load_extra(zeros, &codebook->zero_point, &block);
-        mpsx_cpu_isa.elementwise(MPSX_MULTIPLY, zeros, zeros, scales, count);
+        mpsx_cpu_combine(MPSX_MULTIPLY, MPSX_FLOAT32, zeros, zeros, scales, count);
         mpsx_cpu_isa.scale_add(offsets, -1, zeros, 1, has_minima ? offsets : NULL, count);
     }
     codes->scales = scales;
@@ -239,7 +240,9 @@ static float dequantized_sum(const mpsx_cpu_product *product, int64_t row, int64
 
 void mpsx_cpu_redo_non_finite(float *sums, const mpsx_cpu_product *product, int64_t row,
                               mpsx_cpu_range columns) {
-    if (isfinite(mpsx_cpu_isa.reduce(MPSX_REDUCE_SUM, sums, columns.count))) {
+    float total;
+    mpsx_cpu_isa.folds[MPSX_REDUCE_SUM][MPSX_FLOAT32](&total, sums, 1, columns.count);
+    if (isfinite(total)) {
         return;
     }
     for (int64_t index = 0; index < columns.count; index++) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/base/dtype_table.h"
-#include "core/base/elementwise_table.h"
 #include "core/base/reduction_table.h"
 
 #define SIMD_LANES 32
@@ -258,37 +257,15 @@ enum { MPSX_ELEMENTWISE_TABLE(X) };
 enum { MPSX_REDUCTION_TABLE(X) };
 #undef X
 
-#define ELEMENTWISE_RUNS_PER_THREAD 2
-typedef struct {
-    Operand out, a, b;
-    int64_t function;
-    Rows rows;
-} ElementwiseArguments;
-
 /* The kernels for halves move aligned runs of 16 bytes. */
 #define HALF_RUN 8
 #define HALF_ROW_RUNS 4
-
-/* Rows of adjacent elements. Strides are for out, a and b, and count runs. */
-typedef struct {
-    Operand out, a, b;
-    int64_t function, runs, row_strides[WALK_ARRAYS];
-    Divisor row_runs;
-} HalvesArguments;
 
 /* A team of 2^team_shift threads works on one slice of one row. */
 typedef struct {
     int64_t rows, length, slice_length, team_shift;
     Divisor slices;
 } Teams;
-
-/* Both walks are for out, a and b. Where there are several slices, `out` is their results. */
-typedef struct {
-    Operand out, a, b;
-    Teams teams;
-    int64_t reduction, accumulate, slice_stride;
-    Walk kept, reduced;
-} ReduceArguments;
 
 /* A thread has this many runs in flight. */
 #define ROW_RUNS 4

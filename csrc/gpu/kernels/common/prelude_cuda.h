@@ -8,6 +8,7 @@ typedef unsigned short uint16_t;
 typedef int int32_t;
 typedef unsigned int uint32_t;
 typedef long int64_t;
+typedef unsigned long uint64_t;
 
 /* Metal's address spaces. `constant` is only ever the argument struct. */
 #define device
@@ -165,4 +166,16 @@ FUNCTION float sine(float x) {
 
 FUNCTION float cosine(float x) {
     return cosf(x);
+}
+
+FUNCTION float power_of(float a, float b) {
+    return powf(a, b);
+}
+
+FUNCTION float modulo(float a, float b) {
+    return fmodf(a, b);
+}
+
+FUNCTION float lone_product(float a, float b) {
+    return __fmul_rn(a, b);
 }

@@ -137,3 +137,15 @@ FUNCTION float sine(float x) {
 FUNCTION float cosine(float x) {
     return metal::precise::cos(x);
 }
+
+FUNCTION float power_of(float a, float b) {
+    return metal::precise::pow(a, b);
+}
+
+FUNCTION float modulo(float a, float b) {
+    return metal::fmod(a, b);
+}
+
+FUNCTION float lone_product(float a, float b) {
+    return a * b;
+}

@@ -1,4 +1,4 @@
-/* What the formulas of core/base/elementwise_table.h need. Every kernel's source has it. */
+/* What core/base/formulas.h needs, beside the prelude. Every kernel's source has it. */
 
 #define REAL float
 
@@ -14,9 +14,21 @@ FUNCTION float magnitude_of(float x) {
     return float_from_bits(float_to_bits(x) & 0x7fffffffu);
 }
 
-/* A kernel whose results are all of one half type defines HALF_DTYPE. The last few bits of a
- * float32 are lost on those. */
-#ifdef HALF_DTYPE
+FUNCTION float copy_sign(float magnitude, float sign) {
+    return float_from_bits((float_to_bits(magnitude) & 0x7fffffffu) |
+                           (float_to_bits(sign) & 0x80000000u));
+}
+
+FUNCTION float binary_exponent(float x, thread float *fraction) {
+    const uint root_of_a_half = 0x3f3504f3u;
+    int exponent = (int)(float_to_bits(x) - root_of_a_half) >> 23;
+    *fraction = float_from_bits(float_to_bits(x) - ((uint)exponent << 23));
+    return (float)exponent;
+}
+
+/* A kernel whose results are all of one half type defines HALF_DTYPE, or IS_ROUGH if they are of
+ * any. The last few bits of a float32 are lost on those. */
+#if defined(HALF_DTYPE) || defined(IS_ROUGH)
 
 FUNCTION float decay(float x) {
     return quick_exponential(x);

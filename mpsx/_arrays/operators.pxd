@@ -1,0 +1,6 @@
+cimport cython
+
+
+@cython.no_gc
+cdef class Operators:
+    pass

@@ -1,0 +1,6 @@
+from typing import Any
+
+from mpsx._arrays.ndarray import NDArray
+
+def apply(function: int, *operands: object) -> NDArray: ...
+def operate(function: int, left: object, right: object, out: NDArray | None) -> Any: ...
