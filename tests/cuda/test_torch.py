@@ -42,14 +42,15 @@ def test_an_import_follows_the_producers_work(cuda, torch, stream):
         np.testing.assert_array_equal(mpsx.Identity()(array).numpy(), np.full((16, 8), value))
 
 
-def test_an_export_orders_the_consumers_stream(cuda, torch, stream):
+@pytest.mark.parametrize("consume", ["from_dlpack", "as_tensor"], ids=["DLPack", "CUDA interface"])
+def test_an_export_orders_the_consumers_stream(cuda, torch, stream, consume):
     kernel = mpsx.CustomKernel("slow_ones", cuda=SLOW_ONES, threadgroup=32, device=cuda)
     for _ in range(2):
         x, y = (mpsx.zeros((32,), device=cuda) for _ in range(2))
         buffer = cuda.command_buffer()
         kernel.encode(buffer, x, out=y)
         buffer.commit()
-        assert torch.from_dlpack(y).sum().item() == 32
+        assert getattr(torch, consume)(y).sum().item() == 32
 
 
 def test_exported_memory_outlasts_the_consumers_work(cuda, torch, stream):
@@ -96,16 +97,6 @@ def test_an_export_leaves_a_capture_whole(cuda, torch):
         graph.capture_end()
         graph.replay()
         assert doubled.tolist() == [2] * 32
-
-
-def test_a_tensor_made_through_the_cuda_interface_follows_committed_work(cuda, torch, stream):
-    kernel = mpsx.CustomKernel("slow_ones", cuda=SLOW_ONES, threadgroup=32, device=cuda)
-    for _ in range(2):
-        x, y = (mpsx.zeros((32,), device=cuda) for _ in range(2))
-        buffer = cuda.command_buffer()
-        kernel.encode(buffer, x, out=y)
-        buffer.commit()
-        assert torch.as_tensor(y).sum().item() == 32
 
 
 def test_a_queue_can_run_on_torchs_stream(cuda, torch, stream):
