@@ -21,7 +21,7 @@ static route choose_route(const mpsx_cuda_device *device, const mpsx_command *co
         return TINY;
     }
     if (command->op == MPSX_OP_ATTENTION) {
-        return mpsx_cuda_fits_warp_groups(device, &command->attention) ? ATTENTION : PORTABLE;
+        return mpsx_cuda_has_attention_kernel(device, &command->attention) ? ATTENTION : PORTABLE;
     }
     if (command->op != MPSX_OP_MATMUL) {
         return PORTABLE;

@@ -74,7 +74,8 @@ def test_tiles_of_queries(gpu, arguments):
 )
 def test_slices(gpu, queries, arguments):
     shape = dict(heads=4, groups=1, queries=queries, size=128, keys=1100, dtype="bfloat16")
-    assert "portable_attention_finish" in run(gpu, **shape, **arguments)
+    merging = {"portable_attention_finish", "cuda_attention_few_bf16_128"}
+    assert merging & run(gpu, **shape, **arguments)
 
 
 def test_heads_too_wide_for_tiles(gpu):

@@ -257,6 +257,7 @@ FUNCTION void attend_to_tiles(const AttentionArguments &args, Job &job, int roun
             attend(args, job, warp_group, slots, strip);
         }
         redo_queries(args, job, strip.first, store_strip(args, job, strip));
+        __syncwarp(); // or the compiler takes the lanes to have parted for good
     }
 }
 

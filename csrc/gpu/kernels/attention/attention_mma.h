@@ -5,7 +5,6 @@
 
 /* Metal has 32 KiB of threadgroup memory, and CUDA 48. */
 #define STAGE_BYTES (HAS_TENSOR_CORES ? 16384 : 8192)
-#define ROW_BYTES (HEAD * ELEMENT_BYTES)
 #define FITTING_KEYS (STAGE_BYTES / ROW_BYTES)
 #define KEYS (FITTING_KEYS > 64 ? 64 : FITTING_KEYS < TILE ? TILE : FITTING_KEYS)
 #define MAY_BE_SLICED 1
@@ -21,34 +20,14 @@
 #define SIMD_GROUPS (ATTENTION_THREADS / SIMD_LANES)
 #define RESIDENT_GROUPS (ROW_BYTES <= 128 && TILE_DTYPE != FLOAT32 ? 4 : 2)
 
+/* Split into terms, float32 queries would leave too few registers for products to overlap. So each
+ * step fetches them again. */
+#define KEEPS_QUERIES (!(HAS_TENSOR_CORES && TILE_DTYPE == FLOAT32 && ARE_WIDE && HEAD >= 64))
+
 /* Where there is room, padding puts the rows that are read together in different banks. */
 #define IS_PADDED (FITTING_KEYS >= TILE)
 #define KEY_PITCH (ROW_BYTES + (IS_PADDED ? 8 * ELEMENT_BYTES : 0))
 #define VALUE_PITCH (ROW_BYTES + (IS_PADDED ? 16 : 0))
-
-FUNCTION void multiply_keys(const threadgroup uchar *keys, thread const Factors &queries, int lane,
-                            thread Scores &scores) {
-    UNROLL
-    for (int j = 0; j < HEAD_TILES * KEY_TILES; j++) {
-        int depth = j / KEY_TILES, key = j % KEY_TILES;
-        const threadgroup uchar *tile = keys + (key * KEY_PITCH + depth * ELEMENT_BYTES) * TILE;
-        multiply_tiles(scores.tiles[key], queries.tiles[depth],
-                       load_right<true>(tile, KEY_PITCH, lane));
-    }
-}
-
-FUNCTION void add_values(const threadgroup uchar *values, thread const Scores &weights, int lane,
-                         thread Strip &strip) {
-    UNROLL
-    for (int key = 0; key < KEY_TILES; key++) {
-        Factor left = as_left(weights.tiles[key]);
-        UNROLL
-        for (int i = 0; i < HEAD_TILES; i++) {
-            const threadgroup uchar *tile = values + (key * VALUE_PITCH + i * ELEMENT_BYTES) * TILE;
-            multiply_tiles(strip.sums[i], left, load_right<false>(tile, VALUE_PITCH, lane));
-        }
-    }
-}
 
 KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_BUFFERS) {
     BEGIN_KERNEL_EARLY;
@@ -88,7 +67,10 @@ KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_
         await_copies<1>();
         group_barrier();
         if (has_work) {
-            multiply_keys(keys, queries, job.lane, scores);
+            if (!KEEPS_QUERIES) {
+                queries = decode_queries(fetch_queries(args, job, first_query));
+            }
+            multiply_keys(keys, KEY_PITCH, queries, job.lane, scores);
         }
         if (!is_last) {
             group_barrier();
@@ -99,7 +81,7 @@ KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_
         group_barrier();
         if (has_work) {
             shrink_sums(strip, weigh_keys(args, job, first, strip, scores));
-            add_values(values, scores, job.lane, strip);
+            add_values(values, VALUE_PITCH, scores, job.lane, strip);
         }
         if (!is_last) {
             group_barrier();

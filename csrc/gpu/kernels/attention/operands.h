@@ -1,4 +1,5 @@
-/* Brings the operands of attention_mma.h into the stages and the registers, from any layout. */
+/* Brings attention's operands into the stages and the registers, from any layout, and multiplies
+ * them. */
 #include "gpu/kernels/attention/strips.h"
 
 /* Starts to stage the rows from `first`. All that lies past the slice or the head is zeros. */
@@ -95,4 +96,28 @@ FUNCTION Factors decode_queries(RawQueries raw) {
         factors.tiles[i] = pairs_as_left(pairs);
     }
     return factors;
+}
+
+FUNCTION void multiply_keys(const threadgroup uchar *keys, int pitch, thread const Factors &queries,
+                            int lane, thread Scores &scores) {
+    UNROLL
+    for (int j = 0; j < HEAD_TILES * KEY_TILES; j++) {
+        int depth = j / KEY_TILES, key = j % KEY_TILES;
+        const threadgroup uchar *tile = keys + (key * pitch + depth * ELEMENT_BYTES) * TILE;
+        multiply_tiles(scores.tiles[key], queries.tiles[depth],
+                       load_right<true>(tile, pitch, lane));
+    }
+}
+
+FUNCTION void add_values(const threadgroup uchar *values, int pitch, thread const Scores &weights,
+                         int lane, thread Strip &strip) {
+    UNROLL
+    for (int key = 0; key < KEY_TILES; key++) {
+        Factor left = as_left(weights.tiles[key]);
+        UNROLL
+        for (int i = 0; i < HEAD_TILES; i++) {
+            const threadgroup uchar *tile = values + (key * pitch + i * ELEMENT_BYTES) * TILE;
+            multiply_tiles(strip.sums[i], left, load_right<false>(tile, pitch, lane));
+        }
+    }
 }

@@ -14,6 +14,7 @@
 #include "gpu/kernels/attention/queries.h"
 #include "gpu/kernels/tiles/tiles.h"
 
+#define ROW_BYTES (HEAD * ELEMENT_BYTES)
 #define HEAD_TILES (HEAD / TILE)
 #define KEY_TILES (KEYS / TILE)
 #define KEY_WORDS ((KEYS + SIMD_LANES - 1) / SIMD_LANES)
