@@ -16,6 +16,14 @@ def row(name: str, product: Int4Product, contenders: Contenders) -> Row:
     return Row(name, contenders, flops=product.flops)
 
 
+def stored_transposed(product: Int4Product) -> Row:
+    contenders: Contenders = {
+        OURS: product.stored_transposed,
+        "Linear(repack=True)": product.linear,
+    }
+    return row(f"stored (K, N), {product}", product, contenders)
+
+
 def gpu_peers(product: Int4Product) -> Contenders:
     peers: Contenders = {"torch int4": product.torch_int4, "torch dense": product.torch_dense}
     if product.setup.device.kind == "metal":
@@ -44,6 +52,7 @@ def gpu_rows(setup: Setup) -> Iterator[Row]:
         product = Int4Product(setup, m, 4096, 14336, 128)
         contenders = {OURS: product.linear, "torch dense": product.torch_dense}
         yield row(f"{product} exact", product, contenders)
+    yield from (stored_transposed(Int4Product(setup, m, 4096, 14336, 128)) for m in (8, 512))
 
 
 def rows(setup: Setup) -> Iterator[Row]:
@@ -54,11 +63,7 @@ def rows(setup: Setup) -> Iterator[Row]:
         product,
         {OURS: product.never_repacked, "Linear(repack=True)": product.linear},
     )
-    yield row(
-        f"stored (K, N), {product}",
-        product,
-        {OURS: product.stored_transposed, "Linear(repack=True)": product.linear},
-    )
+    yield stored_transposed(product)
     yield row(
         f"nf4, {product}",
         product,

@@ -20,6 +20,7 @@ static bool recipe_at(int32_t index, int architecture, mpsx_cuda_recipe *found) 
     index -= MPSX_COUNT_OF(mpsx_cuda_tiny_kernels);
     static const mpsx_cuda_kernel *const kernels[] = {
         &mpsx_cuda_prepare_activations_kernel,
+        &mpsx_cuda_transpose_codes_kernel,
         &mpsx_cuda_quantized_matmul_kernel,
         &mpsx_cuda_attention_kernel,
     };

@@ -1,5 +1,7 @@
 """Each of CUDA's routes for a product is taken when it should be, and is right."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -139,6 +141,36 @@ def test_fused_results_in_a_half_type(tensor_cores, scheme, group_size, dtype, r
     weight = quantized(tensor_cores, (rows, 672), scheme, group_size)
     for tokens in (17, 32, 60, 125, 300):
         check_half_result(tensor_cores, tokens, *weight, dtype)
+
+
+@pytest.mark.parametrize(("tokens", "rows", "depth"), [(2300, 4100, 648), (510, 16001, 1296)])
+def test_blocks_that_take_several_patches(tensor_cores, tokens, rows, depth):
+    weight = quantized(tensor_cores, (rows, depth))
+    check_half_result(tensor_cores, tokens, *weight, ml_dtypes.bfloat16)
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int8", "nf4"])
+def test_codes_that_run_across_the_depth_are_transposed(tensor_cores, scheme):
+    bits, rng = 8 if scheme == "int8" else 4, np.random.default_rng(0)
+    dtype, depth, rows = mpsx.uint8 if bits == 8 else mpsx.uint4, 328, 1064
+    codes = rng.integers(2**bits, size=(depth, rows), dtype=np.uint8)
+    scales = rng.uniform(0.5, 2, (3, rows)).astype(np.float32)
+    table = rng.standard_normal(16).astype(np.float16).astype(np.float32)
+    if scheme == "nf4":
+        descriptor = mpsx.LUTQuantizationDescriptor(dtype, has_scale=True, block_shape=(128, 1))
+        extras, entries = [table, scales], table[codes]
+    else:
+        descriptor = mpsx.AffineQuantizationDescriptor(dtype, block_shape=(128, 1))
+        extras, entries = [scales], codes
+    values = entries * np.repeat(scales, 128, axis=0)[:depth].astype(np.float64)
+    upload = partial(mpsx.asarray, device=tensor_cores)
+    packed = upload(codes) if bits == 8 else mpsx.pack(codes, dtype, device=tensor_cores)
+    kernel = mpsx.QuantizedMatrixMultiplication(right=descriptor)
+    for tokens in (9, 200):
+        x, x_values = gaussian(tensor_cores, (tokens, depth), ml_dtypes.bfloat16)
+        out = poisoned(tensor_cores, (tokens, rows))
+        assert "cuda_" in run_once(tensor_cores, kernel, x, packed, *map(upload, extras), out=out)
+        assert relative_error(out, x_values @ values) < 1e-5
 
 
 @pytest.mark.parametrize("scheme", ["int4", "int4-symmetric"])

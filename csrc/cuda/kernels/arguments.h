@@ -25,6 +25,19 @@ typedef struct {
     int only_reorders; /* the source is of `half_dtype` already, in aligned runs of 8 */
 } mpsx_cuda_prepare_arguments;
 
+/* Rows of `source` and of `out` are whole words, and those of `out` start on multiples of 16 bytes.
+ */
+typedef struct {
+    const char *source;
+    char *out;
+    long long source_pitch, out_pitch; /* in bytes */
+    int rows, words;                   /* of the source */
+} mpsx_cuda_transpose_arguments;
+
+/* A block takes so many words of the source's rows, and makes so many bytes of the result's. */
+#define MPSX_CUDA_TRANSPOSED_WORDS 32
+#define MPSX_CUDA_TRANSPOSED_BYTES 64
+
 /* A scale, minimum or zero point. Span s lies in group 2 * s * group_multiplier / 2^32. */
 typedef struct {
     const char *data;

@@ -72,6 +72,7 @@ FUNCTION void pass_turn(int warp_group) {
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
 #define SUMS_FOR_64 SUMS_16(0), SUMS_16(16)
 #define SUMS_FOR_128 SUMS_FOR_64, SUMS_16(32), SUMS_16(48)
+#define SUMS_FOR_256 SUMS_FOR_128, SUMS_16(64), SUMS_16(80), SUMS_16(96), SUMS_16(112)
 #define NAMES_FOR_64                                                                               \
     "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                       \
     "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -79,6 +80,12 @@ FUNCTION void pass_turn(int warp_group) {
     NAMES_FOR_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, "   \
                  "%47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "     \
                  "%62, %63"
+#define NAMES_FOR_256                                                                              \
+    NAMES_FOR_128                                                                                  \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, "      \
+    "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, "        \
+    "%98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "     \
+    "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
 // `adds` is the name of the first input, and `rest` is the instruction after its sums.
 #define GROUP_MMA_OF(type, n, adds, rest, ...)                                                     \
@@ -94,19 +101,21 @@ FUNCTION void pass_turn(int warp_group) {
         GROUP_MMA_OF("bf16", __VA_ARGS__);                                                         \
     }
 
-// Starts sums (64, N) = a (64, 16) @ b (16, N), plus sums if `adds`. N is 64 or 128. In memory, b
-// runs along the depth unless ACROSS.
+// Starts sums (64, N) = a (64, 16) @ b (16, N), plus sums if `adds`. N is 64, 128 or 256. In
+// memory, b runs along the depth unless ACROSS.
 template <int DTYPE, int N, bool ACROSS = false>
 FUNCTION void group_multiply_add(float *sums, const unsigned (&a)[4], Descriptor b, bool adds) {
 #define INPUTS "r"((int)adds), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"((int)ACROSS)
     if constexpr (N == 64) {
         GROUP_MMA(64, "%32", "{%33, %34, %35, %36}, %37, adds, 1, 1, %38", INPUTS)
-    } else {
+    } else if constexpr (N == 128) {
         GROUP_MMA(128, "%64", "{%65, %66, %67, %68}, %69, adds, 1, 1, %70", INPUTS)
+    } else {
+        GROUP_MMA(256, "%128", "{%129, %130, %131, %132}, %133, adds, 1, 1, %134", INPUTS)
     }
 }
 
-// The same, with both in shared memory and along the depth.
+// The same for N up to 128, with both in shared memory and along the depth.
 template <int DTYPE, int N>
 FUNCTION void group_multiply_add(float *sums, Descriptor a, Descriptor b, bool adds) {
     if constexpr (N == 64) {

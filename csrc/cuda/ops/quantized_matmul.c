@@ -1,5 +1,7 @@
-/* Launches kernels/quantized_matmul.cu, after preparing its activations where it needs that. */
+/* Launches kernels/quantized/matmul.cu, after laying out its operands where it needs that. */
 #include "cuda/ops/quantized_matmul.h"
+
+#include <stdio.h>
 
 #include "core/base/dtype.h"
 #include "cuda/kernels/arguments.h"
@@ -12,7 +14,7 @@ static void describe_preparation(uint32_t bits, mpsx_cuda_source *source) {
     *source = (mpsx_cuda_source){
         .name = "cuda_prepare_activations",
         .entry_point = "prepare_activations",
-        .file = "cuda/kernels/prepare_activations.cu",
+        .file = "cuda/kernels/quantized/prepare_activations.cu",
     };
 }
 
@@ -23,6 +25,23 @@ static bool preparation_example(int32_t index, int architecture, uint32_t *bits)
 
 const mpsx_cuda_kernel mpsx_cuda_prepare_activations_kernel = {describe_preparation,
                                                                preparation_example};
+
+static void describe_transposition(uint32_t code_bits, mpsx_cuda_source *source) {
+    *source = (mpsx_cuda_source){
+        .name = "cuda_transpose_codes",
+        .entry_point = "transpose_codes",
+        .file = "cuda/kernels/quantized/transpose_codes.cu",
+    };
+    snprintf(source->defines, sizeof source->defines, "#define CODE_BITS %u\n", code_bits);
+}
+
+static bool transposition_example(int32_t index, int architecture, uint32_t *code_bits) {
+    *code_bits = index == 0 ? 4 : 8;
+    return index < 2 && architecture >= MPSX_CUDA_FIRST_MMA_ARCHITECTURE;
+}
+
+const mpsx_cuda_kernel mpsx_cuda_transpose_codes_kernel = {describe_transposition,
+                                                           transposition_example};
 
 bool mpsx_cuda_fits_tensor_cores(const mpsx_cuda_device *device,
                                  const mpsx_matmul_command *command) {
@@ -48,10 +67,11 @@ static bool has_runs(const mpsx_view *view, mpsx_dtype half, int64_t run) {
            ((offsets | view->shape[1]) & (run - 1)) == 0;
 }
 
-/* All but the addresses. The workspace holds the terms, and then the sums. */
-static mpsx_cuda_prepare_arguments plan_preparation(const mpsx_matmul_command *command,
+/* All but the addresses. The terms come first, and then the sums. */
+static mpsx_cuda_prepare_arguments plan_preparation(const mpsx_cuda_device *device,
+                                                    const mpsx_matmul_command *command,
                                                     mpsx_cuda_variant choice) {
-    mpsx_cuda_blocking blocking = mpsx_cuda_describe_blocking(choice, command);
+    mpsx_cuda_blocking blocking = mpsx_cuda_describe_blocking(device, choice, command);
     return (mpsx_cuda_prepare_arguments){
         .source = describe_matrix(&command->a),
         .tokens = (int)command->m,
@@ -72,22 +92,66 @@ static int prepared_token_bytes(const mpsx_cuda_prepare_arguments *preparation) 
     return preparation->term_count * preparation->padded_depth * 2;
 }
 
+static int64_t row_bytes(const mpsx_view *view, int32_t row_axis) {
+    return view->shape[row_axis] == 1 ? 0 : view->strides[row_axis] * mpsx_bits(view->dtype) / 8;
+}
+
+static int64_t transposed_pitch(const mpsx_matmul_command *command) {
+    return mpsx_round_up(command->k * mpsx_bits(command->b.dtype) / 8, 32);
+}
+
+/* The workspace holds any transposed codes, and then any prepared activations. */
+static int64_t transposed_bytes(const mpsx_matmul_command *command) {
+    return mpsx_cuda_transposes_codes(command)
+               ? mpsx_round_up(command->n * transposed_pitch(command), 256)
+               : 0;
+}
+
 int64_t mpsx_cuda_quantized_workspace_bytes(const mpsx_cuda_device *device,
                                             const mpsx_matmul_command *command) {
     mpsx_cuda_variant choice;
     if (!mpsx_cuda_choose_variant(device, command, &choice) || !choice.is_prepared) {
-        return 0;
+        return transposed_bytes(command);
     }
-    mpsx_cuda_prepare_arguments preparation = plan_preparation(command, choice);
+    mpsx_cuda_prepare_arguments preparation = plan_preparation(device, command, choice);
     int64_t spans = preparation.padded_depth / preparation.span;
-    return (prepared_token_bytes(&preparation) + spans * 4) * preparation.sums_stride;
+    return transposed_bytes(command) +
+           (prepared_token_bytes(&preparation) + spans * 4) * preparation.sums_stride;
 }
 
 /* Points the product's arguments at what this step writes. */
+static mpsx_status add_transposition(mpsx_cuda_steps *steps, const mpsx_matmul_command *command,
+                                     char *workspace, mpsx_cuda_quantized_arguments *product) {
+    uint32_t code_bits = (uint32_t)mpsx_bits(command->b.dtype);
+    mpsx_cuda_transpose_arguments arguments = {
+        .source = mpsx_view_address(&command->b),
+        .out = workspace,
+        .source_pitch = row_bytes(&command->b, 0),
+        .out_pitch = transposed_pitch(command),
+        .rows = (int)command->k,
+        .words = (int)(command->n * code_bits / 32),
+    };
+    product->codes = arguments.out;
+    product->code_row_bytes = (int)arguments.out_pitch;
+
+    mpsx_cuda_step step = {
+        .grid = {(uint32_t)mpsx_divide_up(arguments.words, MPSX_CUDA_TRANSPOSED_WORDS),
+                 (uint32_t)mpsx_divide_up(arguments.out_pitch, MPSX_CUDA_TRANSPOSED_BYTES), 1},
+        .block = {MPSX_CUDA_TRANSPOSED_WORDS * MPSX_CUDA_TRANSPOSED_BYTES / 16, 1, 1},
+    };
+    mpsx_cuda_recipe kernel = {.own = &mpsx_cuda_transpose_codes_kernel, .variant = code_bits};
+    MPSX_TRY(mpsx_cuda_add_launch(steps, kernel, &step,
+                                  &(mpsx_cuda_parameter){&arguments, sizeof arguments}, 1));
+    /* The product reads its codes without waiting. */
+    steps->may_overlap = false;
+    return MPSX_OK;
+}
+
+/* So does this. */
 static mpsx_status add_preparation(mpsx_cuda_steps *steps, const mpsx_matmul_command *command,
                                    mpsx_cuda_variant choice, char *workspace,
                                    mpsx_cuda_quantized_arguments *product) {
-    mpsx_cuda_prepare_arguments arguments = plan_preparation(command, choice);
+    mpsx_cuda_prepare_arguments arguments = plan_preparation(steps->device, command, choice);
     product->token_bytes = prepared_token_bytes(&arguments);
     product->activations = arguments.terms = workspace;
     product->sums = arguments.sums =
@@ -122,10 +186,6 @@ static mpsx_cuda_extra describe_extra(const mpsx_blocked_view *extra, mpsx_cuda_
         result.group_multiplier = (unsigned)mpsx_divide_up(INT64_C(1) << 31, spans_in_group);
     }
     return result;
-}
-
-static int64_t row_bytes(const mpsx_view *view, int32_t row_axis) {
-    return view->shape[row_axis] == 1 ? 0 : view->strides[row_axis] * mpsx_bits(view->dtype) / 8;
 }
 
 static int sign_bit(const mpsx_view *view) {
@@ -178,10 +238,14 @@ mpsx_status mpsx_cuda_add_quantized_matmul(mpsx_cuda_steps *steps,
     }
 
     mpsx_cuda_quantized_arguments arguments = describe_arguments(command, choice);
-    if (choice.is_prepared) {
-        MPSX_TRY(add_preparation(steps, command, choice, mpsx_view_address(workspace), &arguments));
+    if (mpsx_cuda_transposes_codes(command)) {
+        MPSX_TRY(add_transposition(steps, command, mpsx_view_address(workspace), &arguments));
     }
-    mpsx_cuda_blocking blocking = mpsx_cuda_describe_blocking(choice, command);
+    if (choice.is_prepared) {
+        char *terms = mpsx_view_address(workspace) + transposed_bytes(command);
+        MPSX_TRY(add_preparation(steps, command, choice, terms, &arguments));
+    }
+    mpsx_cuda_blocking blocking = mpsx_cuda_describe_blocking(steps->device, choice, command);
     mpsx_cuda_step step = {
         .grid = {blocking.blocks, 1, 1},
         .block = {blocking.threads, 1, 1},
@@ -190,7 +254,7 @@ mpsx_status mpsx_cuda_add_quantized_matmul(mpsx_cuda_steps *steps,
     if (command->m <= blocking.tokens && arguments.code_row_bytes > 0) {
         int64_t bytes = (command->n - 1) * arguments.code_row_bytes +
                         command->k * mpsx_bits(command->b.dtype) / 8;
-        step.streamed = mpsx_view_address(&command->b);
+        step.streamed = (char *)arguments.codes;
         step.streamed_bytes = (size_t)mpsx_min(bytes, steps->device->window_bytes);
     }
     mpsx_cuda_recipe kernel = {.own = &mpsx_cuda_quantized_matmul_kernel, .variant = choice.bits};

@@ -4,6 +4,7 @@
 #include "cuda/base/steps.h"
 
 extern const mpsx_cuda_kernel mpsx_cuda_prepare_activations_kernel;
+extern const mpsx_cuda_kernel mpsx_cuda_transpose_codes_kernel;
 
 bool mpsx_cuda_fits_tensor_cores(const mpsx_cuda_device *device,
                                  const mpsx_matmul_command *command);

@@ -10,11 +10,18 @@
 #define MAX_LENGTH (1 << 30)
 /* Up to this many tokens, summing the activations in the product beats a second launch. */
 #define MAX_TOKENS_TO_SUM 32
+/* Up to this many, codes that run along n are left to the portable kernels, and not transposed. */
+#define MAX_TOKENS_ACROSS 2
 /* How much of the depth one warp multiplies in a stage. */
 #define WARP_DEPTH 128
 /* Shared memory starts with two barriers for each stage, and then any table of pairs. */
 #define BARRIER_BYTES 128
 #define PAIR_TABLE_BYTES (32 << 10)
+/* A rescaling block copies its codes up to this many stages ahead. */
+#define MOST_CODE_STAGES 8
+#define HOPPER_SHARED_BYTES (227 << 10)
+/* Decoding a round's codes costs it as much as this many more tokens would. */
+#define ROUND_OVERHEAD_TOKENS 32
 /* The driver keeps this much shared memory for each block. */
 #define RESERVED_BYTES 1024
 
@@ -26,7 +33,7 @@ typedef struct {
     int row_warps, token_warps, depth_warps;
     int stages, resident_blocks;
     /* WARP_GROUPS is Hopper's instructions, in which four row warps multiply as one. RESCALING is
-     * those too, with room for twice the totals. */
+     * those too, in kernels/quantized/rescaling_matmul.cu, which has room for twice the totals. */
     enum { WARPS, WARP_GROUPS, RESCALING } method;
 } tiling;
 
@@ -53,11 +60,11 @@ static const tiling tilings[] = {
     {ANY,   1,  2,  4,  2, 1, 4,  4, 1, WARPS},
     { 32, ANY,  2,  4,  4, 1, 2,  4, 1, WARPS},
     {ANY,   1,  1,  8,  4, 1, 2,  4, 1, WARP_GROUPS},
-    { 64, ANY,  1,  8,  8, 1, 1,  4, 1, RESCALING},
+    { 64, ANY,  1,  8,  8, 1, 1,  6, 1, RESCALING},
     { 64, ANY,  1,  8,  4, 1, 1,  4, 2, WARP_GROUPS},
     {ANY,   1,  1, 16,  4, 1, 2,  3, 1, WARP_GROUPS},
-    {ANY,   1,  1, 16,  8, 1, 1,  4, 1, RESCALING},
-    {ANY, ANY,  2, 16,  8, 1, 1,  4, 1, RESCALING},
+    {ANY, ANY,  1, 16,  8, 1, 1,  4, 1, RESCALING},
+    {ANY, ANY,  1, 32,  8, 1, 1,  3, 1, RESCALING},
     {ANY, ANY,  1, 16,  8, 1, 1,  4, 1, WARP_GROUPS},
     {ANY, ANY,  2,  4,  4, 2, 1,  4, 1, WARPS},
     {ANY, ANY,  1,  4,  4, 1, 1,  3, 1, WARPS},
@@ -107,8 +114,30 @@ static shared_layout lay_out(mpsx_cuda_variant choice) {
     };
 }
 
+/* A rescaling block's codes take the room that its activations leave. */
+static int code_stage_bytes(mpsx_cuda_variant choice) {
+    return block_rows(&tilings[choice.tiling]) * WARP_DEPTH / (choice.has_bytes ? 1 : 2);
+}
+
+static int bytes_before_codes(mpsx_cuda_variant choice) {
+    shared_layout layout = lay_out(choice);
+    int slot = block_tokens(&tilings[choice.tiling]) * layout.token_pitch + layout.sum_bytes;
+    return BARRIER_BYTES + choice.stages * slot;
+}
+
+static int code_stages(mpsx_cuda_variant choice) {
+    int stages = MOST_CODE_STAGES, room = HOPPER_SHARED_BYTES - bytes_before_codes(choice);
+    while (stages > 1 && stages * code_stage_bytes(choice) > room) {
+        stages /= 2;
+    }
+    return stages;
+}
+
 static int shared_bytes(mpsx_cuda_variant choice, const mpsx_matmul_command *command) {
     const tiling *tiles = &tilings[choice.tiling];
+    if (tiles->method == RESCALING) {
+        return bytes_before_codes(choice) + code_stages(choice) * code_stage_bytes(choice);
+    }
     shared_layout layout = lay_out(choice);
     int tokens =
         (int)mpsx_min(has_warp_groups(tiles) ? MAX_LENGTH : command->m, block_tokens(tiles));
@@ -133,7 +162,7 @@ static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
         {"TOKEN_WARPS", tiles->token_warps},
         {"DEPTH_WARPS", tiles->depth_warps},
         {"WARP_GROUPS", has_warp_groups(tiles)},
-        {"RESCALES", tiles->method == RESCALING},
+        {"CODE_STAGES", code_stages(choice)},
         {"STAGES", choice.stages},
         {"CODE_BITS", choice.has_bytes ? 8 : 4},
         {"HAS_TABLE", choice.has_table},
@@ -164,7 +193,8 @@ static void describe_product(uint32_t bits, mpsx_cuda_source *source) {
              choice.has_table ? "lut" : "q", choice.has_bytes ? 8 : 4,
              has_warp_groups(tiles) ? "wg" : "", block_tokens(tiles), block_rows(tiles));
     source->entry_point = "quantized_matmul";
-    source->file = "cuda/kernels/quantized_matmul.cu";
+    source->file = tiles->method == RESCALING ? "cuda/kernels/quantized/rescaling_matmul.cu"
+                                              : "cuda/kernels/quantized/matmul.cu";
 }
 
 static bool runs_on(const tiling *tiles, int architecture) {
@@ -233,6 +263,17 @@ static int64_t row_alignment(const mpsx_view *view, int32_t row_axis) {
     return (int64_t)(all & -all) / 8;
 }
 
+bool mpsx_cuda_transposes_codes(const mpsx_matmul_command *command) {
+    return command->m > MAX_TOKENS_ACROSS && row_alignment(&command->b, 1) == 0 &&
+           row_alignment(&command->b, 0) >= 4;
+}
+
+/* That of the codes which the product reads. */
+static int64_t code_alignment(const mpsx_matmul_command *command) {
+    int64_t bits = command->k * mpsx_bits(command->b.dtype) | 128;
+    return mpsx_cuda_transposes_codes(command) ? (bits & -bits) / 8 : row_alignment(&command->b, 1);
+}
+
 static bool choose_format(const mpsx_matmul_command *command, mpsx_cuda_variant *choice) {
     const mpsx_codebook *book = command->b_codebook;
     const mpsx_view *zero_point = &book->zero_point.view, *minimum = &book->min_value.view;
@@ -247,7 +288,7 @@ static bool choose_format(const mpsx_matmul_command *command, mpsx_cuda_variant 
     *choice = (mpsx_cuda_variant){
         .has_bytes = has_bytes,
         .has_table = has_table,
-        .copy_words = row_alignment(&command->b, 1) / 4,
+        .copy_words = code_alignment(command) / 4,
         .half = is_float32 ? MPSX_BFLOAT16 : command->a.dtype,
         .terms = is_float32 && command->precision == MPSX_PRECISION_EXACT ? 3 : 1,
         .span_chunks =
@@ -286,6 +327,19 @@ static bool may_rescale(const mpsx_matmul_command *command, mpsx_cuda_variant ch
            (command->out.dtype != MPSX_FLOAT32 || command->precision != MPSX_PRECISION_EXACT);
 }
 
+/* Rescaling blocks work in rounds. A round takes this long, in the time of one token. */
+static int64_t rescaling_time(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
+                              const tiling *tiles) {
+    return mpsx_divide_up(block_count(tiles, command), device->multiprocessors) *
+           (block_tokens(tiles) + ROUND_OVERHEAD_TOKENS);
+}
+
+static bool is_slower_than_next(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
+                                const tiling *tiles) {
+    return tiles->method == RESCALING && tiles[1].method == RESCALING &&
+           rescaling_time(device, command, tiles) > rescaling_time(device, command, tiles + 1);
+}
+
 static bool choose_tiling(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
                           mpsx_cuda_variant *choice) {
     for (uint32_t index = 0; index < MPSX_COUNT_OF(tilings); index++) {
@@ -297,6 +351,7 @@ static bool choose_tiling(const mpsx_cuda_device *device, const mpsx_matmul_comm
         bool is_too_slow =
             choice->span_chunks == 1 && tiles->row_tiles == 4 && tiles->token_tiles == 1;
         if (command->m <= tiles->most_tokens && !is_too_slow &&
+            !is_slower_than_next(device, command, tiles) &&
             (tiles->method != RESCALING || may_rescale(command, *choice)) &&
             runs_on(tiles, device->architecture) &&
             block_count(tiles, command) <= (int64_t)tiles->most_blocks * device->multiprocessors &&
@@ -316,12 +371,15 @@ bool mpsx_cuda_choose_variant(const mpsx_cuda_device *device, const mpsx_matmul_
            choose_format(command, choice) && choose_tiling(device, command, choice);
 }
 
-mpsx_cuda_blocking mpsx_cuda_describe_blocking(mpsx_cuda_variant choice,
+mpsx_cuda_blocking mpsx_cuda_describe_blocking(const mpsx_cuda_device *device,
+                                               mpsx_cuda_variant choice,
                                                const mpsx_matmul_command *command) {
     const tiling *tiles = &tilings[choice.tiling];
     int warps = tiles->row_warps * tiles->token_warps * tiles->depth_warps + loading_warps(choice);
+    /* Rescaling blocks stay, and take one patch of the results after another. */
+    int64_t most_blocks = tiles->method == RESCALING ? device->multiprocessors : INT64_MAX;
     return (mpsx_cuda_blocking){
-        .blocks = (uint32_t)block_count(tiles, command),
+        .blocks = (uint32_t)mpsx_min(block_count(tiles, command), most_blocks),
         .threads = 32 * warps,
         .shared_bytes = shared_bytes(choice, command),
         .tokens = block_tokens(tiles),

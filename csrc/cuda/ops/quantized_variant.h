@@ -1,4 +1,4 @@
-/* Which variant of kernels/quantized_matmul.cu runs a product. The command's m, n and k are that
+/* Which variant of kernels/quantized/matmul.cu runs a product. The command's m, n and k are that
  * kernel's tokens, rows and depth. */
 #pragma once
 
@@ -19,6 +19,9 @@ typedef union {
     uint32_t bits;
 } mpsx_cuda_variant;
 
+/* Whether the codes run along n, and are first copied so that they run along k. */
+bool mpsx_cuda_transposes_codes(const mpsx_matmul_command *command);
+
 /* False where none fits. */
 bool mpsx_cuda_choose_variant(const mpsx_cuda_device *device, const mpsx_matmul_command *command,
                               mpsx_cuda_variant *choice);
@@ -30,5 +33,6 @@ typedef struct {
     bool warp_groups, rescales;
 } mpsx_cuda_blocking;
 
-mpsx_cuda_blocking mpsx_cuda_describe_blocking(mpsx_cuda_variant choice,
+mpsx_cuda_blocking mpsx_cuda_describe_blocking(const mpsx_cuda_device *device,
+                                               mpsx_cuda_variant choice,
                                                const mpsx_matmul_command *command);

@@ -11,8 +11,8 @@
 // A block owns ROWS rows and TOKENS tokens, and streams the depth through shared memory in stages.
 // Its first warps divide all three and multiply, and the others load. quantized_variant.c defines
 // the capitalized choices, and the layout of shared memory.
-#include "cuda/kernels/quantized_instructions.cuh"
-#include "cuda/kernels/quantized_results.cuh"
+#include "cuda/kernels/quantized/instructions.cuh"
+#include "cuda/kernels/quantized/results.cuh"
 
 // Element i of a tile's sums is for row lane / 4 + i / 2 * 8 and token lane % 4 * 2 + i % 2.
 using Sums = float[ROW_TILES][TOKEN_TILES][4];
@@ -20,7 +20,7 @@ using Weights = TileWeights[ROW_TILES];
 
 struct Warp {
     const Block &block;
-    int lane, warp_group, first_row, first_token, depth_part;
+    int lane, first_row, first_token, depth_part;
     Sums totals = {};
 
     FUNCTION explicit Warp(const Block &owner) : block(owner), lane(threadIdx.x % 32) {
@@ -28,16 +28,6 @@ struct Warp {
         first_row = warp % ROW_WARPS * 16 * ROW_TILES;
         first_token = warp / ROW_WARPS % TOKEN_WARPS * 8 * TOKEN_TILES;
         depth_part = warp / (ROW_WARPS * TOKEN_WARPS);
-        warp_group = warp / 4;
-#if RESCALES
-#pragma unroll
-        for (int tile = 0; tile < ROW_TILES; tile++) {
-            units[tile][0] = units[tile][1] = 1;
-        }
-        if (warp_group == 1) {
-            pass_turn(warp_group);
-        }
-#endif
     }
 
     FUNCTION float2 factors_of(int slot, int span, int tile, int lower) const {
@@ -90,115 +80,7 @@ struct Warp {
         }
     }
 
-#if RESCALES
-    // There are no registers for a span's products beside the totals. So the totals are kept in
-    // units of the latest span's scale, and the tensor cores add to them directly.
-    float units[ROW_TILES][2];
-    // They add the offsets' terms too, for four spans at once. Each of four lanes keeps one span's.
-    float offsets[ROW_TILES][2] = {};
-    int spans_done = 0;
-
-    // A span whose scale is 0 keeps the unit, and its codes must be cleared. A ratio that has lost
-    // bits becomes NaN, which has the results made again.
-    FUNCTION bool change_units(int slot, int span, int tile) {
-        bool has_zero_scale = false;
-#pragma unroll
-        for (int lower = 0; lower < 2; lower++) {
-            float2 factors = factors_of(slot, span, tile, lower);
-            float before = units[tile][lower], unit = factors.x == 0 ? before : factors.x;
-            float ratio = quick_quotient(before, unit);
-            ratio = fabsf(ratio) < 0x1p-126f ? __uint_as_float(0x7fffffff) : ratio;
-#pragma unroll
-            for (int i = 0; i < 2 * TOKEN_TILES; i++) {
-                totals[tile][i / 2][2 * lower + i % 2] *= ratio;
-            }
-            has_zero_scale |= factors.x == 0;
-            units[tile][lower] = unit;
-            offsets[tile][lower] = lane % 4 == spans_done % 4 ? factors.y : offsets[tile][lower];
-        }
-        return has_zero_scale;
-    }
-
-    // Each offset is two terms, and each of those meets both terms of its span's sum.
-    FUNCTION void split_offsets(int tile, unsigned (&terms)[4]) const {
-#pragma unroll
-        for (int lower = 0; lower < 2; lower++) {
-            float offset = quick_quotient(offsets[tile][lower], units[tile][lower]);
-            terms[lower] = floats_to_bfloat16(offset, offset);
-            offset -= __uint_as_float(terms[lower] << 16);
-            terms[2 + lower] = floats_to_bfloat16(offset, offset);
-        }
-        pin_words(terms);
-    }
-
-    static constexpr int CHUNKS = SPAN / CHUNK, N = 8 * TOKEN_TILES;
-
-    FUNCTION void prepare_tile(const Decoder &decoder, int slot, int span, int tile,
-                               unsigned (&nibbles)[4], TileWeights (&weights)[CHUNKS]) {
-        bool has_zero_scale = change_units(slot, span, tile);
-        pin_sums<N>(totals[tile][0]);
-#pragma unroll
-        for (int chunk = 0; chunk < CHUNKS; chunk++) {
-            decode_tile(decoder, slot, span * CHUNKS + chunk, tile, nibbles, weights[chunk]);
-        }
-        if (__any_sync(ALL_LANES, has_zero_scale)) {
-#pragma unroll
-            for (int i = 0; i < 8 * CHUNKS; i++) {
-                bool is_zero = factors_of(slot, span, tile, i % 2).x == 0;
-                weights[i / 8][0][i / 4 % 2][i % 4] &= is_zero ? 0 : ~0u;
-            }
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * CHUNKS; i++) {
-            pin_words(weights[i / 2][0][i % 2]);
-        }
-    }
-
-    FUNCTION void start_tile(int slot, int span, int tile, const TileWeights (&weights)[CHUNKS]) {
-        constexpr int COLUMN_BYTES = TOKENS * 16; // 8 of the depth
-        Descriptor activations = describe_blocks(block.activations(slot), COLUMN_BYTES);
-#pragma unroll
-        for (int i = 0; i < 2 * CHUNKS; i++) {
-            int byte = (span * CHUNKS * 2 + i) * 2 * COLUMN_BYTES;
-            group_multiply_add<HALF, N>(totals[tile][0], weights[i / 2][0][i % 2],
-                                        activations + byte / 16, true);
-        }
-    }
-
-    FUNCTION void multiply_span(const Decoder &decoder, int slot, int span,
-                                unsigned (&nibbles)[ROW_TILES][4]) {
-        static_assert(DEPTH_WARPS == 1 && TOKEN_WARPS == 1 && THREADS == 256);
-        TileWeights weights[ROW_TILES][CHUNKS];
-        unsigned offset_terms[ROW_TILES][4] = {};
-        bool adds_offsets =
-            HAS_OFFSET && (spans_done % 4 == 3 || spans_done + 1 == block.stages * SPANS);
-#pragma unroll
-        for (int tile = 0; tile < ROW_TILES; tile++) {
-            prepare_tile(decoder, slot, span, tile, nibbles[tile], weights[tile]);
-            if (adds_offsets) {
-                split_offsets(tile, offset_terms[tile]);
-            }
-        }
-        await_turn(warp_group);
-        begin_group_products();
-#pragma unroll
-        for (int tile = 0; tile < ROW_TILES; tile++) {
-            start_tile(slot, span, tile, weights[tile]);
-        }
-        if (adds_offsets) {
-#pragma unroll
-            for (int tile = 0; tile < ROW_TILES; tile++) {
-                group_multiply_add<BFLOAT16, N>(totals[tile][0], offset_terms[tile],
-                                                describe_blocks(block.sums(slot), 0), true);
-            }
-        }
-        close_product_group();
-        pass_turn(warp_group);
-        wait_for_products<0>();
-        pin_sums<ROW_TILES * N>(totals[0][0]);
-        spans_done++;
-    }
-#elif WARP_GROUPS
+#if WARP_GROUPS
     // Four warps multiply together, 64 tokens at a time, and read the activations in place. The
     // products of the first tokens are added up while the rest are still being made.
     FUNCTION void multiply_span(const Decoder &decoder, int slot, int span,
@@ -322,9 +204,6 @@ struct Warp {
             int token = first_token + 8 * column + lane % 4 * 2 + i % 2;
             int row = first_row + 16 * tile + lane / 4 + i / 2 * 8;
             float total = totals[tile][column][i];
-#if RESCALES
-            total *= units[tile][i / 2];
-#endif
             if (token < block.tokens) {
                 shared[(token * DEPTH_WARPS + depth_part) * TOTAL_PITCH + row] = total;
                 magnitudes[2 * tile + i / 2] += fabsf(total);
@@ -394,12 +273,12 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32 * LOADING_WARPS, RESID
     int slot = warp_number() - THREADS / 32;
     if (slot < 0) {
 #if MOVES_REGISTERS
-        grow_registers<RESCALES ? 232 : 216>();
+        grow_registers<216>();
 #endif
         multiply_stages(block);
     } else {
 #if MOVES_REGISTERS
-        shrink_registers<RESCALES ? 40 : 72>();
+        shrink_registers<72>();
 #endif
         if (slot < STAGES) {
             keep_slot_filled(block, slot);

@@ -1,6 +1,6 @@
 // How the quantized product's affine codes become halves.
-#include "cuda/kernels/quantized_instructions.cuh"
-#include "cuda/kernels/quantized_stages.cuh"
+#include "cuda/kernels/quantized/instructions.cuh"
+#include "cuda/kernels/quantized/weights.cuh"
 
 constexpr unsigned SIGNS = 0x80008000;
 // In a half of this value, the last bit of the mantissa is worth 1. So a code that is put there is

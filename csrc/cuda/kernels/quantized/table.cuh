@@ -1,7 +1,7 @@
 // How the quantized product's 4-bit codes become their table's entries. An entry is the sum of two
 // halves, its high and its low term.
-#include "cuda/kernels/quantized_instructions.cuh"
-#include "cuda/kernels/quantized_stages.cuh"
+#include "cuda/kernels/quantized/instructions.cuh"
+#include "cuda/kernels/quantized/stages.cuh"
 
 FUNCTION float load_entry(const Arguments &arguments, unsigned code) {
     long long index = (long long)code * arguments.table_stride;

@@ -1,23 +1,13 @@
 // How the quantized product's operands reach shared memory. It holds STAGES slots, and each has a
 // loading warp of its own, so the slots fill side by side.
-#include "cuda/kernels/floats.cuh"
+#include "cuda/kernels/quantized/weights.cuh"
 #include "cuda/kernels/warp_groups.cuh"
-
-using Arguments = mpsx_cuda_quantized_arguments;
 
 constexpr int ROWS = 16 * ROW_TILES * ROW_WARPS;
 constexpr int TOKENS = 8 * TOKEN_TILES * TOKEN_WARPS;
 constexpr int STAGE_DEPTH = WARP_DEPTH * DEPTH_WARPS;
 constexpr int SPANS = STAGE_DEPTH / SPAN;
 constexpr int THREADS = 32 * ROW_WARPS * TOKEN_WARPS * DEPTH_WARPS; // that multiply
-
-// The depth that two multiplications cover. Each lane holds 8 neighbouring codes and activations of
-// it. That is not the instruction's order, but the order of a sum's terms does not matter.
-constexpr int CHUNK = 32;
-// The first operands of a row tile's multiplications, for each half of a chunk. A table has twice
-// as many. A Decoder fills them from a lane's codes in the tile's upper 8 rows, and its `lower`.
-constexpr int CODE_TERMS = HAS_TABLE ? 2 : 1;
-using TileWeights = unsigned[CODE_TERMS][2][4];
 
 struct Block {
     const Arguments &arguments;
@@ -95,72 +85,18 @@ FUNCTION void copy_activations(const Block &block, int slot, int stage) {
             (arguments.activation_depth - stage * STAGE_DEPTH) * 2);
     }
 #endif
-#if RESCALES
-    if (SUM_BYTES > 0 && threadIdx.x % 32 == 0) {
-        long long first =
-            (long long)(stage * SPANS / 4) * arguments.sums_stride + block.first_token;
-        start_bulk_copy((char *)block.sums(slot), (const char *)(arguments.sums + 4 * first),
-                        SUM_BYTES, block.filled(slot));
-    }
-#else
     if constexpr (SUM_BYTES > 0) {
         long long pitch = arguments.sums_stride;
         const float *sums = arguments.sums + stage * SPANS * pitch + block.first_token;
         copy_lines<TOKENS * 4, 16>((char *)block.sums(slot), TOKENS * 4, (const char *)sums,
                                    pitch * 4, SPANS, TOKENS * 4);
     }
-#endif
 }
-
-FUNCTION int index_in(const mpsx_cuda_extra &extra, int row, int span) {
-    return row * extra.row_stride +
-           (int)__umulhi(2 * span, extra.group_multiplier) * extra.group_stride;
-}
-
-// The scale, minimum and zero point of one row and span, as they were loaded.
-struct Extras {
-    unsigned scale, minimum, zero_point;
-
-    FUNCTION void load(const Arguments &arguments, int row, int span) {
-        if constexpr (SCALE_DTYPE != 0) {
-            int index = index_in(arguments.scale, row, span);
-            scale = load_bits(arguments.scale.data, index, SCALE_DTYPE);
-        }
-        if constexpr (MINIMUM_DTYPE != 0) {
-            int index = index_in(arguments.minimum, row, span);
-            minimum = load_bits(arguments.minimum.data, index, MINIMUM_DTYPE);
-        }
-        if constexpr (ZERO_POINT_BITS != 0) {
-            int index = index_in(arguments.zero_point, row, span);
-            const unsigned char *bytes = (const unsigned char *)arguments.zero_point.data;
-            zero_point =
-                ZERO_POINT_BITS == 4 ? bytes[index >> 1] >> (index & 1) * 4 & 15 : bytes[index];
-        }
-    }
-
-    // A weight is step * (centered code + shift) + least.
-    FUNCTION float step() const {
-        return SCALE_DTYPE ? float_from(scale, SCALE_DTYPE) : 1;
-    }
-    FUNCTION int shift(const Arguments &arguments) const {
-        int sign = arguments.zero_point_sign;
-        return arguments.code_shift - (ZERO_POINT_BITS ? (int)(zero_point ^ sign) - sign : 0);
-    }
-    FUNCTION float least() const {
-        return MINIMUM_DTYPE ? float_from(minimum, MINIMUM_DTYPE) : 0;
-    }
-
-    FUNCTION float2 factors(const Arguments &arguments) const {
-        return {step(), step() * shift(arguments) + least()};
-    }
-};
 
 // Extras may have any strides, so they pass through registers, a batch of loads at a time.
 FUNCTION void load_factors(const Block &block, int slot, int stage) {
     constexpr int ACROSS = SPANS < 32 ? SPANS : 32, DOWN = 32 / ACROSS;
-    constexpr int PASSES = (ROWS + DOWN - 1) / DOWN, MOST = RESCALES && HAS_OFFSET ? 4
-                                                            : WARP_GROUPS          ? 8
-                                                                                   : 16;
+    constexpr int PASSES = (ROWS + DOWN - 1) / DOWN, MOST = WARP_GROUPS ? 8 : 16;
     constexpr int BATCH = PASSES < MOST ? PASSES : MOST;
     const Arguments &arguments = block.arguments;
     unsigned lane = threadIdx.x % 32;
