@@ -295,6 +295,9 @@ MPSX_API mpsx_status mpsx_kernel_vector_lut_dequantize(int32_t vector_axis, mpsx
 /* data, indices: numpy.take. */
 MPSX_API mpsx_status mpsx_kernel_gather(int32_t axis, mpsx_kernel **kernel);
 
+/* data, indices: numpy.take_along_axis, where the other axes broadcast. Since version 2. */
+MPSX_API mpsx_status mpsx_kernel_gather_along(int32_t axis, mpsx_kernel **kernel);
+
 /* As a Python slice; MPSX_SLICE_DEFAULT stands for None. */
 #define MPSX_SLICE_DEFAULT INT64_MIN
 typedef struct {
@@ -450,6 +453,8 @@ MPSX_API mpsx_status mpsx_kernel_layer_norm(int32_t rank, const int64_t *shape, 
                                             mpsx_kernel **kernel);
 /* x */
 MPSX_API mpsx_status mpsx_kernel_softmax(int32_t axis, mpsx_kernel **kernel);
+/* x; since version 2 */
+MPSX_API mpsx_status mpsx_kernel_log_softmax(int32_t axis, mpsx_kernel **kernel);
 /* x: int64, or int32 if the destination is. The first maximum wins, and NaN is the greatest. */
 MPSX_API mpsx_status mpsx_kernel_argmax(int32_t axis, bool keep_axis, mpsx_kernel **kernel);
 
@@ -489,6 +494,70 @@ MPSX_API mpsx_status mpsx_kernel_attention(double scale, bool causal, mpsx_kerne
  * becomes softcap * tanh(score / softcap) before the mask. 0 turns either off. Since version 2. */
 MPSX_API mpsx_status mpsx_kernel_local_attention(double scale, bool causal, int64_t window,
                                                  double softcap, mpsx_kernel **kernel);
+
+/* ---- Kernels for images, since version 2 ---------------------------------------------------- */
+/* The source x is floats (N, C, ...) or (C, ...), with any strides. Results are torch's. */
+
+/* x[, weight[, bias]]: each of `groups` runs of channels is normalized. x must have its N, and the
+ * others are (C,). `channels` is the C that x must have, or 0 for any. */
+MPSX_API mpsx_status mpsx_kernel_group_norm(int64_t groups, int64_t channels, double epsilon,
+                                            mpsx_kernel **kernel);
+
+/* How a window slides over the last `rank` axes, of which there may be 1 or 2. */
+typedef struct {
+    int32_t rank;
+    int64_t stride[3], dilation[3];
+    int64_t before[3], after[3]; /* padding */
+} mpsx_sliding;
+
+typedef struct {
+    mpsx_sliding sliding;
+    int64_t groups;
+    bool rectify;              /* negative results become 0 */
+    bool transposed;           /* padding is then cut from the result */
+    int64_t output_padding[3]; /* only if transposed: what is then added to the result's end */
+} mpsx_convolution;
+
+/* x[, residual]: the convolution, plus the bias, plus the residual, which broadcasts to the result.
+ * The kernel holds the weight, (O, C / groups, ...) or if transposed (C, O / groups, ...), and the
+ * bias, (O,) or NULL. It reads them each time that it runs. */
+MPSX_API mpsx_status mpsx_kernel_convolution(const mpsx_convolution *convolution,
+                                             mpsx_array *weight, mpsx_array *bias,
+                                             mpsx_kernel **kernel);
+
+typedef int32_t mpsx_pooling;
+enum {
+    MPSX_POOL_MAX = 0,          /* a NaN wins */
+    MPSX_POOL_AVERAGE = 1,      /* padding counts as zeros */
+    MPSX_POOL_INNER_AVERAGE = 2 /* padding does not count */
+};
+/* x: each window of `size` becomes one element. With `rounds_up`, the last window on an axis may
+ * reach past the padding. */
+MPSX_API mpsx_status mpsx_kernel_pooling(mpsx_pooling pooling, const int64_t *size,
+                                         const mpsx_sliding *sliding, bool rounds_up,
+                                         mpsx_kernel **kernel);
+
+/* ---- Kernels for order and running totals, since version 2 ---------------------------------- */
+/* These take any dtype of 8 bits or more. NaN is the greatest value, and the zeros are equal. */
+
+/* x: the first `count` elements of each line along `axis` once it is sorted, or all for a count of
+ * -1. Equal ones keep their order. With `gives_indices`, the result is where they were, as int64.
+ * The axis must be shorter than 2^31. */
+MPSX_API mpsx_status mpsx_kernel_sort(int32_t axis, bool descending, int64_t count,
+                                      bool gives_indices, mpsx_kernel **kernel);
+/* sorted (L,), values of its dtype: as int64, how many of `sorted` are less than each value, or
+ * with `counts_equal`, no greater. */
+MPSX_API mpsx_status mpsx_kernel_search_sorted(bool counts_equal, mpsx_kernel **kernel);
+
+typedef int32_t mpsx_scan;
+enum { MPSX_SCAN_SUM = 0, MPSX_SCAN_PRODUCT = 1 };
+/* x: the running totals along `axis`, after a first of 0 or 1 if `includes_initial`. Floats keep
+ * their dtype. Others become int64, or uint64 if unsigned, or the destination's integer dtype, and
+ * wrap. */
+MPSX_API mpsx_status mpsx_kernel_scan(mpsx_scan scan, int32_t axis, bool includes_initial,
+                                      mpsx_kernel **kernel);
+
+/* ---- Gradients and custom kernels ----------------------------------------------------------- */
 
 /* Gradient kernels, for mpsx_encode_gradient. The parameters come from the forward pass's state. */
 typedef int32_t mpsx_gradient;

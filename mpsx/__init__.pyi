@@ -48,6 +48,10 @@ from mpsx._functions.creating import (
     ones_like as ones_like,
     zeros_like as zeros_like,
 )
+from mpsx._functions.cumulative import (
+    cumulative_prod as cumulative_prod,
+    cumulative_sum as cumulative_sum,
+)
 from mpsx._functions.dtypes import (
     astype as astype,
     can_cast as can_cast,
@@ -84,6 +88,12 @@ from mpsx._functions.joining import (
 )
 from mpsx._functions.products import matmul as matmul, tensordot as tensordot, vecdot as vecdot
 from mpsx._functions.selecting import take as take, take_along_axis as take_along_axis
+from mpsx._functions.sorting import (
+    argsort as argsort,
+    searchsorted as searchsorted,
+    sort as sort,
+    top_k as top_k,
+)
 from mpsx._functions.statistics import (
     argmax as argmax,
     argmin as argmin,

@@ -77,7 +77,7 @@ def compile_objects(
     stamp = write_if_changed(build_directory / "command", shlex.join(command))
 
     def compile_one(source: Path) -> Path:
-        target = build_directory / f"{'_'.join(source.parts[-3:])}.o"
+        target = build_directory / f"{'_'.join(source.parts[-4:])}.o"
         if _is_stale(target, stamp):
             language = OBJC_FLAGS if source.suffix == ".m" else []
             arguments = [*language, "-MMD", "-c", str(source), "-o", str(target)]

@@ -49,6 +49,9 @@ static double command_cost(const mpsx_command *command) {
         return matmul_cost(&command->matmul);
     case MPSX_OP_ATTENTION:
         return attention_cost(&command->attention);
+    case MPSX_OP_CONVOLUTION:
+        return ELEMENT_COST * size_of(&command->convolution.out) +
+               MPSX_CPU_MULTIPLY_ADD_COST * mpsx_convolution_terms(&command->convolution);
     case MPSX_OP_GATHER:
         return ELEMENT_COST * size_of(&command->index.out);
     case MPSX_OP_SCATTER:

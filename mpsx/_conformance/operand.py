@@ -45,6 +45,7 @@ class Layout:
     guarded: bool = True  # filler before and after; without it, the array is a whole allocation
     transposed: bool = False  # the last two axes are swapped in memory
     fortran: bool = False  # all axes are reversed in memory
+    channels_last: bool = False  # axis 1 is the fastest in memory
     step: int = 1  # along the axis that is fastest in memory
     outer_step: int = 1  # along the others
     row_padding: int = 0
@@ -149,6 +150,8 @@ class Placed:
             order[-2:] = order[-2:][::-1]
         if layout.fortran:
             order.reverse()
+        if layout.channels_last:
+            order = order[:1] + order[2:] + order[1:2]
         # A 4-bit view, and each of its rows, must start on a byte.
         unit = 2 if self._operand.dtype in NIBBLES else 1
 

@@ -17,7 +17,7 @@ from mpsx._functions.common import array_function, as_array, as_axis, copy_parts
 from mpsx._functions.views import broadcast, common_shape, reshaped
 from mpsx._kernels.direct import apply
 from mpsx._kernels.movement import Gather
-from mpsx.nn import Add, Scatter
+from mpsx.nn import Add, GatherAlong, Scatter
 
 
 def _as_indices(entry: object, x: NDArray) -> NDArray:
@@ -172,12 +172,4 @@ def take(x: NDArray, indices: NDArray, /, *, axis: int | None = None) -> NDArray
 def take_along_axis(x: NDArray, indices: NDArray, /, *, axis: int = -1) -> NDArray:
     """For each line of `x` along an axis, the positions in that line of `indices`."""
     axis, indices = as_axis(axis, as_array(x).ndim), _as_indices(indices, x)
-    if indices.ndim != x.ndim:
-        raise InvalidValueError(f"shapes {x.shape} and {indices.shape} differ in rank")
-
-    def every_position(other: int) -> NDArray:
-        positions = asarray(np.arange(x.shape[other]), device=x.device)
-        return positions[(..., *[None] * (x.ndim - 1 - other))]
-
-    every = [indices if other == axis else every_position(other) for other in range(x.ndim)]
-    return _Selection(x, every).read()
+    return GatherAlong(axis)(x, indices)

@@ -165,6 +165,12 @@ def gather(int32_t axis):
     return handle
 
 
+def gather_along(int32_t axis):
+    cdef Handle handle = Handle()
+    check(abi.mpsx_kernel_gather_along(axis, &handle.pointer))
+    return handle
+
+
 def scatter(int32_t axis):
     cdef Handle handle = Handle()
     check(abi.mpsx_kernel_scatter(axis, &handle.pointer))
@@ -251,6 +257,70 @@ def softmax(int32_t axis):
 def argmax(int32_t axis, bint keep_axis):
     cdef Handle handle = Handle()
     check(abi.mpsx_kernel_argmax(axis, keep_axis, &handle.pointer))
+    return handle
+
+
+def log_softmax(int32_t axis):
+    cdef Handle handle = Handle()
+    check(abi.mpsx_kernel_log_softmax(axis, &handle.pointer))
+    return handle
+
+
+def group_norm(int64_t groups, int64_t channels, double epsilon):
+    cdef Handle handle = Handle()
+    check(abi.mpsx_kernel_group_norm(groups, channels, epsilon, &handle.pointer))
+    return handle
+
+
+def sort(int32_t axis, bint descending, int64_t count, bint gives_indices):
+    cdef Handle handle = Handle()
+    check(abi.mpsx_kernel_sort(axis, descending, count, gives_indices, &handle.pointer))
+    return handle
+
+
+def search_sorted(bint counts_equal):
+    cdef Handle handle = Handle()
+    check(abi.mpsx_kernel_search_sorted(counts_equal, &handle.pointer))
+    return handle
+
+
+def scan(int32_t code, int32_t axis, bint includes_initial):
+    cdef Handle handle = Handle()
+    check(abi.mpsx_kernel_scan(code, axis, includes_initial, &handle.pointer))
+    return handle
+
+
+cdef int store_sliding(abi.mpsx_sliding *stored, tuple axes) except -1:
+    """`axes` has a stride, a dilation, and the padding before and after, for each axis."""
+    stored.rank = len(axes)
+    for axis, settings in enumerate(axes[:2]):
+        stored.stride[axis], stored.dilation[axis] = settings[:2]
+        stored.before[axis], stored.after[axis] = settings[2:]
+    return 0
+
+
+def convolution(weight, bias, tuple axes not None, int64_t groups, bint rectify, output_padding):
+    """It is transposed unless `output_padding` is None."""
+    cdef Handle handle = Handle()
+    cdef abi.mpsx_convolution stored
+    memset(&stored, 0, sizeof(stored))
+    store_sliding(&stored.sliding, axes)
+    stored.groups, stored.rectify, stored.transposed = groups, rectify, output_padding is not None
+    for axis, length in enumerate((output_padding or ())[:2]):
+        stored.output_padding[axis] = length
+    check(abi.mpsx_kernel_convolution(
+        &stored, array_pointer(weight, "weight"),
+        NULL if bias is None else array_pointer(bias, "bias"), &handle.pointer))
+    return handle
+
+
+def pooling(int32_t code, size, tuple axes not None, bint rounds_up):
+    cdef Handle handle = Handle()
+    cdef abi.mpsx_sliding sliding
+    cdef int64_t lengths[abi.MPSX_MAX_RANK]
+    store_sliding(&sliding, axes)
+    store_lengths(lengths, size)
+    check(abi.mpsx_kernel_pooling(code, lengths, &sliding, rounds_up, &handle.pointer))
     return handle
 
 

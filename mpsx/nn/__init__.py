@@ -1,4 +1,4 @@
-"""The kernels that a transformer needs beside matrix products, with torch's names and layouts.
+"""The layers of neural networks, with torch's names and layouts.
 
 Positions and indices are read from arrays when the work runs, so one Program serves every token.
 """

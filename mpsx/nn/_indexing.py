@@ -45,3 +45,22 @@ class Scatter(BinaryKernel):
 
     def _create(self, parameters: Parameters) -> Handle:
         return constructors.scatter(parameters["dim"])
+
+
+@public
+class GatherAlong(BinaryKernel):
+    """`numpy.take_along_axis`, from the sources `x, indices`.
+
+    They have one rank, and broadcast on every axis but `dim`. The result has `x`'s dtype, and the
+    length of `indices` on `dim`.
+    """
+
+    dim = Parameter(int32, "The axis of `x` that is indexed.")
+
+    def __init__(
+        self, dim: int = -1, *, device: DeviceLike = None, label: str | None = None
+    ) -> None:
+        self._setup(device, dim=dim, label=label)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return constructors.gather_along(parameters["dim"])

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from mpsx._arrays.creation import DeviceLike
 from mpsx._base import arguments
-from mpsx._base.arguments import int32, optional, real
+from mpsx._base.arguments import int32, int64, optional, real
 from mpsx._base.errors import InvalidValueError
 from mpsx._base.public import public
 from mpsx._kernels import constructors
@@ -69,15 +69,52 @@ class LayerNorm(_Normalization):
 
 
 @public
-class Softmax(UnaryKernel):
-    """`exp(x) / sum(exp(x))` along one axis of floats. The result has `x`'s shape and dtype."""
+class GroupNorm(MultiaryKernel):
+    """A layer norm of each group of channels, from `x[, weight[, bias]]`.
 
-    dim = Parameter(int32, "The axis that sums to 1.")
+    All are floats. `x` is (N, C, ...), `weight` and `bias` are (C,), and the result is like `x`.
+    """
+
+    num_groups = Parameter(int64, "How many runs of channels there are.")
+    num_channels = Parameter(optional(int64), "The C that `x` must have, or None for any.")
+    eps = Parameter(real, "What is added under the square root.")
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int | None = None,
+        eps: float = 1e-5,
+        *,
+        device: DeviceLike = None,
+        label: str | None = None,
+    ) -> None:
+        self._setup(device, num_groups=num_groups, num_channels=num_channels, eps=eps, label=label)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        channels = parameters["num_channels"] or 0
+        return constructors.group_norm(parameters["num_groups"], channels, parameters["eps"])
+
+
+class _Softmax(UnaryKernel):
+    dim = Parameter(int32, "The axis that the sum is over.")
 
     def __init__(
         self, dim: int = -1, *, device: DeviceLike = None, label: str | None = None
     ) -> None:
         self._setup(device, dim=dim, label=label)
 
+
+@public
+class Softmax(_Softmax):
+    """`exp(x) / sum(exp(x))` along one axis of floats. The result has `x`'s shape and dtype."""
+
     def _create(self, parameters: Parameters) -> Handle:
         return constructors.softmax(parameters["dim"])
+
+
+@public
+class LogSoftmax(_Softmax):
+    """`x - log(sum(exp(x)))` along one axis of floats. The result has `x`'s shape and dtype."""
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return constructors.log_softmax(parameters["dim"])

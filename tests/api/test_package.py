@@ -61,7 +61,9 @@ def test_dir_lists_what_is_not_yet_loaded():
 @pytest.mark.parametrize("module", [mpsx.nn, mpsx.bnns, mpsx.formats, mpsx.llm])
 def test_dir_of_a_submodule_lists_public_names_alone(module):
     assert dir(module) == module.__all__
-    assert all(getattr(module, name).__module__.startswith(module.__name__) for name in dir(module))
+    own = [getattr(module, name) for name in dir(module) if name != "Linear"]
+    assert all(member.__module__.startswith(module.__name__) for member in own)
+    assert mpsx.nn.Linear is mpsx.Linear
 
 
 def test_a_star_import_leaves_the_builtins_alone():
@@ -85,7 +87,7 @@ print(len(list(ThreadPoolExecutor(len(names)).map(lambda name: getattr(mpsx, nam
 def test_pickles_name_no_private_module():
     """The compiled classes cannot be renamed, and none of them pickles by its own name."""
     for name, value in PUBLIC.items():
-        if isinstance(value, type) and not name.startswith("mpsx.llm."):
+        if isinstance(value, type) and not name.startswith(("mpsx.llm.", "mpsx.nn.Linear")):
             is_compiled = not inspect.getfile(inspect.getmodule(value)).endswith(".py")
             assert is_compiled or f"{value.__module__}.{value.__name__}" == name
 

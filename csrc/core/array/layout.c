@@ -55,6 +55,13 @@ void mpsx_remove_axis(mpsx_layout *layout, int32_t axis) {
     mpsx_move_axis(layout, axis, --layout->rank);
 }
 
+void mpsx_narrow_axis(mpsx_layout *layout, int32_t axis, int64_t start, int64_t step,
+                      int64_t count) {
+    layout->offset += start * layout->strides[axis] * mpsx_item_size(layout->dtype);
+    layout->strides[axis] *= count > 1 ? step : 1;
+    layout->shape[axis] = count;
+}
+
 void mpsx_broadcast(mpsx_layout *layout, int32_t rank, const int64_t *shape) {
     while (layout->rank < rank) {
         mpsx_insert_axis(layout, 0);

@@ -50,6 +50,10 @@ bool mpsx_is_contiguous(const mpsx_view *view);
 void mpsx_insert_axis(mpsx_layout *layout, int32_t axis);
 void mpsx_remove_axis(mpsx_layout *layout, int32_t axis);
 void mpsx_move_axis(mpsx_layout *layout, int32_t from, int32_t to);
+/* Keeps `count` positions of an axis, `step` apart from `start` on. The dtype has 8 bits or more.
+ */
+void mpsx_narrow_axis(mpsx_layout *layout, int32_t axis, int64_t start, int64_t step,
+                      int64_t count);
 void mpsx_broadcast(mpsx_layout *layout, int32_t rank, const int64_t *shape);
 /* Leaves the layout alone, and returns false, where no strides can give that shape. */
 bool mpsx_try_reshape(mpsx_layout *layout, int32_t rank, const int64_t *shape);

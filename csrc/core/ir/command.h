@@ -28,6 +28,7 @@ typedef struct {
 
     union {
         mpsx_attention_command attention;
+        mpsx_convolution_command convolution;
         mpsx_copy_command copy;
         mpsx_custom_command custom;
         mpsx_dequantize_command dequantize;
@@ -36,10 +37,14 @@ typedef struct {
         mpsx_index_command index;
         mpsx_matmul_command matmul;
         mpsx_pad_command pad;
+        mpsx_pooling_command pooling;
         mpsx_rope_command rope;
         mpsx_row_command row;
+        mpsx_scan_command scan;
+        mpsx_search_command search;
         mpsx_slice_command slice;
         mpsx_slice_gradient_command slice_gradient;
+        mpsx_sort_command sort;
     };
 } mpsx_command;
 

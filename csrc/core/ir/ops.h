@@ -97,6 +97,7 @@ typedef struct {
  *   gather gradient  out[j] = the sum of source[i] where indices[i] is j, in a fixed order, plus
  *                    out[j] if `accumulate`; floats
  *   scatter          out[indices[i]] = source[i], the last of repeats winning; one dtype, or floats
+ * A gather along is a gather whose `indices` have the shape of `out`, so each line has its own.
  */
 typedef struct {
     mpsx_view source, indices, out;
@@ -144,7 +145,7 @@ typedef struct {
 
 /* Ops on each row of source (..., D), floats of rank 2 or more. All but argmax may be in place.
  *   rms norm, layer norm  `weight` and `bias` are optional, and (D,)
- *   softmax               a row of -inf gives NaN, as in torch
+ *   softmax, log softmax  a row of -inf gives NaN, as in torch
  *   argmax                `out` is (...), int64 or int32 */
 typedef struct {
     mpsx_view source, weight, bias, out;
@@ -185,6 +186,60 @@ typedef struct {
     bool causal;
 } mpsx_attention_command;
 
+/* On each of an image's two axes, tap k of window i lies at i * stride + k * dilation - before. It
+ * may lie outside the image, and `before` may be negative. Strides and dilations are below 2^31. */
+typedef struct {
+    int64_t stride[2], dilation[2], before[2];
+} mpsx_taps;
+
+/* out (N, G * O, P, Q) is the convolution of source (N, G * C, H, W), padded with zeros, and weight
+ * (G, O, C, R, S), on floats. The optional `bias` (G * O,) is added to it, and then the optional
+ * `residual`, which has its shape and may be in place. With `rectify`, what is then negative
+ * becomes 0, and NaN stays. */
+typedef struct {
+    mpsx_view source, weight, bias, residual, out;
+    mpsx_taps taps;
+    bool rectify;
+} mpsx_convolution_command;
+
+static inline double mpsx_convolution_terms(const mpsx_convolution_command *convolution) {
+    return (double)mpsx_view_size(&convolution->out) *
+           (double)mpsx_shape_size(3, convolution->weight.shape + 2);
+}
+
+/* out (N, C, P, Q) is the greatest of the taps of each window of `size` that lie in source (N, C,
+ * H, W), or else their sum over the number of taps from `counted_begin` up to `counted_end`.
+ * Floats. */
+typedef struct {
+    mpsx_view source, out;
+    mpsx_taps taps;
+    int64_t size[2], counted_begin[2], counted_end[2];
+    bool takes_greatest;
+} mpsx_pooling_command;
+
+/* out (..., K) is the first K elements of each row of source (..., L), in a stable order where NaN
+ * is the greatest and the zeros are equal; or their columns, as int64. The rank is 2 or more, and L
+ * is below 2^31. Elements keep their dtype and their bits. */
+typedef struct {
+    mpsx_view source, out;
+    bool descending, gives_indices;
+} mpsx_sort_command;
+
+/* out is int64: how many of sorted (L,) come before each of `values` in that same order. Those two
+ * have one dtype. `values` and `out` have one shape, with axes as for a copy. */
+typedef struct {
+    mpsx_view sorted, values, out;
+    bool counts_equal;
+} mpsx_search_command;
+
+/* out (..., L) is the running totals of each row of source (..., L), of rank 2 or more. Either both
+ * are floats, and sums are kept in more precision than float32; or `out` is integers, which wrap,
+ * and `source` integers or bool. */
+typedef struct {
+    mpsx_view source, out;
+    bool multiplies;
+} mpsx_scan_command;
+
 typedef struct {
     _Alignas(8) unsigned char bytes[sizeof(mpsx_custom_kernel_info)];
     int32_t size;
@@ -205,22 +260,29 @@ typedef struct {
 #define MPSX_BUILT_IN_OPS(X)                                                                       \
     X(ARGMAX, argmax, row)                                                                         \
     X(ATTENTION, attention, attention)                                                             \
+    X(CONVOLUTION, convolution, convolution)                                                       \
     X(COPY, copy, copy)                                                                            \
     X(DEQUANTIZE, dequantize, dequantize)                                                          \
     X(ELEMENTWISE, elementwise, expression)                                                        \
     X(EMBEDDING, embedding, embedding)                                                             \
     X(GATHER, gather, index)                                                                       \
+    X(GATHER_ALONG, gather_along, index)                                                           \
     X(GATHER_GRADIENT, gather_gradient, index)                                                     \
     X(LAYER_NORM, layer_norm, row)                                                                 \
+    X(LOG_SOFTMAX, log_softmax, row)                                                               \
     X(MATMUL, matmul, matmul)                                                                      \
     X(PAD, pad, pad)                                                                               \
+    X(POOLING, pooling, pooling)                                                                   \
     X(REDUCE, reduce, expression)                                                                  \
     X(RMS_NORM, rms_norm, row)                                                                     \
     X(ROPE, rope, rope)                                                                            \
+    X(SCAN, scan, scan)                                                                            \
     X(SCATTER, scatter, index)                                                                     \
+    X(SEARCH, search, search)                                                                      \
     X(SLICE, slice, slice)                                                                         \
     X(SLICE_GRADIENT, slice_gradient, slice_gradient)                                              \
-    X(SOFTMAX, softmax, row)
+    X(SOFTMAX, softmax, row)                                                                       \
+    X(SORT, sort, sort)
 
 #define MPSX_OPS(X) MPSX_BUILT_IN_OPS(X) X(CUSTOM, custom, custom)
 

@@ -1,8 +1,8 @@
-/* RMSNorm and LayerNorm. */
+/* RMSNorm, LayerNorm and GroupNorm. */
 #include <math.h>
 
 #include "core/ops/common/call.h"
-#include "core/ops/common/staging.h"
+#include "core/ops/elementwise.h"
 
 typedef struct {
     mpsx_op op;
@@ -61,14 +61,19 @@ static const mpsx_kernel_type layer_type = {
     "LayerNorm", 1, 3, describe, lower, .in_place_sources = 1,
 };
 
+static mpsx_status check_epsilon(double epsilon) {
+    if (epsilon < 0 || !isfinite((float)epsilon)) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "eps must be finite and not negative, but is %g",
+                         epsilon);
+    }
+    return MPSX_OK;
+}
+
 static mpsx_status create(const mpsx_kernel_type *type, mpsx_op op, int32_t rank,
                           const int64_t *shape, double epsilon, mpsx_kernel **kernel) {
     MPSX_REQUIRE_ITEMS(shape, rank);
     MPSX_TRY_FOR(type, mpsx_check_shape(rank, shape));
-    if (epsilon < 0 || !isfinite((float)epsilon)) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "%s: eps must be finite and not negative, but is %g",
-                         type->name, epsilon);
-    }
+    MPSX_TRY_FOR(type, check_epsilon(epsilon));
     parameters self = {.op = op, .epsilon = (float)epsilon};
     mpsx_append_axes(&self.normalized, rank, shape);
     return mpsx_kernel_create(type, &self, sizeof self, kernel);
@@ -82,4 +87,71 @@ mpsx_status mpsx_kernel_rms_norm(int32_t rank, const int64_t *shape, double epsi
 mpsx_status mpsx_kernel_layer_norm(int32_t rank, const int64_t *shape, double epsilon,
                                    mpsx_kernel **kernel) {
     return create(&layer_type, MPSX_OP_LAYER_NORM, rank, shape, epsilon, kernel);
+}
+
+typedef struct {
+    int64_t groups, channels;
+    float epsilon;
+} group_parameters;
+
+static mpsx_status check_groups(int64_t groups, int64_t channels) {
+    if (groups < 1 || channels < 0 || channels % groups != 0) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "%" PRId64 " channels cannot be divided into %" PRId64 " groups", channels,
+                         groups);
+    }
+    return MPSX_OK;
+}
+
+static mpsx_status describe_groups(const mpsx_call *call, mpsx_descriptor *result) {
+    const group_parameters *self = mpsx_parameters(call->kernel);
+    const mpsx_view *x = mpsx_source(call, 0);
+    MPSX_TRY(mpsx_check_floats(x, "x"));
+    MPSX_TRY(mpsx_check_min_rank(x, "x", 2));
+    if (self->channels != 0 && x->shape[1] != self->channels) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "x has shape %s, but must have %" PRId64 " channels",
+                         mpsx_view_shape_text(x).text, self->channels);
+    }
+    MPSX_TRY(check_groups(self->groups, x->shape[1]));
+    for (int32_t i = 1; i < call->source_count; i++) {
+        const char *name = i == 1 ? "the weight" : "the bias";
+        MPSX_TRY(mpsx_check_floats(mpsx_source(call, i), name));
+        MPSX_TRY(mpsx_check_exact_shape(mpsx_source(call, i), name, 1, &x->shape[1]));
+    }
+    mpsx_describe_like(x, result);
+    return MPSX_OK;
+}
+
+/* A layer norm of each group, and then a product and a sum for the weight and the bias. */
+static void lower_groups(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
+    const group_parameters *self = mpsx_parameters(call->kernel);
+    int64_t rows[] = {out->shape[0], self->groups, call->out->size / out->shape[0] / self->groups};
+    mpsx_layout x = mpsx_layout_of(call->sources[0]), partial = *out;
+    if (call->source_count > 1) {
+        partial = mpsx_new_temporary(lowering->ir, MPSX_FLOAT32, out->rank, out->shape);
+    }
+    mpsx_layout normalized = partial;
+    mpsx_reshape_source(lowering, &x, 3, rows);
+    mpsx_reshape_out(lowering, &normalized, 3, rows);
+    mpsx_emit_rows(lowering, MPSX_OP_LAYER_NORM, &x, &normalized)->row.epsilon = self->epsilon;
+    for (int32_t i = 1; i < call->source_count; i++) {
+        mpsx_layout channels = mpsx_layout_of(call->sources[i]);
+        while (channels.rank < out->rank - 1) {
+            mpsx_insert_axis(&channels, 1);
+        }
+        mpsx_emit_elementwise(lowering, i == 1 ? MPSX_MULTIPLY : MPSX_ADD, &partial, &channels,
+                              i == call->source_count - 1 ? out : &partial);
+    }
+}
+
+static const mpsx_kernel_type group_type = {
+    "GroupNorm", 1, 3, describe_groups, lower_groups, .in_place_sources = 1,
+};
+
+mpsx_status mpsx_kernel_group_norm(int64_t groups, int64_t channels, double epsilon,
+                                   mpsx_kernel **kernel) {
+    MPSX_TRY_FOR(&group_type, check_groups(groups, channels));
+    MPSX_TRY_FOR(&group_type, check_epsilon(epsilon));
+    group_parameters self = {groups, channels, (float)epsilon};
+    return mpsx_kernel_create(&group_type, &self, sizeof self, kernel);
 }

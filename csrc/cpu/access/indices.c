@@ -1,7 +1,5 @@
 #include "cpu/access/indices.h"
 
-#define SCATTERED_ELEMENT_COST 1.5
-
 bool mpsx_cpu_load_indices(int64_t *values, const mpsx_cpu_indices *indices, int64_t start,
                            int64_t count) {
     mpsx_cpu_line line = mpsx_cpu_line_from(indices->line, start);
@@ -40,7 +38,7 @@ void mpsx_cpu_start_index_job(mpsx_cpu_index_job *job, const mpsx_index_command 
     job->source = command->source;
     job->axis = command->axis;
     job->is_last_axis = job->axis == job->out.rank - 1;
-    job->element_cost = job->is_last_axis ? SCATTERED_ELEMENT_COST
+    job->element_cost = job->is_last_axis ? MPSX_CPU_SCATTERED_ELEMENT_COST
                                           : MPSX_CPU_BYTE_COST * mpsx_item_size(job->out.dtype);
     job->accumulate = command->accumulate;
 

@@ -3,6 +3,8 @@
 
 #include "cpu/access/line.h"
 
+#define MPSX_CPU_SCATTERED_ELEMENT_COST 1.5
+
 typedef struct {
     mpsx_cpu_line line;
     int64_t count;

@@ -8,6 +8,7 @@
 #define SHORTEST_UNCACHED_ROW_SIZE 256
 #define ROW_COST 15.0
 #define SHORTEST_LONG_AXIS 8
+#define STRIP_STEP 16
 
 typedef struct {
     const mpsx_view *first_view;
@@ -75,4 +76,33 @@ int32_t mpsx_cpu_densest_axis(const mpsx_view *view) {
         }
     }
     return densest;
+}
+
+bool mpsx_cpu_find_strips(mpsx_cpu_strips *strips, const mpsx_view *source, const mpsx_view *out,
+                          int64_t long_row, int64_t most_width, const mpsx_cpu_context *context) {
+    int32_t last = source->rank - 1, best = -1;
+    for (int32_t axis = 0; axis < last; axis++) {
+        if (source->shape[axis] >= SHORTEST_LONG_AXIS &&
+            (best < 0 || llabs(source->strides[axis]) < llabs(source->strides[best]))) {
+            best = axis;
+        }
+    }
+    if (best < 0 || (source->shape[last] >= long_row &&
+                     (source->strides[best] == 0 ||
+                      llabs(source->strides[best]) >= llabs(source->strides[last])))) {
+        return false;
+    }
+    int64_t share = mpsx_shape_size(last, source->shape) / mpsx_cpu_width(context);
+    strips->axis = best;
+    strips->rank = last;
+    strips->neighbours = source->shape[best];
+    strips->width = mpsx_min(most_width, mpsx_round_up(mpsx_max(share, 1), STRIP_STEP));
+    for (int32_t axis = 0; axis < last; axis++) {
+        int64_t step = axis == best ? strips->width : 1;
+        strips->shape[axis] = mpsx_divide_up(source->shape[axis], step);
+        strips->strides[0][axis] = source->strides[axis] * step;
+        strips->strides[1][axis] = out->strides[axis] * step;
+    }
+    strips->count = mpsx_shape_size(last, strips->shape);
+    return true;
 }

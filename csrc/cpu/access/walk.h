@@ -94,6 +94,32 @@ static inline void mpsx_cpu_walk_next(mpsx_cpu_walk *walk) {
 /* The long axis on which the elements lie closest together, preferring the last. */
 int32_t mpsx_cpu_densest_axis(const mpsx_view *view);
 
+/* Rows that are short, or that lie side by side, are best worked on in strips: some neighbours on
+ * one other axis at a time, an element from each. */
+typedef struct {
+    int32_t axis, rank;
+    int64_t width, neighbours, count;
+    /* For a walk over the strips, in the source and in the result. */
+    int64_t shape[MPSX_MAX_RANK], strides[2][MPSX_MAX_RANK];
+} mpsx_cpu_strips;
+
+/* Returns false if the source's rows are better taken one by one, which those of at least
+ * `long_row` elements are, unless they lie side by side. */
+bool mpsx_cpu_find_strips(mpsx_cpu_strips *strips, const mpsx_view *source, const mpsx_view *out,
+                          int64_t long_row, int64_t most_width, const mpsx_cpu_context *context);
+
+static inline void mpsx_cpu_walk_strips(mpsx_cpu_walk *walk, const mpsx_cpu_strips *strips,
+                                        int64_t first) {
+    mpsx_cpu_walk_start(walk, strips->rank, strips->shape, 2,
+                        (const int64_t *[]){strips->strides[0], strips->strides[1]}, first);
+}
+
+static inline int64_t mpsx_cpu_strip_width(const mpsx_cpu_strips *strips,
+                                           const mpsx_cpu_walk *walk) {
+    return mpsx_min(strips->width,
+                    strips->neighbours - walk->position[strips->axis] * strips->width);
+}
+
 /* Does `count` elements of the walk's row, from `start`, which is even. */
 typedef void mpsx_cpu_row_task(const void *argument, const mpsx_cpu_walk *row, int64_t start,
                                int64_t count);

@@ -122,6 +122,27 @@ typedef void mpsx_cpu_loop(void *out, const void *first, const void *second, con
 /* Reduces each of some contiguous rows, of any length. */
 typedef void mpsx_cpu_fold(void *out, const void *values, int64_t rows, int64_t length);
 
+/* Floats of which element (i, j) lies rows[i] + columns[j] elements from `address`. */
+typedef struct {
+    char *address;
+    mpsx_dtype dtype;
+    const int64_t *rows, *columns;
+} mpsx_cpu_gathered;
+
+/* A matrix cut into panels of `width` columns, which are whole vectors. A panel's rows follow one
+ * another, with room up to a multiple of MPSX_CPU_PANEL_ROWS. Panels are `stride` apart. */
+#define MPSX_CPU_PANEL_ROWS 8
+typedef struct {
+    float *values;
+    int64_t rows, columns, width, stride;
+} mpsx_cpu_panels;
+
+/* What is done to results as they are stored, in this order. Each pointer may be NULL. */
+typedef struct {
+    const float *row_divisors, *row_addends, *column_addends;
+    bool rectifies;
+} mpsx_cpu_finish;
+
 typedef struct {
     const char *name;
     int32_t lanes;                              /* floats in a vector */
@@ -200,6 +221,24 @@ typedef struct {
                         int64_t count);
     void (*rotate)(float *const out[2], const float *const pairs[2], const float *cosines,
                    const float *sines, int64_t count);
+
+    /* panels = matrix, or panels += matrix. The rest of a last vector gets zeros. */
+    void (*load_gathered)(const mpsx_cpu_panels *panels, const mpsx_cpu_gathered *matrix,
+                          bool adds);
+    void (*store_gathered)(const mpsx_cpu_gathered *matrix, const mpsx_cpu_panels *panels,
+                           const mpsx_cpu_finish *finish);
+    /* sums = a @ b, or sums += a @ b, where `a` is float32 and panels are `gathered_columns` wide.
+     */
+    void (*multiply_gathered)(const mpsx_cpu_panels *sums, const mpsx_cpu_gathered *a,
+                              const mpsx_cpu_panels *b, bool accumulates);
+    int32_t gathered_columns;
+    /* Row i of one panel becomes the sum over j of weights[j] * windows[i, j], where each is a row
+     * of that width; or without weights, the greatest of windows[i, j]. With `accumulates`, what
+     * the row held counts too. */
+    void (*join_windows)(const mpsx_cpu_panels *results, const mpsx_cpu_gathered *windows,
+                         int64_t taps, const float *weights, bool accumulates);
+    /* Sorts each lane of `count` vectors of signed integers, which have 32 or 64 bits. */
+    void (*sort_lanes)(void *vectors, int64_t count, bool are_wide);
 
     /* A mask is bool or floats, and stands for biases: false is -inf, and true is 0. */
     void (*load_mask)(float *biases, const void *mask, mpsx_dtype dtype, int64_t count);

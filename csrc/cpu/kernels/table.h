@@ -9,8 +9,10 @@
 
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/elementwise.h"
+#include "cpu/kernels/gathered.h"
 #include "cpu/kernels/gemv.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/kernels/sort.h"
 
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/quantized_band.h"
@@ -51,6 +53,12 @@ const mpsx_cpu_kernels TABLE = {
     .exponentiate = exponentiate,
     .find_angles = find_angles,
     .rotate = rotate,
+    .load_gathered = load_gathered,
+    .store_gathered = store_gathered,
+    .multiply_gathered = multiply_gathered,
+    .gathered_columns = GATHERED_VECTORS * LANES,
+    .join_windows = join_windows,
+    .sort_lanes = sort_lanes,
     .load_mask = load_mask,
     .count_leading = count_leading,
     .count_trailing = count_trailing,

@@ -1,4 +1,4 @@
-/* Gather and its gradient. */
+/* Gathers, and the gradient of one. */
 #include "cpu/access/accumulator.h"
 #include "cpu/access/indices.h"
 #include "cpu/ops/step.h"
@@ -6,11 +6,13 @@
 #define GATHER(Element)                                                                            \
     for (int64_t at = 0; at < count; at++) {                                                       \
         ((Element *)to)[at * out_stride] =                                                         \
-            indices[at] < 0 ? 0 : ((const Element *)from)[indices[at] * stride];                   \
+            indices[at] < 0 ? 0 : ((const Element *)from)[indices[at] * stride + at * step];       \
     }
 
-static void gather_elements(const mpsx_cpu_line *out, const mpsx_cpu_line *source, int64_t stride,
-                            const int64_t *indices, int64_t count) {
+/* Element i is indices[i] * stride + i * step from the source's first. */
+static inline void gather_elements(const mpsx_cpu_line *out, const mpsx_cpu_line *source,
+                                   int64_t stride, int64_t step, const int64_t *indices,
+                                   int64_t count) {
     char *to = mpsx_cpu_line_address(out);
     const char *from = mpsx_cpu_line_address(source);
     int64_t out_stride = out->stride;
@@ -37,7 +39,7 @@ static void gather_within_row(const void *argument, const mpsx_cpu_walk *row, in
         int64_t indices[MPSX_CPU_CHUNK], length = mpsx_min(MPSX_CPU_CHUNK, end - start);
         mpsx_cpu_load_indices(indices, &job->indices, start, length);
         mpsx_cpu_line part = mpsx_cpu_row_from(&job->out, row->offsets[0], start);
-        gather_elements(&part, &source, job->indexed_stride, indices, length);
+        gather_elements(&part, &source, job->indexed_stride, 0, indices, length);
     }
 }
 
@@ -64,6 +66,50 @@ void mpsx_cpu_run_gather(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     mpsx_cpu_for_rows(context, (const mpsx_view *[]){&job.out, &job.source}, 2, job.element_cost,
                       job.is_last_axis ? gather_within_row : gather_row, &job);
     mpsx_cpu_report_indices(&job.indices, context);
+}
+
+typedef struct {
+    mpsx_cpu_index_job job;
+    const mpsx_view *indices;
+} along_job;
+
+static mpsx_cpu_indices indices_of_row(const along_job *along, int64_t offset) {
+    mpsx_cpu_indices indices = along->job.indices;
+    indices.line = mpsx_cpu_view_row(along->indices, offset);
+    indices.count = mpsx_cpu_row_length(along->indices);
+    return indices;
+}
+
+static void gather_along_row(const void *argument, const mpsx_cpu_walk *row, int64_t start,
+                             int64_t count) {
+    const along_job *along = argument;
+    const mpsx_cpu_index_job *job = &along->job;
+    mpsx_cpu_indices own = indices_of_row(along, row->offsets[2]);
+    mpsx_cpu_line whole = mpsx_cpu_view_row(&job->source, row->offsets[1]);
+    whole.stride = job->source.strides[row->rank];
+    for (int64_t end = start + count; start < end; start += MPSX_CPU_CHUNK) {
+        int64_t indices[MPSX_CPU_CHUNK], length = mpsx_min(MPSX_CPU_CHUNK, end - start);
+        mpsx_cpu_load_indices(indices, &own, start, length);
+        mpsx_cpu_line part = mpsx_cpu_row_from(&job->out, row->offsets[0], start);
+        mpsx_cpu_line source = mpsx_cpu_line_from(whole, start);
+        gather_elements(&part, &source, job->indexed_stride, source.stride, indices, length);
+    }
+}
+
+void mpsx_cpu_run_gather_along(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
+    const mpsx_view *indices = &step->command->index.indices;
+    along_job along = {.indices = indices};
+    mpsx_cpu_index_job *job = &along.job;
+    mpsx_cpu_start_index_job(job, &step->command->index, false);
+    mpsx_cpu_for_rows(context, (const mpsx_view *[]){&job->out, &job->source, indices}, 3,
+                      MPSX_CPU_SCATTERED_ELEMENT_COST, gather_along_row, &along);
+    mpsx_cpu_walk row;
+    mpsx_cpu_walk_start(&row, indices->rank - 1, indices->shape, 1, &indices->strides, 0);
+    int64_t rows = job->any_invalid ? mpsx_shape_size(indices->rank - 1, indices->shape) : 0;
+    for (; rows > 0 && context->outcome->status == MPSX_OK; rows--, mpsx_cpu_walk_next(&row)) {
+        mpsx_cpu_indices own = indices_of_row(&along, row.offsets[0]);
+        mpsx_cpu_report_indices(&own, context);
+    }
 }
 
 /* A stable counting sort: index j is at positions order[ends[j - 1]] to order[ends[j] - 1]. `ends`

@@ -1,15 +1,20 @@
-/* Softmax. */
+/* Softmax and its logarithm. */
 #include <math.h>
 
 #include "cpu/access/rows.h"
 #include "cpu/ops/step.h"
 
-static void softmax(mpsx_cpu_row *at) {
+static float greatest_of(mpsx_cpu_row *at) {
     float greatest = -INFINITY;
     for (int64_t start = 0; start < at->length; start += MPSX_CPU_ROW_PIECE) {
         greatest = fmaxf(greatest, mpsx_cpu_isa.greatest(mpsx_cpu_read_piece(at, start),
                                                          mpsx_cpu_piece_length(at, start)));
     }
+    return greatest;
+}
+
+static void softmax(mpsx_cpu_row *at) {
+    float greatest = greatest_of(at);
     double sum = 0;
     for (int64_t start = 0; start < at->length; start += MPSX_CPU_ROW_PIECE) {
         mpsx_cpu_line out = mpsx_cpu_line_from(at->out, start);
@@ -32,4 +37,25 @@ static void softmax(mpsx_cpu_row *at) {
 
 void mpsx_cpu_run_softmax(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     mpsx_cpu_for_whole_rows(context, &step->command->row, softmax);
+}
+
+static void log_softmax(mpsx_cpu_row *at) {
+    float greatest = greatest_of(at);
+    double sum = 0;
+    for (int64_t start = 0; start < at->length; start += MPSX_CPU_ROW_PIECE) {
+        sum += mpsx_cpu_isa.exponentiate(at->buffers[1], mpsx_cpu_read_piece(at, start), greatest,
+                                         mpsx_cpu_piece_length(at, start));
+    }
+    for (int64_t start = 0; start < at->length; start += MPSX_CPU_ROW_PIECE) {
+        int64_t length = mpsx_cpu_piece_length(at, start);
+        mpsx_cpu_line out = mpsx_cpu_line_from(at->out, start);
+        float *results = mpsx_cpu_floats_or(&out, at->buffers[1]);
+        mpsx_cpu_isa.normalize(results, mpsx_cpu_read_piece(at, start), greatest, logf((float)sum),
+                               1, NULL, NULL, length);
+        mpsx_cpu_write_floats(&out, results, length);
+    }
+}
+
+void mpsx_cpu_run_log_softmax(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
+    mpsx_cpu_for_whole_rows(context, &step->command->row, log_softmax);
 }

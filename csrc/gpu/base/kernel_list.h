@@ -37,6 +37,47 @@
       "#define HEAD " #head "\n#define TILE_DTYPE " #dtype "\n#define USUAL 1\n")
 /* clang-format on */
 
+/* For tiles of that many pixels and outputs: float16, and then bfloat16. */
+/* clang-format off */
+#define MPSX_GPU_CONVOLUTION_KERNELS(X, pixels, outputs, name) \
+    MPSX_GPU_CONVOLUTION(X, pixels##_##outputs##_F16, name "_f16", FLOAT16, pixels, outputs) \
+    MPSX_GPU_CONVOLUTION(X, pixels##_##outputs##_BF16, name "_bf16", BFLOAT16, pixels, outputs)
+#define MPSX_GPU_CONVOLUTION(X, id, name, dtype, pixels, outputs) \
+    X(CONVOLUTION_##id, name, windows, convolution, TILED_THREADS, \
+      "#define TILE_DTYPE " #dtype "\n#define PIXELS " #pixels "\n#define OUTPUTS " #outputs "\n")
+
+#define MPSX_GPU_WINDOW_KERNELS(X) \
+    MPSX_GPU_CONVOLUTION(X, F32, "convolution_f32", FLOAT32, 64, 64) \
+    MPSX_GPU_CONVOLUTION_KERNELS(X, 64, 64, "convolution") \
+    MPSX_GPU_CONVOLUTION_KERNELS(X, 128, 64, "convolution_mma_128x64") \
+    MPSX_GPU_CONVOLUTION_KERNELS(X, 128, 128, "convolution_mma_128x128") \
+    X(CONVOLUTION_FINISH, "convolution_finish", windows, convolution_finish, GROUP_THREADS, "") \
+    X(MAKE_PIECES, "make_pieces", windows, make_pieces, GROUP_THREADS, "") \
+    X(DIRECT_CONVOLUTION, "direct_convolution", windows, direct_convolution, GROUP_THREADS, \
+      "#define CHANNELS 1\n#define INDEX int\n") \
+    X(WIDE_DIRECT_CONVOLUTION, "wide_direct_convolution", windows, direct_convolution, GROUP_THREADS, \
+      "#define CHANNELS 4\n#define INDEX int\n") \
+    X(HUGE_DIRECT_CONVOLUTION, "huge_direct_convolution", windows, direct_convolution, GROUP_THREADS, \
+      "#define CHANNELS 1\n#define INDEX long\n") \
+    X(POOLING, "pooling", windows, pooling, GROUP_THREADS, "#define CHANNELS 1\n") \
+    X(WIDE_POOLING, "wide_pooling", windows, pooling, GROUP_THREADS, "#define CHANNELS 4\n")
+
+/* Each kernel for keys of 64 bits, and each for products, follows its twin. */
+#define MPSX_GPU_ORDERED_KERNELS(X) \
+    X(SORT_TILES, "sort_tiles", ordered, sort_tiles, GROUP_THREADS, "#define WIDE 0\n") \
+    X(WIDE_SORT_TILES, "wide_sort_tiles", ordered, sort_tiles, GROUP_THREADS, "#define WIDE 1\n") \
+    X(MERGE_RUNS, "merge_runs", ordered, merge_runs, GROUP_THREADS, "#define WIDE 0\n") \
+    X(WIDE_MERGE_RUNS, "wide_merge_runs", ordered, merge_runs, GROUP_THREADS, "#define WIDE 1\n") \
+    X(SEARCH_SORTED, "search_sorted", ordered, search_sorted, GROUP_THREADS, "") \
+    X(SCAN_SUM, "scan_sum", ordered, scan, GROUP_THREADS, "#define INTEGERS 0\n#define MULTIPLIES 0\n") \
+    X(SCAN_PRODUCT, "scan_product", ordered, scan, GROUP_THREADS, \
+      "#define INTEGERS 0\n#define MULTIPLIES 1\n") \
+    X(INTEGER_SCAN_SUM, "integer_scan_sum", ordered, scan, GROUP_THREADS, \
+      "#define INTEGERS 1\n#define MULTIPLIES 0\n") \
+    X(INTEGER_SCAN_PRODUCT, "integer_scan_product", ordered, scan, GROUP_THREADS, \
+      "#define INTEGERS 1\n#define MULTIPLIES 1\n")
+/* clang-format on */
+
 /* A kernel with "mma" in its name needs matrix units.
  * X(identifier, name, folder, file and entry point, threads, defines) */
 /* clang-format off */
@@ -81,7 +122,10 @@
     X(DEQUANTIZE, "dequantize", dequantize, dequantize, GROUP_THREADS, "") \
     X(DEQUANTIZE_BANDS, "dequantize_bands", dequantize, dequantize_bands, GROUP_THREADS, "") \
     X(LOOK_UP_VECTORS, "look_up_vectors", dequantize, look_up_vectors, GROUP_THREADS, "") \
+    MPSX_GPU_WINDOW_KERNELS(X) \
+    MPSX_GPU_ORDERED_KERNELS(X) \
     X(GATHER, "gather", indexed, gather, GROUP_THREADS, "") \
+    X(GATHER_ALONG, "gather_along", indexed, gather_along, GROUP_THREADS, "") \
     X(GATHER_GRADIENT, "gather_gradient", indexed, gather_gradient, GROUP_THREADS, "") \
     X(SCATTER, "scatter", indexed, scatter, GROUP_THREADS, "") \
     X(SORT_INDICES, "sort_indices", indexed, sort_indices, GROUP_THREADS, "") \

@@ -1,4 +1,4 @@
-/* Plans a gather and its gradient, which sorts the indices to find their repeats. */
+/* Plans gathers, and the gradient of one, which sorts the indices to find their repeats. */
 #include "gpu/ops/gather.h"
 
 #include "gpu/ops/ops.h"
@@ -65,6 +65,29 @@ mpsx_status mpsx_gpu_gather_from(mpsx_gpu_planner *planner, const mpsx_index_com
 
 mpsx_status mpsx_gpu_plan_gather(mpsx_gpu_planner *planner, const mpsx_index_command *gather) {
     return mpsx_gpu_gather_from(planner, gather, -gather->source.shape[gather->axis]);
+}
+
+mpsx_status mpsx_gpu_plan_gather_along(mpsx_gpu_planner *planner,
+                                       const mpsx_index_command *gather) {
+    const mpsx_view *source = &gather->source, *out = &gather->out;
+    int64_t length = source->shape[gather->axis], walked[MPSX_MAX_RANK];
+    memcpy(walked, source->strides, (size_t)source->rank * sizeof *walked);
+    walked[gather->axis] = 0;
+    const int64_t *strides[WALK_ARRAYS] = {out->strides, walked, gather->indices.strides};
+    mpsx_gpu_axes axes = mpsx_gpu_axes_of(out->rank, out->shape, strides, 0);
+    mpsx_gpu_axis columns = mpsx_gpu_take_axis(&axes, 0);
+    AlongArguments arguments = {
+        .out = mpsx_gpu_operand(out),
+        .source = mpsx_gpu_operand(source),
+        .indices = mpsx_gpu_operand(&gather->indices),
+        .range = {-length, length, planner->command},
+        .axis_stride = source->strides[gather->axis],
+        .rows = mpsx_gpu_rows(planner, &axes, columns, 1, ALONG_ITEMS),
+    };
+    return MPSX_GPU_LAUNCH(planner, KERNEL_GATHER_ALONG,
+                           mpsx_gpu_sweep_groups(&arguments.rows.sweep), arguments,
+                           mpsx_gpu_bind(out), mpsx_gpu_bind(source),
+                           mpsx_gpu_bind(&gather->indices), MPSX_GPU_FAULT_BUFFER);
 }
 
 mpsx_status mpsx_gpu_plan_gather_gradient(mpsx_gpu_planner *planner,

@@ -26,8 +26,9 @@ static bool suits_halves(const mpsx_row_command *row, const Teams *teams) {
 }
 
 mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id whole,
-                               const mpsx_row_command *row) {
+                               const mpsx_row_command *row, bool takes_logarithm) {
     RowArguments arguments = mpsx_gpu_row_arguments(row);
+    arguments.takes_logarithm = takes_logarithm;
     Teams *teams = &arguments.teams;
     if (suits_halves(row, teams)) {
         *teams = mpsx_gpu_teams(teams->rows, teams->length, HALVES_PER_THREAD);
@@ -50,9 +51,9 @@ mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id who
 }
 
 mpsx_status mpsx_gpu_plan_rms_norm(mpsx_gpu_planner *planner, const mpsx_row_command *row) {
-    return mpsx_gpu_normalize(planner, KERNEL_RMS_NORM, row);
+    return mpsx_gpu_normalize(planner, KERNEL_RMS_NORM, row, false);
 }
 
 mpsx_status mpsx_gpu_plan_layer_norm(mpsx_gpu_planner *planner, const mpsx_row_command *row) {
-    return mpsx_gpu_normalize(planner, KERNEL_LAYER_NORM, row);
+    return mpsx_gpu_normalize(planner, KERNEL_LAYER_NORM, row, false);
 }

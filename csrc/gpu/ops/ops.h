@@ -35,4 +35,4 @@ mpsx_status mpsx_gpu_sort_indices(mpsx_gpu_planner *planner, const mpsx_view *vi
 
 /* `whole` is the first of the three stages of a kernel of normalize.h. */
 mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id whole,
-                               const mpsx_row_command *row);
+                               const mpsx_row_command *row, bool takes_logarithm);

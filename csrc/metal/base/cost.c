@@ -9,6 +9,7 @@
  * second. These assume that a kernel reaches a fifth of the latter. A buffer then takes 30 ms. */
 #define COST_OF_A_BYTE 4
 #define USUAL_BUDGET 8e9
+#define SORT_PASSES 32
 
 static double cost_of_moving(const mpsx_view *view) {
     return (double)mpsx_view_size(view) * mpsx_bits(view->dtype) / 8 * COST_OF_A_BYTE;
@@ -43,6 +44,12 @@ double mpsx_metal_cost(const mpsx_command *command) {
         break;
     case MPSX_OP_ATTENTION:
         cost = attention_cost(&command->attention);
+        break;
+    case MPSX_OP_CONVOLUTION:
+        cost = mpsx_convolution_terms(&command->convolution);
+        break;
+    case MPSX_OP_SORT:
+        cost = SORT_PASSES * cost_of_moving(&command->sort.source);
         break;
     default:
         break;

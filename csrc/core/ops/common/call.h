@@ -42,6 +42,14 @@ static inline mpsx_status mpsx_check_integers(const mpsx_view *view, const char 
     return MPSX_OK;
 }
 
+static inline mpsx_status mpsx_check_unpacked(const mpsx_view *view, const char *name) {
+    if (mpsx_is_4bit(view->dtype)) {
+        return mpsx_fail(MPSX_ERROR_TYPE, "%s must have a dtype of 8 bits or more, not %s", name,
+                         mpsx_dtype_name(view->dtype));
+    }
+    return MPSX_OK;
+}
+
 mpsx_status mpsx_check_min_rank(const mpsx_view *view, const char *name, int32_t rank);
 mpsx_status mpsx_check_exact_shape(const mpsx_view *view, const char *name, int32_t rank,
                                    const int64_t *shape);

@@ -60,6 +60,12 @@ void mpsx_prepare_move(mpsx_lowering *lowering, mpsx_layout *source, mpsx_layout
     }
 }
 
+void mpsx_view_as_rows(mpsx_layout *x, mpsx_layout *out, int32_t axis) {
+    mpsx_move_axis(x, axis, x->rank - 1);
+    mpsx_move_axis(out, axis, x->rank - 1);
+    mpsx_merge_leading_axes((mpsx_layout *[]){x, out}, 2, x->rank - 1);
+}
+
 mpsx_command *mpsx_emit_rows(mpsx_lowering *lowering, mpsx_op op, mpsx_layout *x,
                              mpsx_layout *out) {
     mpsx_merge_leading_axes((mpsx_layout *[]){x, out}, 2, x->rank - 1);

@@ -55,5 +55,8 @@ void mpsx_reshape_out(mpsx_lowering *lowering, mpsx_layout *out, int32_t rank,
 /* For ops that move elements bit for bit: stages either side until both have one unpacked dtype. */
 void mpsx_prepare_move(mpsx_lowering *lowering, mpsx_layout *source, mpsx_layout *out);
 
+/* Moves an axis of both to the end, and merges the others, of which it leaves at least one. */
+void mpsx_view_as_rows(mpsx_layout *x, mpsx_layout *out, int32_t axis);
+
 /* Emits an op on the last axis of `x`, with no weight or bias yet. */
 mpsx_command *mpsx_emit_rows(mpsx_lowering *lowering, mpsx_op op, mpsx_layout *x, mpsx_layout *out);

@@ -131,6 +131,14 @@ typedef struct {
     CopyArguments copy;
 } IndexArguments;
 
+#define ALONG_ITEMS 4
+typedef struct {
+    Operand out, source, indices;
+    IndexRange range;
+    int64_t axis_stride;
+    Rows rows;
+} AlongArguments;
+
 /* Of an (outer, indices, inner) array of bytes. */
 typedef struct {
     Indices indices;
@@ -276,6 +284,7 @@ typedef struct {
     int64_t out_stride, source_stride, weight_stride, bias_stride;
     Teams teams;
     float epsilon;
+    int32_t takes_logarithm; /* of a softmax */
     Walk walk;
 } RowArguments;
 

@@ -159,6 +159,8 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
         1.0f / (KIND == SOFTMAX
                     ? moments.total
                     : square_root(moments.total / (float)args.teams.length + args.epsilon));
+    bool takes_logarithm = KIND == SOFTMAX && args.takes_logarithm;
+    float shift = takes_logarithm ? natural_logarithm(moments.total) : 0.0f;
     PassValues x = row.first;
     for (long start = first_column(team) + pass_length(team);; start += pass_length(team)) {
         PassValues scales = decode_pass(weights, weight.dtype);
@@ -167,7 +169,8 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
             UNROLL
             for (int i = 0; i < FLOAT_RUN; i++) {
                 float value = centered(x.runs[run].at[i], moments);
-                value = (KIND == SOFTMAX ? exponential(value) : value) * factor;
+                value = takes_logarithm ? value - shift
+                                        : (KIND == SOFTMAX ? exponential(value) : value) * factor;
                 x.runs[run].at[i] = weight.dtype == ABSENT ? value : value * scales.runs[run].at[i];
             }
         }

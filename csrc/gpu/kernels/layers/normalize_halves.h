@@ -29,10 +29,16 @@ struct Scaling {
     float shift, factor;
 };
 
-FUNCTION Scaling exponentiate(thread Row &row, threadgroup float *scratch) {
+FUNCTION Scaling exponentiate(thread Row &row, bool takes_logarithm, threadgroup float *scratch) {
     float greatest = negative_infinity(), total = 0.0f;
     FOR_EACH(row, greatest = larger(greatest, (float)x));
     greatest = reduce_team<LARGER>(row.team, greatest, scratch);
+    if (takes_logarithm) {
+        FOR_EACH(row, total += decay(x -= greatest));
+        Scaling scaling = {
+            natural_logarithm(reduce_team<REDUCE_SUM>(row.team, total, scratch + SIMD_GROUPS)), 1.0f};
+        return scaling;
+    }
     FOR_EACH(row, total += x = decay(x - greatest));
     Scaling scaling = {0.0f,
                        1.0f / reduce_team<REDUCE_SUM>(row.team, total, scratch + SIMD_GROUPS)};
@@ -78,7 +84,7 @@ KERNEL(portable_normalize_halves, GROUP_THREADS, RowArguments, WRITES(out_bytes,
         row.runs[run] = decode_halves(raw[run]);
     }
     Scaling scaling = KIND == SOFTMAX
-                          ? exponentiate(row, scratch)
+                          ? exponentiate(row, args.takes_logarithm, scratch)
                           : measure(row, (float)args.teams.length, args.epsilon, scratch);
     UNROLL
     for (int run = 0; run < HALF_ROW_RUNS; run++) {

@@ -1,0 +1,247 @@
+"""Cases for sorting, searching, running totals, and the gather that undoes a sort."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from math import inf, nan
+
+import numpy as np
+
+import mpsx
+
+from .case import Case, each, family, rows
+from .operand import (
+    DESTINATION_VIEWS,
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    PLAIN,
+    SOURCE_VIEWS,
+    WHOLE,
+    Layout,
+    Operand,
+    Random,
+    Shape,
+    Values,
+    host_dtype,
+    integer_range,
+    sample,
+)
+from .problem import ARITHMETIC, ROUNDOFF, Problem, Tolerance
+
+UNPACKED = (*FLOATS, *INTEGERS, "bool")
+VIEWS = each(layout=SOURCE_VIEWS) + each(out_layout=DESTINATION_VIEWS)
+
+
+def elements(rng: Random, shape: Shape, dtype: str, pattern: str, layout: Layout) -> Operand:
+    """The pattern is "random", "rising", "falling", "close" or "special"."""
+    values = sample(rng, shape, dtype).values
+    if pattern in ("rising", "falling"):
+        values = values.ravel()[np.argsort(_comparable(values), None)].reshape(shape)
+        values = values[..., ::-1] if pattern == "falling" else values
+    elif pattern == "special" and dtype in FLOATS:
+        values = rng.choice([nan, -nan, inf, -inf, 0.0, -0.0, 1.0, -1.0, 1e-40, -1e-7], shape)
+    elif pattern == "special":
+        least, most = integer_range(dtype)
+        values = rng.choice(np.array([least, least + 1, 0, 1, most], host_dtype(dtype)), shape)
+    elif pattern == "close":
+        # Keys of 64 bits that differ in their low bits, beside a few that are far away.
+        values = np.where(rng.random(shape) < 0.02, values, values % 1000)
+    return Operand(values, dtype, layout)
+
+
+def _comparable(values: Values) -> Values:
+    with np.errstate(invalid="ignore"):
+        return values if values.dtype.kind in "iub" else values.astype(np.float64)
+
+
+def stable_order(values: Values, axis: int, descending: bool) -> Values:
+    if not descending:
+        return np.argsort(_comparable(values), axis, "stable")
+    backwards = np.argsort(np.flip(_comparable(values), axis), axis, "stable")
+    return np.asarray(values.shape[axis] - 1 - np.flip(backwards, axis))
+
+
+def sort(
+    rng: Random,
+    shape: Shape,
+    *,
+    dim: int = -1,
+    descending: bool = False,
+    count: int | None = None,
+    indices: bool = False,
+    pattern: str = "random",
+    dtype: str = "float32",
+    layout: Layout = WHOLE,
+    out_layout: Layout = PLAIN,
+) -> Problem:
+    x, count = elements(rng, shape, dtype, pattern, layout), count and min(count, shape[dim])
+    order = stable_order(x.values, dim, descending).take(range(shape[dim])[:count], dim)
+    return Problem(
+        partial(mpsx.nn.Sort, dim, descending, count=count, indices=indices),
+        [x],
+        order if indices else np.take_along_axis(x.values, order, dim),
+        "int64" if indices else dtype,
+        out_layout,
+        new_dtype="int64" if indices else dtype,
+    )
+
+
+def search(
+    rng: Random,
+    length: int,
+    shape: Shape,
+    *,
+    side: str = "left",
+    pattern: str = "random",
+    dtype: str = "float32",
+    layout: Layout = WHOLE,
+    out_layout: Layout = PLAIN,
+) -> Problem:
+    listed = elements(rng, (length,), dtype, pattern, WHOLE).values
+    known = Operand(listed[stable_order(listed, 0, False)], dtype, layout)
+    values = elements(rng, shape, dtype, pattern, layout)
+    expected = _comparable(known.values).searchsorted(_comparable(values.values), side)  # type: ignore[call-overload]
+    kernel = partial(mpsx.nn.SearchSorted, side)
+    return Problem(
+        kernel, [known, values], np.asarray(expected), "int64", out_layout, new_dtype="int64"
+    )
+
+
+def scan(
+    rng: Random,
+    name: str,
+    shape: Shape,
+    *,
+    dim: int = -1,
+    include_initial: bool = False,
+    planted: tuple[float, ...] = (),
+    dtype: str = "float32",
+    out_dtype: str | None = None,
+    layout: Layout = WHOLE,
+    out_layout: Layout = PLAIN,
+) -> Problem:
+    """The `planted` values follow one another in C order, from the second element on."""
+    multiplies = name == "CumulativeProd"
+    if dtype in FLOATS:
+        values = rng.normal(1, 1 / max(shape[dim], 1) ** 0.5 if multiplies else 1, shape)
+        values.flat[1 : 1 + len(planted)] = planted
+        x, new_dtype = Operand(values, dtype, layout), dtype
+        terms = x.exact
+    else:
+        x = sample(rng, shape, dtype, layout)
+        # Even factors would soon leave nothing but zeros.
+        x = Operand(x.values | 1, dtype, layout) if multiplies and dtype != "bool" else x
+        new_dtype = "uint64" if dtype.startswith("u") else "int64"
+        terms = x.values.astype(new_dtype)
+    if include_initial:
+        terms = np.insert(terms, 0, multiplies, dim)
+    with np.errstate(invalid="ignore"):
+        expected = (np.cumprod if multiplies else np.cumsum)(terms, dim)
+    tolerance = None
+    if dtype in FLOATS and multiplies:
+        drift = ARITHMETIC * (1 + shape[dim]) ** 0.5
+        tolerance = Tolerance(drift * abs(np.nan_to_num(expected)), max(drift, 1e-5))
+    elif dtype in FLOATS:
+        finite = np.nan_to_num(terms, posinf=0, neginf=0)
+        tolerance = Tolerance(ROUNDOFF["float32"] * np.cumsum(abs(finite), dim))
+    kernel = partial(getattr(mpsx.nn, name), dim, include_initial)
+    return Problem(
+        kernel, [x], expected, out_dtype or new_dtype, out_layout, tolerance, new_dtype=new_dtype
+    )
+
+
+def gather_along(
+    rng: Random,
+    shape: Shape,
+    index_shape: Shape,
+    *,
+    dim: int = -1,
+    dtype: str = "float32",
+    index_dtype: str = "int64",
+    layout: Layout = WHOLE,
+    out_layout: Layout = PLAIN,
+) -> Problem:
+    x, lowest = sample(rng, shape, dtype, layout), -shape[dim] * (index_dtype[0] != "u")
+    indices = Operand(rng.integers(lowest, shape[dim], index_shape), index_dtype, layout)
+    expected = np.take_along_axis(x.values, indices.values.astype(np.int64), dim)
+    kernel = partial(mpsx.nn.GatherAlong, dim)
+    return Problem(kernel, [x, indices], expected, dtype, out_layout, new_dtype=dtype)
+
+
+def _sort_cases() -> Iterator[Case]:
+    case = family("Sort", sort, shape=(9, 45))
+    ways = {"descending": (False, True), "indices": (False, True)}
+    yield case("dtypes", each(dtype=UNPACKED, indices=(False, True)))
+    yield case("special", each(dtype=(*FLOATS, "int64", "uint8"), **ways), pattern="special")
+    yield case("axes", each(dim=(0, 1, -1), count=(None, 2)), shape=(5, 18, 3), indices=True)
+    yield case("views", VIEWS)
+    lengths = [(rows, length) for rows in (1, 11) for length in (1, 2, 9, 64, 65, 257)]
+    yield case("lengths", each(shape=lengths, indices=(False, True)), descending=True)
+    yield case("empty", rows("shape count", ((0, 5), None), ((5, 0), None), ((3, 5), 0)))
+    # These take several of a GPU's tiles, and the last is past a CPU task's scratch memory.
+    long = rows(
+        "shape dtype pattern indices",
+        ((2, 2049), "float32", "special", False),
+        ((6500,), "float32", "random", False),
+        ((4500,), "int16", "random", True),
+        ((3100,), "int64", "close", True),
+        ((9, 200), "uint64", "close", False),
+    )
+    yield case("long", long)
+    counts = each(count=(1, 9, 600, 2100), descending=[True], pattern=("random", "rising"))
+    counts += each(count=(3, 300), dtype=["int64"], pattern=["special"])
+    yield case("counts", counts, shape=(4300,), indices=True)
+    huge = each(
+        shape=((300_001,), (3, 70_000)),
+        count=(None, 50, 9000),
+        dtype=("float32", "bfloat16", "int64"),
+        pattern=("random", "falling"),
+        indices=(False, True),
+    )
+    yield case("huge", huge, slow=True)
+
+
+def _scan_cases(name: str) -> Iterator[Case]:
+    case = family(name, scan, name=name, shape=(3, 35, 20))
+    yield case("dtypes", each(dtype=UNPACKED, dim=(1, -1)), shape=(2, 9, 33))
+    others = rows("dtype out_dtype", ("bfloat16", "float32"), ("int32", "int8"), ("bool", "uint32"))
+    yield case("out-dtypes", others)
+    yield case("axes", each(dim=(0, 1, -1), include_initial=(False, True)))
+    yield case("views", VIEWS, shape=(10, 19))
+    yield case(
+        "lengths", each(shape=((1,), (300, 3), (2, 257), (1100,)), dtype=("float32", "int8"))
+    )
+    yield case("empty", each(shape=((0, 3), (3, 0)), include_initial=(False, True)))
+    special = ((nan,), (inf,), (inf, -inf), (0.0, 1e30, 1e30, 1e30), (1e-40, 1e30, 1e10))
+    yield case("not-finite", each(planted=special), shape=(2, 300))
+    long = rows("shape dim", ((9001,), 0), ((70, 40), 0))
+    yield case("long", [{**row, "dtype": dtype} for row in long for dtype in ("float32", "int32")])
+    huge = rows("shape dim", ((3_000_001,), 0), ((3, 500_001), 1), ((50_001, 70), 0))
+    yield case("huge", huge, slow=True)
+
+
+def cases() -> Iterator[Case]:
+    yield from _sort_cases()
+    yield from _scan_cases("CumulativeSum")
+    yield from _scan_cases("CumulativeProd")
+
+    case = family("SearchSorted", search, length=37, shape=(3, 20))
+    yield case("dtypes", each(dtype=UNPACKED, side=("left", "right")), pattern="special")
+    yield case("lengths", each(length=(0, 1, 2, 64, 1000), shape=((), (0,), (600,))))
+    yield case("views", VIEWS, dtype="int8")
+
+    case = family("GatherAlong", gather_along, shape=(4, 9, 6), index_shape=(4, 9, 8))
+    yield case("dtypes", each(dtype=DTYPES) + each(index_dtype=INTEGERS))
+    shapes = rows(
+        "shape index_shape dim",
+        ((4, 9, 6), (11, 9, 6), 0),
+        ((4, 9, 6), (1, 3, 6), 1),
+        ((1, 9, 1), (4, 1, 6), 1),
+        ((4, 9, 6), (4, 0, 6), 1),
+        ((50,), (3000,), 0),
+        ((3, 2100), (2, 2100), 0),
+    )
+    yield case("shapes", shapes)
+    yield case("views", VIEWS)
