@@ -19,8 +19,8 @@ def operands(m: int, size: int) -> tuple[Any, Any, Any]:
 
 
 def copies(setup: Setup, m: int, size: int) -> range:
-    """A square product reuses what it reads, so only the matrix of a GEMV is rotated."""
-    return range(setup.copies(4 * size * size) if m == 1 else 1)
+    """A square product reuses what it reads, so only the matrix of a flat one is rotated."""
+    return range(setup.copies(4 * size * size) if m < size else 1)
 
 
 def ours(setup: Setup, m: int, size: int, order: Any) -> Contender:
@@ -72,3 +72,10 @@ def rows(setup: Setup) -> Iterator[Row]:
             contenders(1, 4096, order),
             nbytes=4 * 4096**2,
         )
+    for m in (16, 64):
+        for order, formula in (("F", "x @ w.T"), ("C", "x @ w")):
+            yield Row(
+                f"float32 GEMM, {m} rows, 1536x1536, {formula}",
+                contenders(m, 1536, order),
+                flops=2 * m * 1536**2,
+            )

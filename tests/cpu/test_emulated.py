@@ -13,8 +13,9 @@ from tests.rules.support import ROOT
 from tools import libmpsx
 
 KERNELS = (
-    "small_gemm gemm gemv_rows gemv_columns q4_gemv q8_gemv lut4_gemv q4_fast_gemv q8_fast_gemv "
-    "q4_fast_gemm q8_fast_gemm dequantize copy elementwise layer_norm argmax softmax rope attention"
+    "small_gemm gemm swapped_gemm gemv_rows gemv_columns q4_gemv q8_gemv lut4_gemv q4_fast_gemv "
+    "q8_fast_gemv q4_fast_gemm q8_fast_gemm dequantize copy elementwise layer_norm argmax softmax "
+    "rope attention"
 )
 PACKAGES = "clang-19 lld-19 qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross"
 

@@ -40,10 +40,34 @@ CASES = [
     dense(
         "few-rows",
         each(
-            a=[(m, 4200) for m in (1, 3, 4, 12, 13, 14)],
+            a=[(m, 4200) for m in (1, 3, 4, 12, 13, 14, 24, 25)],
             b_layout=(WHOLE, TRANSPOSED, Layout(step=2)),
         ),
         b=(4200, 75),
+    ),
+    dense(
+        "swapped",
+        rows(
+            "a b c",
+            ((13, 26), (26, 13), (13,)),
+            ((17, 531), (531, 401), (401,)),
+            ((2, 33, 1024), (2, 1024, 50), (33, 1)),
+            ((96, 777), (777, 203), (96, 203)),
+            ((40, 16384), (16384, 9), (9,)),
+            ((40, 16385), (16385, 9), (9,)),
+        ),
+        b_layout=TRANSPOSED,
+    ),
+    dense(
+        "swapped-layouts",
+        [
+            dict(a_layout=TRANSPOSED, in_place=True, beta=-2.0),
+            dict(a_layout=Layout(step=-1), out_layout=Layout(step=2), alpha=0.5),
+        ],
+        a=(45, 300),
+        b=(300, 70),
+        c=(45, 70),
+        b_layout=Layout(transposed=True, row_padding=3),
     ),
     dense("layers", LAYERS),
     dense("layers-of-halves", LAYERS, dtype="float16"),

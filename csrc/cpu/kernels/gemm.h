@@ -132,6 +132,75 @@ INLINE bool leaves_good_panels(int64_t rows) {
     return rows >= 0 && rows != 1 && rows != 2 && rows != 5;
 }
 
+#define FLOATS_PER_LINE 16
+
+INLINE void streaming_step(int vectors, floats tile[GEMM_ROWS][GEMM_VECTORS],
+                           const float *const a[GEMM_ROWS], const float *b, int64_t k) {
+    floats right[GEMM_VECTORS];
+    UNROLL for (int vector = 0; vector < vectors; vector++) {
+        right[vector] = load(b + k * GEMM_COLUMNS + vector * LANES);
+        KEEP_IN_REGISTER(right[vector]);
+    }
+    UNROLL for (int row = 0; row < GEMM_ROWS; row++) {
+        floats left = splat(a[row][k]);
+        UNROLL for (int vector = 0; vector < vectors; vector++) {
+            add_product(&tile[row][vector], right[vector], left);
+        }
+    }
+}
+
+/* MPSX_CPU_GEMM_DEPTH of the depth, from `first`. Past the edge, the last row is done again. */
+INLINE void streaming_tile(int vectors, bool prefetches, const mpsx_cpu_block *block, int64_t top,
+                           int64_t left, int64_t first) {
+    const float *a[GEMM_ROWS], *b = (const float *)block->b + left * block->b_stride;
+    floats tile[GEMM_ROWS][GEMM_VECTORS];
+    UNROLL for (int row = 0; row < GEMM_ROWS; row++) {
+        a[row] = (const float *)block->a + mpsx_min(top + row, block->rows - 1) * block->a_stride;
+        UNROLL for (int vector = 0; vector < vectors; vector++) {
+            tile[row][vector] = splat(0);
+        }
+    }
+    int64_t k = first, end = mpsx_min(first + MPSX_CPU_GEMM_DEPTH, block->depth);
+    for (; k + FLOATS_PER_LINE <= end; k += FLOATS_PER_LINE) {
+        UNROLL for (int step = 0; step < FLOATS_PER_LINE; step++) {
+            if (prefetches && step < GEMM_ROWS) {
+                __builtin_prefetch((const char *)(a[step] + k) + block->prefetch_distance, 0, 2);
+            }
+            streaming_step(vectors, tile, a, b, k + step);
+        }
+    }
+    for (; k < end; k++) {
+        streaming_step(vectors, tile, a, b, k);
+    }
+    UNROLL for (int row = 0; row < GEMM_ROWS; row++) {
+        if (top + row < block->rows) {
+            put_sums(block->sums + (top + row) * block->sums_stride + left, tile[row], vectors,
+                     vectors * LANES, block->accumulates || first > 0);
+        }
+    }
+}
+
+static __attribute__((noinline)) void streaming_panel(const mpsx_cpu_block *restrict block,
+                                                      int64_t top, int64_t left) {
+    for (int64_t first = 0; first < block->depth; first += MPSX_CPU_GEMM_DEPTH) {
+        if (2 * (block->columns - left) <= GEMM_COLUMNS) {
+            streaming_tile(GEMM_VECTORS / 2, left == 0, block, top, left, first);
+        } else if (left == 0) {
+            streaming_tile(GEMM_VECTORS, true, block, top, left, first);
+        } else {
+            streaming_tile(GEMM_VECTORS, false, block, top, left, first);
+        }
+    }
+}
+
+static void streaming_gemm(const mpsx_cpu_block *block) {
+    for (int64_t top = 0; top < block->rows; top += GEMM_ROWS) {
+        for (int64_t left = 0; left < block->columns; left += GEMM_COLUMNS) {
+            streaming_panel(block, top, left);
+        }
+    }
+}
+
 static void gemm(const mpsx_cpu_block *block) {
     int64_t top = 0;
     for (; leaves_good_panels(block->rows - top - GEMM_ROWS); top += GEMM_ROWS) {

@@ -172,6 +172,9 @@ typedef struct {
     void (*small_product)(const mpsx_cpu_small_product *product);
     /* `a` is float32 rows, and `b` panels with room for MPSX_CPU_GEMM_DEPTH rows. */
     void (*gemm)(const mpsx_cpu_block *block);
+    /* For an `a` that comes from memory, so prefetch_distance is ahead of its rows. The panels of
+     * `b` have room for b_stride rows, and `sums` for whole panels. */
+    void (*streaming_gemm)(const mpsx_cpu_block *block);
     /* `a` is float32 rows, and `b` floats in contiguous columns for one and rows for the other. */
     void (*dot_columns)(const mpsx_cpu_block *block);
     void (*combine_rows)(const mpsx_cpu_block *block);

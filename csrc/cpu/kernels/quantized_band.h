@@ -3,6 +3,7 @@
 
 #define BAND_VECTORS MPSX_CPU_CODE_BAND_VECTORS
 #define BAND_COLUMNS (BAND_VECTORS * LANES)
+#define ROWS_AHEAD 6
 
 /* Vector `place` of the sums has that nibble of each word. This puts them in the columns' order. */
 INLINE void order_nibble_sums(float *out, const floats sums[BAND_VECTORS]) {
@@ -41,6 +42,10 @@ INLINE void sum_band_tile(int bits, bool is_signed, float *out, const float *x, 
         UNROLL for (int line = 0; line < BAND_COLUMNS * bits / 8; line += 64) {
             __builtin_prefetch(ahead + line, 0, 2);
         }
+        /* Rows whole pages apart drive each other out of the first-level cache, so each is fetched
+         * just before its turn. After the last come the next tile's. */
+        int64_t wrap = k + ROWS_AHEAD < depth ? 0 : BAND_COLUMNS * bits / 8 - depth * stride;
+        __builtin_prefetch(codes + ROWS_AHEAD * stride + wrap);
         if (bits == 4) {
             add_nibble_row(sums, (words)load(codes) ^ (is_signed ? 0x88888888 : 0), splat(x[k]));
         } else {

@@ -34,6 +34,7 @@ const mpsx_cpu_kernels TABLE = {
     .apply_affine = apply_affine,
     .small_product = small_product,
     .gemm = gemm,
+    .streaming_gemm = streaming_gemm,
     .dot_columns = dot_columns,
     .combine_rows = combine_rows,
     .scale_add = scale_add,

@@ -1,6 +1,18 @@
 /* One block for a tile of many rows. Each panel takes only the keys that its own rows see. */
 #include "cpu/ops/attention/tile.h"
 
+/* Whether the rows' masks are the rows of a matrix of floats, with this many bytes between them. */
+static bool are_one_matrix(const mpsx_cpu_tile *tile, const mpsx_cpu_sight *sights, int64_t rows,
+                           intptr_t *pitch) {
+    bool are_even = rows == tile->panel_rows && mpsx_is_float(tile->mask_dtype);
+    *pitch = are_even ? (intptr_t)sights[1].mask - (intptr_t)sights[0].mask : 0;
+    for (int64_t row = 0; row < rows && are_even; row++) {
+        are_even = sights[row].mask &&
+                   (intptr_t)sights[row].mask - (intptr_t)sights[0].mask == row * *pitch;
+    }
+    return are_even;
+}
+
 static void load_biases(mpsx_cpu_tile *tile, mpsx_cpu_panel *panel, const mpsx_cpu_sight *sights,
                         mpsx_cpu_range keys) {
     panel->shares_biases = true;
@@ -11,6 +23,14 @@ static void load_biases(mpsx_cpu_tile *tile, mpsx_cpu_panel *panel, const mpsx_c
         return;
     }
     int64_t rows = panel->shares_biases ? 1 : tile->panel_rows;
+    intptr_t pitch;
+    if (rows > 1 && are_one_matrix(tile, sights, panel->rows, &pitch)) {
+        panel->biases = tile->biases;
+        mpsx_cpu_isa.load_columns(
+            tile->biases, rows, mpsx_cpu_mask_at(sights, tile->mask_dtype, keys.start),
+            pitch / mpsx_item_size(tile->mask_dtype), tile->mask_dtype, keys.count, rows);
+        return;
+    }
     for (int64_t row = 0; row < rows; row++) {
         if (row < panel->rows && sights[row].mask) {
             mpsx_cpu_isa.load_mask(tile->bias_rows[row],

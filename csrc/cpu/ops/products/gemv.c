@@ -3,6 +3,9 @@
 #include "cpu/ops/products/quantized_rows.h"
 
 #define MOST_DENSE_ROWS 12
+/* Against floats in rows that are this wide, it takes a few more. */
+#define WIDE_COLUMNS 64
+#define MOST_WIDE_ROWS 24
 /* Codes cost more to pack for the GEMM, so this method takes more rows of them. */
 #define MOST_ROWS 32
 /* How much of the left operand a kernel keeps going back to: half of a first-level cache. */
@@ -81,12 +84,16 @@ static void combine_codes(const mpsx_cpu_block *whole, const mpsx_cpu_matrix *b,
     }
 }
 
+static bool suits_bands(const mpsx_cpu_slab *slab) {
+    mpsx_cpu_block left = block_of(slab, slab->rows, slab->columns, slab->depth);
+    return mpsx_cpu_suits_bands(&slab->product->b, &left);
+}
+
 /* Writes the sums over some of the depth, in rows that are `stride` apart. */
-static void sum_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range columns, mpsx_cpu_range depth,
-                     float *sums, int64_t stride) {
+static void sum_rows(const mpsx_cpu_slab *slab, bool in_bands, mpsx_cpu_range columns,
+                     mpsx_cpu_range depth, float *sums, int64_t stride) {
     const mpsx_cpu_matrix *b = &slab->product->b;
-    mpsx_cpu_block left = block_of(slab, slab->rows, columns, slab->depth);
-    int64_t fused = mpsx_cpu_count_band_columns(b, &left, columns);
+    int64_t fused = in_bands ? mpsx_cpu_count_band_columns(columns) : 0;
     if (fused > 0) {
         mpsx_cpu_block block = block_of(slab, slab->rows, columns, depth);
         block.sums = sums;
@@ -134,9 +141,10 @@ static void put_sums(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
 static void multiply_rows(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                           void *scratch) {
     int64_t stride = stride_for(columns.count);
+    bool in_bands = suits_bands(slab);
     for (int64_t done = 0; done < slab->depth.count; done += DEPTH_PER_PARTIAL_SUM) {
-        sum_rows(slab, columns, mpsx_cpu_part_of(slab->depth, done, DEPTH_PER_PARTIAL_SUM), scratch,
-                 stride);
+        sum_rows(slab, in_bands, columns,
+                 mpsx_cpu_part_of(slab->depth, done, DEPTH_PER_PARTIAL_SUM), scratch, stride);
         put_sums(slab, rows, columns, scratch, stride, slab->depth.start + done > 0);
     }
 }
@@ -170,11 +178,12 @@ static float *layer_sums(const mpsx_cpu_slab *slab, int64_t layer, int64_t colum
 static void sum_layers(const void *argument, int64_t begin, int64_t end, void *scratch) {
     (void)scratch;
     const mpsx_cpu_slab *slab = argument;
+    bool in_bands = suits_bands(slab);
     int64_t depth = layer_depth(slab);
     for (int64_t layer = begin; layer < end; layer++) {
         for (int64_t left = 0; left < slab->columns.count; left += MOST_COLUMNS) {
             mpsx_cpu_range columns = mpsx_cpu_part_of(slab->columns, left, MOST_COLUMNS);
-            sum_rows(slab, columns, mpsx_cpu_part_of(slab->depth, layer * depth, depth),
+            sum_rows(slab, in_bands, columns, mpsx_cpu_part_of(slab->depth, layer * depth, depth),
                      layer_sums(slab, layer, columns.start), stride_for(slab->product->n));
         }
     }
@@ -226,7 +235,8 @@ const mpsx_cpu_method *mpsx_cpu_gemv_method(const mpsx_cpu_product *product) {
         .multiply = add_layers,
     };
     const mpsx_cpu_matrix *b = &product->b;
-    if (product->m > (b->codebook ? MOST_ROWS : MOST_DENSE_ROWS)) {
+    bool has_wide_rows = b->row_stride != 1 && product->n >= WIDE_COLUMNS;
+    if (product->m > (b->codebook ? MOST_ROWS : has_wide_rows ? MOST_WIDE_ROWS : MOST_DENSE_ROWS)) {
         return NULL;
     }
     if (!b->codebook && b->row_stride == 1 && product->k > 1) {

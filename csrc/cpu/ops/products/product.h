@@ -64,6 +64,7 @@ const mpsx_cpu_method *mpsx_cpu_quantized_gemm_method(const mpsx_cpu_product *pr
 const mpsx_cpu_method *mpsx_cpu_quantized_gemv_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_gemv_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_accelerate_method(const mpsx_cpu_product *product);
+const mpsx_cpu_method *mpsx_cpu_swapped_gemm_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_gemm_method(const mpsx_cpu_product *product);
 
 /* Prepares the step and returns true if the product is small enough to need no method. */

@@ -7,21 +7,25 @@
 #define SHORTEST_BAND 8
 #define TALLEST_BAND 64
 
-int64_t mpsx_cpu_count_band_columns(const mpsx_cpu_matrix *b, const mpsx_cpu_block *left,
-                                    mpsx_cpu_range columns) {
-    int64_t count = columns.count & -(MPSX_CPU_CODE_BAND_VECTORS * mpsx_cpu_isa.lanes);
-    if (!b->codebook || count == 0 || left->rows > MOST_ROWS || columns.start % 2 != 0 ||
+bool mpsx_cpu_suits_bands(const mpsx_cpu_matrix *b, const mpsx_cpu_block *left) {
+    if (!b->codebook || left->rows > MOST_ROWS ||
         mpsx_cpu_band_height(b->codes, b->codebook) < SHORTEST_BAND) {
-        return 0;
+        return false;
     }
     /* As with digits, a sum's error follows its largest activation, even if that has no weight. */
     for (int64_t row = 0; row < left->rows; row++) {
         if (!mpsx_cpu_isa.suits_digits((const float *)left->a + row * left->a_stride,
                                        left->depth)) {
-            return 0;
+            return false;
         }
     }
-    return count;
+    return true;
+}
+
+int64_t mpsx_cpu_count_band_columns(mpsx_cpu_range columns) {
+    return columns.start % 2 == 0
+               ? columns.count & -(MPSX_CPU_CODE_BAND_VECTORS * mpsx_cpu_isa.lanes)
+               : 0;
 }
 
 static const uint8_t *codes_at(const mpsx_cpu_matrix *b, int64_t row, int64_t column) {

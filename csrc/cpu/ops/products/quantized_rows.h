@@ -4,9 +4,11 @@
 
 #include "cpu/ops/products/product.h"
 
-/* How many of the first columns can be multiplied so, by the float32 rows of `left`. */
-int64_t mpsx_cpu_count_band_columns(const mpsx_cpu_matrix *b, const mpsx_cpu_block *left,
-                                    mpsx_cpu_range columns);
+/* Whether `b` is such codes, and the rows of `left` may meet them undecoded. */
+bool mpsx_cpu_suits_bands(const mpsx_cpu_matrix *b, const mpsx_cpu_block *left);
+
+/* How many of the first columns mpsx_cpu_combine_bands can then take. */
+int64_t mpsx_cpu_count_band_columns(mpsx_cpu_range columns);
 
 /* Writes the sums for such columns. `block` gives the left operand and where the sums go. */
 void mpsx_cpu_combine_bands(mpsx_cpu_block block, const mpsx_cpu_matrix *b, mpsx_cpu_range depth,
