@@ -695,6 +695,41 @@ typedef struct {
 MPSX_API mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,
                                           int64_t count);
 
+/* A step is one of the commands that a program's encodes became, after all rewriting. These four
+ * are since version 2. */
+MPSX_API int64_t mpsx_program_step_count(const mpsx_program *program);
+/* As mpsx_program_profile, with an entry for each step. */
+MPSX_API mpsx_status mpsx_program_profile_steps(mpsx_program *program, mpsx_profile_entry *entries,
+                                                int64_t count);
+/* Writes one line for people to read, cut to `size` bytes with its NUL. */
+MPSX_API mpsx_status mpsx_program_explain_step(const mpsx_program *program, int64_t step,
+                                               char *text, size_t size);
+MPSX_API int64_t mpsx_program_temporary_bytes(const mpsx_program *program);
+
+/* ---- Tracing, since version 2 ---------------------------------------------------------------- */
+/* Between a trace's beginning and its end, what this thread commits is recorded and does not run.
+ * The arrays that it makes are placeholders, which have no values: reading one, or any array from
+ * before the trace, fails with MPSX_ERROR_MISUSE, and so does any use of one outside its trace. But
+ * a new array that the host writes is a constant. */
+
+MPSX_API mpsx_status mpsx_trace_begin(void);
+MPSX_API bool mpsx_is_tracing(void);
+/* A placeholder for the next argument, with the device, dtype, shape and strides of `like`. */
+MPSX_API mpsx_status mpsx_trace_add_argument(const mpsx_array *like, mpsx_array **placeholder);
+
+/* Ends the trace, also if it fails, and makes one kernel of the recorded work. There is at least
+ * one result. The kernel's sources are the arguments, laid out as they were traced, and then an
+ * array to receive each result but the last, which goes to `out`. It may write to arguments, and it
+ * holds the arrays from before the trace that it reads and writes.
+ *
+ * `sibling` is NULL, or a traced kernel with which this one shares memory for temporaries. */
+MPSX_API mpsx_status mpsx_trace_end(mpsx_array *const *results, int32_t result_count,
+                                    mpsx_kernel *sibling, mpsx_kernel **kernel);
+/* Ends this thread's trace, if there is one, and keeps nothing. */
+MPSX_API void mpsx_trace_discard(void);
+/* Whether a traced kernel writes to that source. */
+MPSX_API bool mpsx_kernel_writes_source(const mpsx_kernel *kernel, int32_t source);
+
 #ifdef __cplusplus
 }
 #endif

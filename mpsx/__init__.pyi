@@ -169,6 +169,7 @@ from mpsx._quantization.products import (
 )
 from mpsx._quantization.quantize import quantize as quantize
 from mpsx._quantization.quantized_array import QuantizedArray as QuantizedArray
+from mpsx._tracing.compiled import CompiledFunction as CompiledFunction, compile as compile
 
 __version__: str
 __array_api_version__: str

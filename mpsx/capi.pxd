@@ -20,7 +20,8 @@ cdef mpsx_array *array_handle(object array) except NULL
 cdef mpsx_state *state_handle(object state) except NULL
 
 # The kernel with its present parameters, for use on that device. Writing a property replaces the
-# object's handle, so this one is yours: call mpsx_kernel_release.
+# object's handle, so this one is yours: call mpsx_kernel_release. A compiled function gives the
+# kernel for its last arguments, which mpsx_trace_end describes.
 cdef mpsx_kernel *retain_kernel_handle(object kernel, object device) except NULL
 
 # An NDArray with a reference of its own to the array.

@@ -6,6 +6,7 @@ from mpsx._kernels.encoding cimport Kernel, handle_on, state_pointer
 from mpsx._native cimport library
 from mpsx._native.commands cimport CommandBuffer, Program, buffer_pointer, program_pointer
 from mpsx._native.device cimport CommandQueue, as_device, queue_pointer
+from mpsx._tracing.calling cimport Caller, latest_trace
 
 from mpsx._base import arguments, errors
 
@@ -34,7 +35,19 @@ cdef mpsx_state *state_handle(object state) except NULL:
     return state_pointer(None, state)
 
 
+cdef mpsx_kernel *retain_trace_handle(Caller function, object device) except NULL:
+    trace = latest_trace(function)
+    if trace is None or trace.device is not as_device(device):
+        raise errors.MisuseError(
+            f"call or encode {function!r} on {as_device(device)} first, since its kernel is for "
+            "the shapes of its last arguments")
+    abi.mpsx_kernel_retain(trace.pointer)
+    return trace.pointer
+
+
 cdef mpsx_kernel *retain_kernel_handle(object kernel, object device) except NULL:
+    if isinstance(kernel, Caller):
+        return retain_trace_handle(kernel, device)
     handle = handle_on(arguments.instance_of(Kernel)(kernel, "kernel"), as_device(device))
     abi.mpsx_kernel_retain(handle.pointer)
     return handle.pointer

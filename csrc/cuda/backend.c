@@ -107,6 +107,7 @@ const mpsx_backend mpsx_cuda_backend = {
     .submit = mpsx_cuda_submit,
     .compile = mpsx_cuda_compile_plan,
     .launch = mpsx_cuda_launch_plan,
+    .plans_hold_only_addresses = true,
     .profile = mpsx_cuda_profile_plan,
     .free_plan = mpsx_cuda_free_plan,
     .wait = mpsx_cuda_wait,

@@ -11,7 +11,7 @@ from mpsx._base import arguments
 from mpsx._base.dtypes import DType, DTypeLike, as_dtype, find_dtype
 from mpsx._base.errors import InvalidTypeError, SharingError
 from mpsx._base.generated_dtypes import uint64
-from mpsx._interop import host, producers
+from mpsx._interop import copied, host, producers
 from mpsx._interop.host import HostArray
 from mpsx._native.device import Device, device as as_device
 
@@ -48,7 +48,7 @@ def asarray(
         if copy is False:
             raise SharingError(f"a {type(obj).__name__} has no memory to share; allow a copy")
         copy = True
-    return _from_host(values, wanted, target or as_device(), copy)
+    return _from_host(values, wanted, target or as_device(), copy, obj)
 
 
 def from_dlpack(obj: object, *, device: DeviceLike = None, copy: bool | None = None) -> NDArray:
@@ -107,7 +107,7 @@ def _from_array(
 
 
 def _from_host(
-    values: HostArray, dtype: DType | None, device: Device, copy: bool | None
+    values: HostArray, dtype: DType | None, device: Device, copy: bool | None, origin: object = None
 ) -> NDArray:
     dtype = dtype or _own_dtype(values.dtype)
     if not copy:
@@ -118,6 +118,8 @@ def _from_host(
                 raise
     array = empty(values.shape, dtype, device=device)
     array.write(values)
+    if not isinstance(origin, np.ndarray):  # which `write` has noted
+        copied.note(origin)
     return array
 
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from mpsx._base.arguments import MAX_RANK, show, unboxed
 from mpsx._base.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from mpsx._native.library import is_tracing
 
 
 def locate(
@@ -32,9 +35,18 @@ def locate(
     return view_shape, view_strides, 0 if 0 in view_shape else offset
 
 
-def is_array(entry: Any) -> bool:
-    """Whether an entry of a key picks by an array. One of rank 0 is just an integer."""
-    return isinstance(entry, list | range) or getattr(entry, "ndim", 0) > 0
+def picks_by_array(key: Any) -> bool:
+    """Whether a key has an array in it. One of rank 0 is just an integer, if that can be read."""
+    for entry in key if isinstance(key, tuple) else (key,):
+        if isinstance(entry, list | range) or getattr(entry, "ndim", 0) > 0:
+            return True
+        if (
+            hasattr(entry, "to_device")
+            and not isinstance(entry, np.generic | np.ndarray)
+            and is_tracing()
+        ):
+            return True
+    return False
 
 
 def expand(key: Any, rank: int) -> list[Any]:

@@ -23,7 +23,7 @@ from mpsx._base.errors import (
     own_errors,
 )
 from mpsx._base.generated_dtypes import bfloat16, uint16
-from mpsx._interop import dlpack, host
+from mpsx._interop import copied, dlpack, host
 
 cdef tuple API_VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
 
@@ -100,7 +100,7 @@ def wait_for(arrays):
 
 def wait_for_values(arrays):
     """As `wait_for`, but raises if an uncommitted command buffer is to write one of them."""
-    for array in arrays:
+    for array in () if abi.mpsx_is_tracing() else arrays:
         pointer = array_pointer(array, "a source")
         check(abi.mpsx_array_check_written(pointer))
         synchronize(pointer)
@@ -116,6 +116,8 @@ def host_address(array):
     """The first element's address and whether it is read-only, once committed work is done."""
     pointer = array_pointer(array, "array")
     require_host_memory(array)
+    if abi.mpsx_is_tracing():
+        check(abi.mpsx_array_check_written(pointer))
     synchronize(pointer)
     return <uintptr_t>abi.mpsx_array_data(pointer), abi.mpsx_array_is_read_only(pointer)
 
@@ -245,7 +247,7 @@ cdef class NDArray(Operators):
         return view
 
     def __getitem__(self, key):
-        if any(map(indexing.is_array, key)) if isinstance(key, tuple) else indexing.is_array(key):
+        if indexing.picks_by_array(key):
             return callbacks.get_items(self, key)
         return restride(self, *indexing.locate(key, self.shape, self.strides))
 
@@ -370,7 +372,11 @@ cdef class NDArray(Operators):
         `values` are broadcast and converted as by NumPy's `a[...] = values`.
         """
         if isinstance(values, NDArray):
+            if abi.mpsx_is_tracing() and values.device is self.device:
+                return callbacks.set_items(self, ..., values)
             values = values.numpy()
+        if abi.mpsx_is_tracing():
+            copied.note(values)
         transfer(own_pointer(self), host.stage(values, self.dtype, self.shape), False)
 
     def __array__(self, dtype=None, copy=None):

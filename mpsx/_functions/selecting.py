@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpsx._arrays.creation import asarray
-from mpsx._arrays.indexing import expand, is_array
+from mpsx._arrays.indexing import expand, picks_by_array
 from mpsx._arrays.ndarray import NDArray, convert, restride
 from mpsx._base.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from mpsx._base.generated_constants import WHERE
@@ -153,7 +153,7 @@ def set_items(x: NDArray, key: Any, value: object) -> None:
     mask = _as_mask(key, x)
     if mask is not None:
         _write_masked(x, mask, value)
-    elif any(map(is_array, key if isinstance(key, tuple) else (key,))):
+    elif picks_by_array(key):
         _select(x, key).write(value)
     else:
         view = x[key]

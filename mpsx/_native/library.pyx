@@ -106,3 +106,8 @@ def cache_directory():
 def promote(abi.mpsx_dtype a, abi.mpsx_dtype b):
     """The code of the dtype that two promote to, or 0."""
     return abi.mpsx_dtype_promote(a, b)
+
+
+def is_tracing():
+    """Whether this thread is tracing a compiled function."""
+    return abi.mpsx_is_tracing()

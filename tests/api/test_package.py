@@ -33,7 +33,7 @@ OVER_HANDLES = [
 ]
 
 
-SHADOWING = ["abs", "all", "any", "max", "min", "pow", "round", "sum"]
+SHADOWING = ["abs", "all", "any", "compile", "max", "min", "pow", "round", "sum"]
 
 
 def members(cls):
@@ -79,9 +79,10 @@ def test_threads_load_names_at_once():
 import mpsx
 from concurrent.futures import ThreadPoolExecutor
 names = [*mpsx.__all__, "nn", "bnns"]
-print(len(list(ThreadPoolExecutor(len(names)).map(lambda name: getattr(mpsx, name), names))))
+loaded = list(ThreadPoolExecutor(len(names)).map(lambda name: getattr(mpsx, name), names))
+print(all(value is getattr(mpsx, name) for name, value in zip(names, loaded)))
 """
-    assert printed_by(code) == {str(len(mpsx.__all__) + 2)}
+    assert printed_by(code) == {"True"}
 
 
 def test_pickles_name_no_private_module():

@@ -12,7 +12,8 @@ from .graphs import find_circle
 TREE = read_tree()
 
 # A module may use those of its own folder, and of the folders before it in any one list.
-CORE = ["mpsx", "core/base", "core/array", "core/ir", "core/ops/common", "core/ops", "core/runtime"]
+CORE = ["mpsx", "core/base", "core/array", "core/ir", "core/ops/common", "core/ops"]
+CORE += ["core/tracing", "core/runtime"]
 CPU = [*CORE, "cpu/base", "cpu/kernels", "cpu/isa", "cpu/access", "cpu/ops", "cpu"]
 GPU = [*CORE, "gpu/kernels", "gpu/base", "gpu/ops", "gpu"]
 CUDA = [*GPU, "cuda/kernels", "cuda/base", "cuda/ops", "cuda"]

@@ -19,6 +19,7 @@ LAYERS = [
     "mpsx._arrays",
     "mpsx._pickling",
     "mpsx._kernels",
+    "mpsx._tracing",
     "mpsx.capi",
     "mpsx._quantization",
     "mpsx.nn",

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/array/overlap.h"
+#include "core/array/tracer.h"
 #include "core/base/dtype.h"
 #include "core/base/references.h"
 #include "core/base/system.h"
@@ -126,6 +127,9 @@ static mpsx_status allocate(mpsx_device *device, const mpsx_descriptor *descript
     if (size > MPSX_MAX_ARRAY_SIZE) {
         return fail_too_wide(&layout);
     }
+    if (mpsx_current_tracer != NULL) {
+        return mpsx_current_tracer->make_array(device, descriptor, zeroed, array);
+    }
     MPSX_TRY(mpsx_memory_allocate(device, size, zeroed, &layout.memory));
     layout.memory->odd_row_length = mpsx_odd_row_length(descriptor);
     mpsx_status status = mpsx_array_create(&layout, array);
@@ -185,7 +189,8 @@ bool mpsx_array_is_read_only(const mpsx_array *array) {
 }
 
 void *mpsx_array_data(const mpsx_array *array) {
-    if (array == NULL || array->view.memory->address == NULL) {
+    if (array == NULL || array->view.memory->address == NULL ||
+        array->view.memory->is_placeholder) {
         return NULL;
     }
     atomic_store_explicit(&array->view.memory->is_exposed, true, memory_order_relaxed);

@@ -51,6 +51,14 @@ void mpsx_insert_axis(mpsx_layout *layout, int32_t axis) {
     mpsx_move_axis(layout, last, axis);
 }
 
+void mpsx_split_axis(mpsx_layout *layout, int32_t axis, int64_t inner_length) {
+    mpsx_insert_axis(layout, axis + 1);
+    layout->shape[axis + 1] = inner_length;
+    layout->strides[axis + 1] = layout->strides[axis];
+    layout->shape[axis] /= inner_length;
+    layout->strides[axis] *= inner_length;
+}
+
 void mpsx_remove_axis(mpsx_layout *layout, int32_t axis) {
     mpsx_move_axis(layout, axis, --layout->rank);
 }

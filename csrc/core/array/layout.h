@@ -64,6 +64,9 @@ static inline bool mpsx_axes_join(const mpsx_layout *layout, int32_t outer, int3
            layout->strides[outer] == layout->strides[inner] * layout->shape[inner];
 }
 
+/* Makes two axes of one, of which the second has that length. There must be room for it. */
+void mpsx_split_axis(mpsx_layout *layout, int32_t axis, int64_t inner_length);
+
 /* Makes `inner` run over both axes, which must join, and removes `outer`. */
 void mpsx_join_axes(mpsx_layout *layout, int32_t outer, int32_t inner);
 

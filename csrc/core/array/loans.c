@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "core/array/array.h"
+#include "core/array/tracer.h"
 #include "core/base/dtype.h"
 
 static mpsx_status lay_out(const mpsx_descriptor *descriptor, const int64_t *strides,
@@ -44,6 +45,7 @@ mpsx_status mpsx_array_wrap(mpsx_device *device, const mpsx_descriptor *descript
     layout.offset = -start;
     char *lowest = (char *)(first - (uintptr_t)layout.offset);
     MPSX_TRY(mpsx_memory_wrap(device, lowest, end - start, loan, &layout.memory));
+    layout.memory->trace_id = mpsx_current_tracer != NULL ? mpsx_current_tracer->id : 0;
     layout.memory->odd_row_length = loan->strides == NULL ? mpsx_odd_row_length(descriptor) : 0;
     mpsx_status status = mpsx_array_create(&layout, array);
     if (status != MPSX_OK) {
@@ -96,6 +98,7 @@ mpsx_status mpsx_array_native(const mpsx_array *array, void **native, int64_t *o
     MPSX_REQUIRE(native);
     MPSX_REQUIRE(offset);
     MPSX_TRY(check_has_buffers(array->device));
+    MPSX_TRY(mpsx_check_has_bytes(array->view.memory));
     if (array->view.memory->size == 0) {
         return mpsx_fail(MPSX_ERROR_BUFFER, "an empty array has no buffer");
     }

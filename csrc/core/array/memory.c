@@ -90,6 +90,9 @@ void mpsx_memory_release(mpsx_memory *memory) {
         return;
     }
     mpsx_device *device = memory->device;
+    if (memory->is_placeholder) {
+        memory->size = 0;
+    }
     if (!memory->is_loan) {
         atomic_fetch_sub_explicit(&device->allocated_bytes, memory->size, memory_order_relaxed);
     }

@@ -20,6 +20,10 @@ typedef struct mpsx_memory {
     void *context;
     int64_t odd_row_length; /* of 4-bit rows that end in a spare nibble, or 0 */
     struct mpsx_pending_write *pending_writes;
+    /* For memory that was made during a trace: see core/array/tracer.h. */
+    uint64_t trace_id;
+    int64_t slot;
+    bool is_placeholder; /* it has a size and a made-up address, but no bytes */
 } mpsx_memory;
 
 mpsx_status mpsx_memory_allocate(mpsx_device *device, int64_t size, bool zeroed,

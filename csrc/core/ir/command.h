@@ -12,6 +12,8 @@
 typedef struct {
     mpsx_op op;
     int32_t record; /* the number of the encode that it came from */
+    /* The kernel that it came from, for messages. In a trace, that is the recorded one. */
+    const mpsx_kernel *kernel;
     /* Bytes with any contents, for this command's launches alone; NULL if it needs none. */
     const mpsx_view *workspace;
     /* The operand that may hold an index out of range, and the length that it indexes; or NULL. */

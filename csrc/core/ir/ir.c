@@ -11,6 +11,7 @@ void mpsx_ir_begin(mpsx_ir *ir, mpsx_device *device) {
     ir->device = device;
     ir->status = mpsx_device_check(device);
     ir->has_temporaries = false;
+    ir->scratch_size = 0;
     ir->zero_offset = -1;
 }
 
@@ -57,11 +58,29 @@ mpsx_command *mpsx_emit(mpsx_ir *ir, mpsx_op op) {
     }
     command->op = op;
     command->record = ir->record;
+    command->kernel = ir->kernel;
     command->workspace = command->indices = NULL;
     command->reads = command->writes = 0;
     command->operand_count = 0;
     command->operands = command->few_operands;
     return command;
+}
+
+mpsx_command *mpsx_take_last_command(mpsx_ir *ir) {
+    ir->commands.size -= sizeof(mpsx_command *);
+    return mpsx_commands(ir)[--ir->list.count];
+}
+
+void mpsx_remove_null_commands(mpsx_ir *ir, int64_t first) {
+    mpsx_command **commands = mpsx_commands(ir);
+    int64_t kept = first;
+    for (int64_t i = first; i < ir->list.count; i++) {
+        if (commands[i] != NULL) {
+            commands[kept++] = commands[i];
+        }
+    }
+    ir->list.count = kept;
+    ir->commands.size = (size_t)kept * sizeof *commands;
 }
 
 static bool make_room_for_operand(mpsx_ir *ir, mpsx_command *command) {
@@ -75,12 +94,9 @@ static bool make_room_for_operand(mpsx_ir *ir, mpsx_command *command) {
     return more != NULL;
 }
 
-void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
-                      const mpsx_layout *layout, mpsx_access access) {
-    bool is_present = layout != NULL && layout->memory != NULL;
-    int64_t *shape = is_present ? mpsx_take(ir, 2 * layout->rank * sizeof *shape) : NULL;
-    if (shape == NULL || !make_room_for_operand(ir, command)) {
-        *view = (mpsx_view){0};
+inline void mpsx_change_operand(mpsx_ir *ir, mpsx_view *view, const mpsx_layout *layout) {
+    int64_t *shape = mpsx_take(ir, 2 * layout->rank * sizeof *shape);
+    if (shape == NULL) {
         return;
     }
     int64_t *strides = shape + layout->rank;
@@ -90,6 +106,17 @@ void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
     }
     *view =
         (mpsx_view){layout->memory, layout->offset, layout->dtype, layout->rank, shape, strides};
+}
+
+void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
+                      const mpsx_layout *layout, mpsx_access access) {
+    *view = (mpsx_view){0};
+    if (layout != NULL && layout->memory != NULL && make_room_for_operand(ir, command)) {
+        mpsx_change_operand(ir, view, layout);
+    }
+    if (view->memory == NULL) {
+        return;
+    }
     int32_t index = command->operand_count++;
     command->operands[index] = view;
     command->reads |= (uint32_t)(access != MPSX_WRITE) << index;

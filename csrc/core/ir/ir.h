@@ -14,20 +14,31 @@
 /* An array between commands. Its memory has a size, but no address until memory is planned. */
 typedef struct mpsx_temporary {
     mpsx_memory memory;
+    /* For the passes that follow the data: see core/ir/uses.h. */
+    int64_t reads, writes, last_write;
     /* For the memory planner. */
     int64_t last_use, offset;
     bool is_placed;
     struct mpsx_temporary *next;
+    struct mpsx_temporary *owner; /* of its bytes: itself, or one that it replaced in place */
 } mpsx_temporary;
 
+static inline mpsx_temporary *mpsx_temporary_of(const mpsx_view *view) {
+    return view->memory->is_temporary ? (mpsx_temporary *)view->memory : NULL;
+}
+
 /* A zeroed struct is an empty list. */
-typedef struct {
+typedef struct mpsx_ir {
     mpsx_command_list list;
     mpsx_device *device;
     mpsx_status status;
-    int32_t record; /* for the commands that are emitted next */
+    /* For the commands that are emitted next. */
+    int32_t record;
+    const mpsx_kernel *kernel;
     bool has_temporaries;
     mpsx_memory *scratch; /* holds every temporary, once memory is planned */
+    int64_t scratch_size;
+    bool borrows_scratch; /* if so, `scratch` gets no bytes, and only marks the views into it */
     mpsx_memory *constants;
     int64_t zero_offset; /* in the constants, or -1 */
     mpsx_vector commands, constant_bytes;
@@ -44,6 +55,15 @@ size_t mpsx_ir_capacity(const mpsx_ir *ir);
 /* Appends a command that has no operands yet. The caller fills in all of its arguments. */
 mpsx_command *mpsx_emit(mpsx_ir *ir, mpsx_op op);
 
+/* Takes the last command off the list. It stays valid. */
+mpsx_command *mpsx_take_last_command(mpsx_ir *ir);
+/* Closes the gaps that NULLs leave among the commands from `first` on. */
+void mpsx_remove_null_commands(mpsx_ir *ir, int64_t first);
+
+static inline mpsx_command **mpsx_commands(mpsx_ir *ir) {
+    return (mpsx_command **)ir->commands.bytes;
+}
+
 typedef enum { MPSX_READ = 1, MPSX_WRITE = 2, MPSX_UPDATE = MPSX_READ | MPSX_WRITE } mpsx_access;
 
 /* Sets `view`, which is one of the command's arguments, and lists it as an operand. A layout that
@@ -51,7 +71,10 @@ typedef enum { MPSX_READ = 1, MPSX_WRITE = 2, MPSX_UPDATE = MPSX_READ | MPSX_WRI
 void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
                       const mpsx_layout *layout, mpsx_access access);
 
-/* The same, for indices into an axis of that length. */
+/* Changes a view that is listed already. */
+void mpsx_change_operand(mpsx_ir *ir, mpsx_view *view, const mpsx_layout *layout);
+
+/* The same as mpsx_add_operand, for indices into an axis of that length. */
 void mpsx_add_indices(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
                       const mpsx_layout *layout, int64_t length);
 

@@ -130,10 +130,11 @@ enum { MPSX_MAX_NODES = 64, MPSX_MAX_NODE_SOURCES = 8, MPSX_MAX_CONSTANTS = 16 }
 
 /* An expression, whose value is that of its last node. All views have one shape, with merged axes
  * and a rank of at least 1.
- *   elementwise  out = the value, which has its dtype. The smallest stride of `out` is its last.
- * Any source may be in place. reduce       The values are joined along each axis on which `out` has
- * a stride of 0, and there is one. `out` has their dtype, or both are floats. Axes are in the order
- * of the strides of the largest source. A mean arrives as a sum. */
+ *   elementwise  out = the value, which has its dtype. Its smallest stride is its last. Any
+ *                source may be in place.
+ *   reduce       The values are joined along each axis on which `out` has a stride of 0, and there
+ *                is one. `out` has their dtype, or both are floats. Axes are in the order of the
+ *                strides of the largest source. A mean arrives as a sum. */
 typedef struct {
     mpsx_view out;
     mpsx_view *sources;

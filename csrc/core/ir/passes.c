@@ -1,8 +1,19 @@
 #include "core/ir/passes.h"
 
 #include "core/base/system.h"
+#include "core/ir/epilogues.h"
+#include "core/ir/fusion.h"
 #include "core/ir/memory_plan.h"
 #include "core/ir/target.h"
+
+void mpsx_optimize(mpsx_ir *ir, int64_t first) {
+    mpsx_uses uses;
+    if (mpsx_find_uses(&uses, ir, first) == MPSX_OK) {
+        mpsx_fuse_epilogues(&uses);
+        mpsx_fuse_expressions(&uses);
+        mpsx_remove_null_commands(ir, first);
+    }
+}
 
 static mpsx_status upload_constants(mpsx_ir *ir) {
     int64_t size = (int64_t)ir->constant_bytes.size;
@@ -30,8 +41,7 @@ static mpsx_status add_workspaces(mpsx_ir *ir) {
     return ir->status;
 }
 
-/* A pass that adds, drops or rewrites commands goes before these, which give the commands memory.
- */
+/* These give the commands memory. */
 static mpsx_status (*const passes[])(mpsx_ir *ir) = {
     upload_constants,
     add_workspaces,

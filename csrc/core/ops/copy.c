@@ -21,7 +21,8 @@ static mpsx_status describe_reshape(const mpsx_call *call, mpsx_descriptor *resu
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
-    if (mpsx_views_coincide(mpsx_source(call, 0), &call->out->view)) {
+    mpsx_view destination = mpsx_layout_view(out);
+    if (mpsx_views_coincide(mpsx_source(call, 0), &destination)) {
         return;
     }
     mpsx_layout source = mpsx_layout_of(call->sources[0]);

@@ -37,6 +37,8 @@ typedef struct {
     mpsx_allocator allocator;
     mpsx_target target;
     bool survives_fork;
+    /* A plan then serves any list that differs only in which memories are at its addresses. */
+    bool plans_hold_only_addresses;
 
     /* At least 1, or MPSX_ERROR_UNAVAILABLE with what is missing and how to get it. */
     mpsx_status (*count_devices)(int32_t *count);

@@ -5,7 +5,9 @@
 
 #include "core/base/references.h"
 #include "core/ops/common/call.h"
+#include "core/runtime/replay.h"
 #include "core/runtime/running.h"
+#include "core/tracing/trace.h"
 
 mpsx_status mpsx_command_buffer_create(mpsx_queue *queue, mpsx_command_buffer **result) {
     MPSX_REQUIRE(queue);
@@ -85,13 +87,26 @@ mpsx_status mpsx_encode(mpsx_command_buffer *buffer, mpsx_kernel *kernel,
     return mpsx_encode_call(buffer, &(mpsx_call){kernel, sources, source_count, .out = out});
 }
 
+/* In a trace, the work is recorded there, and the buffer may be left with no submission. */
+static mpsx_status start(mpsx_command_buffer *buffer) {
+    mpsx_recording *recording = buffer->recording;
+    bool runs_now = true;
+    if (mpsx_current_tracer != NULL) {
+        MPSX_TRY(mpsx_trace_calls(mpsx_recorded_calls(recording), mpsx_recorded_count(recording),
+                                  &runs_now));
+    }
+    if (!runs_now) {
+        return MPSX_OK;
+    }
+    MPSX_TRY(mpsx_recording_check_bytes(recording));
+    MPSX_TRY(mpsx_replay_or_lower(recording));
+    return mpsx_submit(recording, NULL, &buffer->submission);
+}
+
 mpsx_status mpsx_command_buffer_commit(mpsx_command_buffer *buffer) {
     MPSX_REQUIRE(buffer);
     MPSX_TRY(mpsx_command_buffer_enter(buffer, "commit"));
-    mpsx_status status = mpsx_recording_lower(buffer->recording);
-    if (status == MPSX_OK) {
-        status = mpsx_submit(buffer->recording, NULL, &buffer->submission);
-    }
+    mpsx_status status = start(buffer);
     if (status != MPSX_OK) {
         mpsx_command_buffer_leave(buffer);
         return status;
@@ -113,15 +128,20 @@ mpsx_status mpsx_command_buffer_wait(mpsx_command_buffer *buffer) {
     if (stage != MPSX_STAGE_COMMITTED) {
         return fail_stage(stage, "wait for");
     }
-    return mpsx_submission_wait(buffer->submission);
+    return buffer->submission != NULL ? mpsx_submission_wait(buffer->submission) : MPSX_OK;
 }
 
 mpsx_stage mpsx_command_buffer_stage(mpsx_command_buffer *buffer) {
     mpsx_stage stage = buffer != NULL ? buffer->stage : 0;
-    return stage == MPSX_STAGE_COMMITTED ? mpsx_submission_stage(buffer->submission) : stage;
+    if (stage != MPSX_STAGE_COMMITTED) {
+        return stage;
+    }
+    return buffer->submission != NULL ? mpsx_submission_stage(buffer->submission)
+                                      : MPSX_STAGE_COMPLETED;
 }
 
 double mpsx_command_buffer_device_time(mpsx_command_buffer *buffer) {
     bool is_committed = buffer != NULL && buffer->stage == MPSX_STAGE_COMMITTED;
-    return is_committed ? mpsx_submission_seconds(buffer->submission) : NAN;
+    return is_committed && buffer->submission != NULL ? mpsx_submission_seconds(buffer->submission)
+                                                      : NAN;
 }

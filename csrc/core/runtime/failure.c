@@ -22,7 +22,7 @@ mpsx_text mpsx_failure_text(const mpsx_recording *recording, const mpsx_outcome 
     }
     snprintf(message.text, sizeof message.text,
              "%.250s: %s %s is out of range for a length of %" PRId64 " (command %" PRId32 ")",
-             mpsx_kernel_text(mpsx_recorded_calls(recording)[command->record].kernel).text,
+             mpsx_kernel_text(command->kernel).text,
              command->op == MPSX_OP_ATTENTION ? "position" : "index", index,
              command->indexed_length, command->record);
     return message;

@@ -4,14 +4,18 @@
 #include "core/base/dtype.h"
 #include "core/runtime/executor.h"
 #include "core/runtime/running.h"
+#include "core/tracing/trace.h"
 
 mpsx_status mpsx_array_synchronize(mpsx_array *array) {
     MPSX_REQUIRE(array);
+    MPSX_TRY(mpsx_check_not_escaped(array->view.memory));
     return mpsx_synchronize(array->device, array->view.memory);
 }
 
 mpsx_status mpsx_array_check_written(mpsx_array *array) {
     MPSX_REQUIRE(array);
+    MPSX_TRY(mpsx_current_tracer != NULL ? mpsx_trace_check_read(array)
+                                         : mpsx_check_not_escaped(array->view.memory));
     if (mpsx_has_pending_write(array)) {
         return mpsx_fail(MPSX_ERROR_MISUSE,
                          "an uncommitted command buffer has yet to write this array of shape %s: "
@@ -23,6 +27,7 @@ mpsx_status mpsx_array_check_written(mpsx_array *array) {
 
 mpsx_status mpsx_array_export(mpsx_array *array, void *stream) {
     MPSX_REQUIRE(array);
+    MPSX_TRY(mpsx_check_has_bytes(array->view.memory));
     if (mpsx_backend_of(array->device)->order_after == NULL) {
         return mpsx_array_synchronize(array);
     }
@@ -100,9 +105,18 @@ static mpsx_status transfer(mpsx_array *array, void *values, size_t size, direct
     return status;
 }
 
+/* The host's own copies are no part of a trace. */
+static mpsx_status transfer_now(mpsx_array *array, void *values, size_t size, direction way) {
+    mpsx_tracer *tracer = mpsx_current_tracer;
+    mpsx_current_tracer = NULL;
+    mpsx_status status = transfer(array, values, size, way);
+    mpsx_current_tracer = tracer;
+    return status;
+}
+
 mpsx_status mpsx_array_read(mpsx_array *array, void *values, size_t size) {
     MPSX_TRY(mpsx_array_check_written(array));
-    return transfer(array, values, size, TO_HOST);
+    return transfer_now(array, values, size, TO_HOST);
 }
 
 mpsx_status mpsx_array_write(mpsx_array *array, const void *values, size_t size) {
@@ -111,5 +125,11 @@ mpsx_status mpsx_array_write(mpsx_array *array, const void *values, size_t size)
         return mpsx_fail(MPSX_ERROR_VALUE, "cannot write to an array that %s",
                          array->why_unwritable);
     }
-    return transfer(array, (void *)values, size, FROM_HOST);
+    if (mpsx_current_tracer == NULL) {
+        return transfer(array, (void *)values, size, FROM_HOST);
+    }
+    MPSX_TRY(mpsx_trace_redirect_write(array, &array));
+    mpsx_status status = transfer_now(array, (void *)values, size, FROM_HOST);
+    mpsx_array_release(array);
+    return status;
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/array/tracer.h"
+#include "core/ir/explain.h"
 #include "core/runtime/command_buffer.h"
 #include "core/runtime/failure.h"
 #include "core/runtime/running.h"
@@ -13,8 +15,19 @@ struct mpsx_program {
     mpsx_submission *latest; /* under the core's lock */
 };
 
+static mpsx_status check_not_tracing(void) {
+    if (mpsx_current_tracer != NULL) {
+        return mpsx_fail(
+            MPSX_ERROR_MISUSE,
+            "a compiled function cannot make or run a Program; call its kernels instead");
+    }
+    return MPSX_OK;
+}
+
 static mpsx_status compile(mpsx_recording *recording) {
     mpsx_stream *stream = &recording->queue->stream;
+    MPSX_TRY(check_not_tracing());
+    MPSX_TRY(mpsx_recording_check_bytes(recording));
     MPSX_TRY(mpsx_recording_lower(recording));
     MPSX_TRY(mpsx_queue_enter(recording->queue));
     mpsx_status status =
@@ -50,6 +63,7 @@ void mpsx_program_release(mpsx_program *program) {
 
 mpsx_status mpsx_program_commit(mpsx_program *program) {
     MPSX_REQUIRE(program);
+    MPSX_TRY(check_not_tracing());
     return mpsx_submit(program->recording, NULL, &program->latest);
 }
 
@@ -62,6 +76,7 @@ mpsx_status mpsx_program_encode_native(mpsx_program *program, void *native) {
                          "a Program on device %s cannot go into a Metal command buffer",
                          device->id);
     }
+    MPSX_TRY(check_not_tracing());
     return mpsx_submit(program->recording, native, &program->latest);
 }
 
@@ -96,6 +111,7 @@ int64_t mpsx_program_command_count(const mpsx_program *program) {
 static mpsx_status time_commands(mpsx_recording *recording, mpsx_timing *timings) {
     mpsx_stream *stream = &recording->queue->stream;
     mpsx_outcome outcome = {0};
+    MPSX_TRY(check_not_tracing());
     MPSX_TRY(mpsx_enter_when_below(recording->queue, 1));
     mpsx_status status =
         mpsx_backend_of(stream->device)->profile(stream, recording->plan, timings, &outcome);
@@ -124,13 +140,26 @@ static void total_by_call(const mpsx_recording *recording, const mpsx_timing *ti
     }
 }
 
-mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,
-                                 int64_t count) {
+static void list_steps(const mpsx_recording *recording, const mpsx_timing *timings,
+                       mpsx_profile_entry *entries) {
+    for (int64_t i = 0; i < recording->ir.list.count; i++) {
+        const mpsx_command *command = recording->ir.list.commands[i];
+        const char *op = mpsx_is_fused(command) ? "Fused" : command->kernel->type->name;
+        entries[i] =
+            (mpsx_profile_entry){op, command->kernel->label, .seconds = timings[i].seconds};
+        memcpy(entries[i].implementation, timings[i].implementation,
+               sizeof timings[i].implementation);
+    }
+}
+
+static mpsx_status profile(mpsx_program *program, mpsx_profile_entry *entries, int64_t count,
+                           bool by_step) {
     MPSX_REQUIRE(program);
     mpsx_recording *recording = program->recording;
-    if (count != mpsx_recorded_count(recording)) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "the Program has %" PRId64 " commands, not %" PRId64,
-                         mpsx_recorded_count(recording), count);
+    int64_t expected = by_step ? recording->ir.list.count : mpsx_recorded_count(recording);
+    if (count != expected) {
+        return mpsx_fail(MPSX_ERROR_VALUE, "the Program has %" PRId64 " %s, not %" PRId64, expected,
+                         by_step ? "steps" : "commands", count);
     }
     if (count == 0) {
         return MPSX_OK;
@@ -142,8 +171,39 @@ mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entr
     }
     mpsx_status status = time_commands(recording, timings);
     if (status == MPSX_OK) {
-        total_by_call(recording, timings, entries);
+        (by_step ? list_steps : total_by_call)(recording, timings, entries);
     }
     free(timings);
     return status;
+}
+
+mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,
+                                 int64_t count) {
+    return profile(program, entries, count, false);
+}
+
+mpsx_status mpsx_program_profile_steps(mpsx_program *program, mpsx_profile_entry *entries,
+                                       int64_t count) {
+    return profile(program, entries, count, true);
+}
+
+int64_t mpsx_program_step_count(const mpsx_program *program) {
+    return program != NULL ? program->recording->ir.list.count : 0;
+}
+
+int64_t mpsx_program_temporary_bytes(const mpsx_program *program) {
+    return program != NULL ? program->recording->ir.scratch_size : 0;
+}
+
+mpsx_status mpsx_program_explain_step(const mpsx_program *program, int64_t step, char *text,
+                                      size_t size) {
+    MPSX_REQUIRE(program);
+    MPSX_REQUIRE(text);
+    if (step < 0 || step >= mpsx_program_step_count(program) || size == 0) {
+        return mpsx_fail(MPSX_ERROR_VALUE,
+                         "the Program has no step %" PRId64 " to put in %zu bytes", step, size);
+    }
+    const mpsx_command *command = program->recording->ir.list.commands[step];
+    mpsx_explain_command(command, command->kernel->label, text, size);
+    return MPSX_OK;
 }

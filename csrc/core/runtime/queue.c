@@ -115,6 +115,7 @@ void mpsx_recording_release(mpsx_recording *recording) {
         return;
     }
     mpsx_queue *queue = recording->queue;
+    mpsx_recording_give_back(recording);
     if (recording->is_compiled && !recording->device->is_orphaned) {
         mpsx_backend_of(recording->device)->free_plan(&queue->stream, recording->plan);
     }

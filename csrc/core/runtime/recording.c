@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/array/overlap.h"
+#include "core/array/tracer.h"
 #include "core/base/lock.h"
 #include "core/base/references.h"
 #include "core/ir/passes.h"
@@ -16,6 +17,7 @@ typedef struct mpsx_pending_write {
 
 /* Exposed memories share one list, since two of them may be the same bytes. */
 static pending_write *exposed_writes;
+static int64_t pending_write_count;
 
 void mpsx_recording_free(mpsx_recording *recording) {
     if (recording != NULL) {
@@ -36,6 +38,14 @@ static mpsx_array **held_arrays(const mpsx_recording *recording, size_t *count) 
 static mpsx_kernel **held_kernels(const mpsx_recording *recording, size_t *count) {
     *count = recording->kernels.size / sizeof(mpsx_kernel *);
     return (mpsx_kernel **)recording->kernels.bytes;
+}
+
+void mpsx_recording_give_back(mpsx_recording *recording) {
+    if (recording->borrowed != NULL) {
+        recording->is_compiled = false;
+        atomic_store_explicit(recording->borrowed, false, memory_order_release);
+        recording->borrowed = NULL;
+    }
 }
 
 void mpsx_recording_clear(mpsx_recording *recording) {
@@ -79,11 +89,7 @@ static inline void hold_kernel(mpsx_recording *recording, mpsx_kernel *kernel) {
     }
 }
 
-static bool add_pending_write(mpsx_recording *recording, mpsx_array *array) {
-    pending_write *write = mpsx_arena_take(&recording->arena, sizeof *write);
-    if (write == NULL) {
-        return false;
-    }
+static void add_pending_write(mpsx_recording *recording, mpsx_array *array, pending_write *write) {
     mpsx_memory *memory = array->view.memory;
     pending_write **head = memory->is_exposed ? &exposed_writes : &memory->pending_writes;
     mpsx_lock();
@@ -92,10 +98,33 @@ static bool add_pending_write(mpsx_recording *recording, mpsx_array *array) {
         (*head)->link_to_this = &write->next_of_memory;
     }
     *head = write;
+    pending_write_count++;
     mpsx_unlock();
     recording->pending_writes = write;
     atomic_store_explicit(&array->written_by, recording->id, memory_order_relaxed);
-    return true;
+}
+
+static inline bool is_pending(const mpsx_recording *recording, const mpsx_array *array) {
+    return atomic_load_explicit(&array->written_by, memory_order_relaxed) == recording->id;
+}
+
+/* Adds all that are not there yet, or none. */
+static inline bool add_pending_writes(mpsx_recording *recording, const mpsx_call *call) {
+    int32_t count = mpsx_written_count(call), first = 0;
+    while (first < count && is_pending(recording, mpsx_written_array(call, first))) {
+        first++;
+    }
+    if (first == count) {
+        return true;
+    }
+    pending_write *writes =
+        mpsx_arena_take(&recording->arena, (size_t)(count - first) * sizeof *writes);
+    for (int32_t i = first; writes != NULL && i < count; i++) {
+        if (!is_pending(recording, mpsx_written_array(call, i))) {
+            add_pending_write(recording, mpsx_written_array(call, i), &writes[i - first]);
+        }
+    }
+    return writes != NULL;
 }
 
 mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call) {
@@ -106,12 +135,10 @@ mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call) {
     }
     int32_t count = call->source_count;
     mpsx_array **sources = mpsx_arena_take(&recording->arena, count * sizeof *sources);
-    bool is_pending =
-        atomic_load_explicit(&call->out->written_by, memory_order_relaxed) == recording->id;
     if (sources == NULL || !mpsx_vector_reserve(&recording->calls, sizeof *call) ||
         !mpsx_vector_reserve(&recording->arrays, (count + 2) * sizeof(mpsx_array *)) ||
         !mpsx_vector_reserve(&recording->kernels, 2 * sizeof(mpsx_kernel *)) ||
-        !(is_pending || add_pending_write(recording, call->out))) {
+        !add_pending_writes(recording, call)) {
         return mpsx_fail_host_memory();
     }
     for (int32_t i = 0; i < count; i++) {
@@ -129,7 +156,30 @@ mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call) {
     return MPSX_OK;
 }
 
+static mpsx_status check_bytes(mpsx_array *const *arrays, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        MPSX_TRY(arrays[i]->view.memory->is_placeholder
+                     ? mpsx_check_has_bytes(arrays[i]->view.memory)
+                     : MPSX_OK);
+    }
+    return MPSX_OK;
+}
+
+mpsx_status mpsx_recording_check_bytes(const mpsx_recording *recording) {
+    size_t count;
+    mpsx_kernel **kernels = held_kernels(recording, &count);
+    for (size_t i = 0; i < count; i++) {
+        /* A traced kernel's were checked when it was made. */
+        if (kernels[i]->bound == kernels[i]->few_bound) {
+            MPSX_TRY(check_bytes(kernels[i]->bound, (size_t)kernels[i]->bound_count));
+        }
+    }
+    mpsx_array **arrays = held_arrays(recording, &count);
+    return check_bytes(arrays, count);
+}
+
 mpsx_status mpsx_recording_lower(mpsx_recording *recording) {
+    mpsx_recording_give_back(recording);
     mpsx_ir_begin(&recording->ir, recording->device);
     mpsx_lower(&recording->ir, mpsx_recorded_calls(recording), mpsx_recorded_count(recording));
     return mpsx_run_passes(&recording->ir);
@@ -143,6 +193,7 @@ void mpsx_clear_pending_writes(mpsx_recording *recording) {
     for (pending_write *write = recording->pending_writes; write != NULL;
          write = write->next_of_recording) {
         *write->link_to_this = write->next_of_memory;
+        pending_write_count--;
         if (write->next_of_memory != NULL) {
             write->next_of_memory->link_to_this = write->link_to_this;
         }
@@ -156,6 +207,10 @@ static bool any_overlaps(const pending_write *write, const mpsx_array *array) {
         write = write->next_of_memory;
     }
     return write != NULL;
+}
+
+bool mpsx_has_any_pending_write(void) {
+    return pending_write_count > 0;
 }
 
 bool mpsx_has_pending_write(const mpsx_array *array) {
@@ -190,8 +245,11 @@ bool mpsx_recording_uses(const mpsx_recording *recording, const mpsx_memory *mem
 
 bool mpsx_recording_writes(const mpsx_recording *recording, const mpsx_memory *memory) {
     for (int64_t i = 0; i < mpsx_recorded_count(recording); i++) {
-        if (mpsx_memories_meet(mpsx_recorded_calls(recording)[i].out->view.memory, memory)) {
-            return true;
+        const mpsx_call *call = &mpsx_recorded_calls(recording)[i];
+        for (int32_t j = 0; j < mpsx_written_count(call); j++) {
+            if (mpsx_memories_meet(mpsx_written_array(call, j)->view.memory, memory)) {
+                return true;
+            }
         }
     }
     return false;

@@ -18,10 +18,13 @@ typedef struct mpsx_recording {
     mpsx_ir ir;
     bool is_compiled;
     void *plan;
+    atomic_bool *borrowed; /* set while its commands and plan are another's: see replay.h */
 } mpsx_recording;
 
 /* Releases its arrays, kernels and device memory, and keeps its host storage. */
 void mpsx_recording_clear(mpsx_recording *recording);
+/* Gives back any commands and plan that it has borrowed. */
+void mpsx_recording_give_back(mpsx_recording *recording);
 /* Frees a recording that has been cleared. */
 void mpsx_recording_free(mpsx_recording *recording);
 
@@ -33,12 +36,16 @@ static inline int64_t mpsx_recorded_count(const mpsx_recording *recording) {
     return (int64_t)(recording->calls.size / sizeof(mpsx_call));
 }
 
-/* Adds a checked call, or changes nothing. Its destination counts as a pending write. */
+/* Adds a checked call, or changes nothing. What it writes counts as a pending write. */
 mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call);
+/* Fails if any of its arrays has no bytes. */
+mpsx_status mpsx_recording_check_bytes(const mpsx_recording *recording);
 /* Lowers the calls and runs the passes, after which `ir.list` is ready for the back end. */
 mpsx_status mpsx_recording_lower(mpsx_recording *recording);
 
 void mpsx_clear_pending_writes(mpsx_recording *recording);
+/* Whether any recording has one. The caller holds the core's lock. */
+bool mpsx_has_any_pending_write(void);
 bool mpsx_has_pending_write(const mpsx_array *array);
 
 bool mpsx_recording_uses(const mpsx_recording *recording, const mpsx_memory *memory);

@@ -14,6 +14,8 @@ mpsx_status mpsx_kernel_create_with_tail(const mpsx_kernel_type *type, const voi
         return mpsx_fail_host_memory();
     }
     kernel->type = type;
+    kernel->bound = kernel->few_bound;
+    kernel->parameter_size = size + tail_size;
     atomic_init(&kernel->references, 1);
     if (size > 0) {
         memcpy(kernel->parameters, parameters, size);
@@ -43,11 +45,11 @@ void mpsx_kernel_release(mpsx_kernel *kernel) {
     if (kernel == NULL || !mpsx_drop_reference(&kernel->references)) {
         return;
     }
-    if (kernel->type->destroy != NULL) {
-        kernel->type->destroy(kernel);
-    }
     for (int32_t i = 0; i < kernel->bound_count; i++) {
         mpsx_array_release(kernel->bound[i]);
+    }
+    if (kernel->type->destroy != NULL) {
+        kernel->type->destroy(kernel);
     }
     free(kernel->label);
     free(kernel);

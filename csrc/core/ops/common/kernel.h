@@ -6,6 +6,7 @@
 #include "core/base/error.h"
 
 typedef struct mpsx_lowering mpsx_lowering;
+struct mpsx_ir;
 
 /* One use of a kernel. */
 typedef struct {
@@ -30,6 +31,8 @@ typedef struct mpsx_kernel_type {
     uint32_t in_place_sources; /* a bit for each source that may be `out` itself */
     bool updates_out;          /* it may read `out`, or leave parts of it unwritten */
     void (*destroy)(mpsx_kernel *kernel);
+    /* In place of `lower`, for a kernel that deals with overlaps and empty results itself. */
+    void (*expand)(struct mpsx_ir *ir, const mpsx_call *call);
 
     /* For a gradient kernel, which has no `describe`. */
     const struct mpsx_kernel_type *forward;
@@ -45,13 +48,31 @@ struct mpsx_kernel {
     _Atomic uint64_t held_by; /* as for an array */
     mpsx_accepted_forms accepted;
     char *label;
-    mpsx_array *bound[MPSX_MAX_BOUND_ARRAYS]; /* weights that every run reads */
+    mpsx_array **bound; /* arrays that every run reads: `few_bound`, but in a traced kernel */
+    mpsx_array *few_bound[MPSX_MAX_BOUND_ARRAYS];
     int32_t bound_count;
+    /* A traced kernel also writes the first few of those, and the sources with these numbers. */
+    int32_t written_bound_count, written_source_count;
+    const int32_t *written_sources;
+    size_t parameter_size;
     max_align_t parameters[];
 };
 
 static inline void *mpsx_parameters(const mpsx_kernel *kernel) {
     return (void *)kernel->parameters;
+}
+
+/* The arrays that a call writes, of which `out` is the first. */
+static inline int32_t mpsx_written_count(const mpsx_call *call) {
+    return 1 + call->kernel->written_bound_count + call->kernel->written_source_count;
+}
+
+static inline mpsx_array *mpsx_written_array(const mpsx_call *call, int32_t index) {
+    const mpsx_kernel *kernel = call->kernel;
+    int32_t source = index - 1 - kernel->written_bound_count;
+    return index == 0   ? call->out
+           : source < 0 ? kernel->bound[index - 1]
+                        : call->sources[kernel->written_sources[source]];
 }
 
 /* Copies `size` bytes of parameters, and then `tail_size` more for a flexible array member. */

@@ -24,12 +24,12 @@ static bool would_overwrite_a_source(const mpsx_call *call) {
     return call->gradient != NULL && overlaps(call->gradient, call->out);
 }
 
-static void lower_call(mpsx_lowering *lowering, const mpsx_call *call) {
+static void lower_call(mpsx_lowering *lowering, const mpsx_call *call, bool may_overlap) {
     const mpsx_kernel_type *type = call->kernel->type;
     lowering->updates_out = type->updates_out || call->accumulate;
     mpsx_layout out;
     mpsx_layout_load(&out, &call->out->view);
-    if (would_overwrite_a_source(call)) {
+    if (may_overlap || would_overwrite_a_source(call)) {
         mpsx_stage_out(lowering, &out, out.dtype);
     }
     if (call->gradient == NULL || call->gradient->size > 0) {
@@ -44,14 +44,21 @@ static void lower_call(mpsx_lowering *lowering, const mpsx_call *call) {
     }
 }
 
-void mpsx_lower(mpsx_ir *ir, const mpsx_call *calls, int64_t count) {
+void mpsx_lower_call(mpsx_ir *ir, const mpsx_call *call, bool may_overlap) {
     /* Set member by member, to avoid zeroing the large `staged` array. */
     mpsx_lowering lowering;
     lowering.ir = ir;
     lowering.staged_count = 0;
+    ir->kernel = call->kernel;
+    if (call->kernel->type->expand != NULL) {
+        call->kernel->type->expand(ir, call);
+    } else if (call->out->size > 0) {
+        lower_call(&lowering, call, may_overlap);
+    }
+}
+
+void mpsx_lower(mpsx_ir *ir, const mpsx_call *calls, int64_t count) {
     for (ir->record = 0; ir->record < count && ir->status == MPSX_OK; ir->record++) {
-        if (calls[ir->record].out->size > 0) {
-            lower_call(&lowering, &calls[ir->record]);
-        }
+        mpsx_lower_call(ir, &calls[ir->record], false);
     }
 }

@@ -1,0 +1,1 @@
+"""mpsx.compile: traces a Python function into one kernel."""

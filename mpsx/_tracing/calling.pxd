@@ -1,0 +1,22 @@
+from mpsx cimport abi
+from mpsx._native.device cimport Device
+
+
+cdef class Trace:
+    cdef abi.mpsx_kernel *pointer
+    cdef abi.mpsx_descriptor *results
+    cdef Py_ssize_t argument_count, result_count
+    cdef bint has_one_result
+    cdef readonly Device device
+    cdef readonly object structure
+    cdef readonly bytes signature
+
+
+cdef class Caller:
+    cdef Trace latest
+    cdef Trace latest_plain
+    cdef dict __dict__
+    cdef object __weakref__
+
+
+cdef Trace latest_trace(Caller caller)
