@@ -127,13 +127,16 @@ def softmax(
     *,
     dim: int = -1,
     mean: float = 0.0,
+    lead: float = 0.0,
     masked: bool = False,
     dtype: str = "float32",
     layout: Layout = WHOLE,
     out_layout: Layout = PLAIN,
     in_place: bool = False,
 ) -> Problem:
+    """The last column has that `lead` on the others."""
     values = rng.normal(mean, 3, shape)
+    values[..., -1:] += lead
     if masked:
         values[rng.random(shape) < 0.7] = -np.inf
         values[:1] = -np.inf

@@ -57,12 +57,14 @@ def log_softmax(rng: Random, shape: Shape, *, dim: int = -1, **options: Any) -> 
     x = problem.sources[0].exact
     with np.errstate(invalid="ignore", divide="ignore"):
         shifted = x - x.max(dim, keepdims=True, initial=-np.inf)
-        expected = shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
+        is_peak = shifted == 0
+        lesser = np.exp(np.where(is_peak, -np.inf, shifted)).sum(dim, keepdims=True)
+        expected = shifted - np.log1p(lesser + (is_peak.sum(dim, keepdims=True) - 1))
     return replace(
         problem,
         kernel=partial(mpsx.nn.LogSoftmax, dim),
         expected=expected,
-        tolerance=Tolerance(ARITHMETIC * (1 + abs(np.nan_to_num(expected, neginf=0)))),
+        tolerance=Tolerance(4 * ARITHMETIC * abs(np.nan_to_num(expected, neginf=0))),
     )
 
 
@@ -86,3 +88,10 @@ def cases() -> Iterator[Case]:
     yield case("far-from-zero", each(mean=(-1e4, 1e4)))
     yield case("masked", masked=True)
     yield case("many-rows", each(dtype=FLOATS[1:]), shape=(130, 512))
+    yield case(
+        "nearly-certain",
+        rows(
+            "shape dtype", ((5, 70), "float32"), ((1, 13_001), "float32"), ((130, 512), "bfloat16")
+        ),
+        lead=40.0,
+    )

@@ -219,6 +219,8 @@ typedef struct {
     float (*greatest)(const float *values, int64_t count);
     /* out = exp(values - shift), where no value exceeds `shift`. Returns their sum. */
     float (*exponentiate)(float *out, const float *values, float shift, int64_t count);
+    /* Adds those that are 1 to sums[0], and the rest, which a 1 could round away, to sums[1]. */
+    void (*sum_exponentials)(double sums[2], const float *values, float shift, int64_t count);
     /* Of the float32 products of the position and the frequencies. */
     void (*find_angles)(float *cosines, float *sines, float position, const float *frequencies,
                         int64_t count);

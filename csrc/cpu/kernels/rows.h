@@ -50,6 +50,17 @@ static float exponentiate(float *out, const float *values, float shift, int64_t 
     return sum_lanes(sums);
 }
 
+static void sum_exponentials(double sums[2], const float *values, float shift, int64_t count) {
+    floats peaks = splat(0), lesser = splat(0);
+    FOR_VECTORS(index, some, count, {
+        floats x = load_padded(values + index, some, -INFINITY) - shift;
+        peaks += choose(x == 0, splat(1), splat(0));
+        lesser += choose(x == 0, splat(0), decay(x));
+    });
+    sums[0] += sum_lanes(peaks);
+    sums[1] += sum_lanes(lesser);
+}
+
 static void find_angles(float *cosines, float *sines, float position, const float *frequencies,
                         int64_t count) {
     floats outliers = splat(0);

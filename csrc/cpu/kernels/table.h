@@ -52,6 +52,7 @@ const mpsx_cpu_kernels TABLE = {
     .normalize = normalize,
     .greatest = greatest,
     .exponentiate = exponentiate,
+    .sum_exponentials = sum_exponentials,
     .find_angles = find_angles,
     .rotate = rotate,
     .load_gathered = load_gathered,

@@ -41,17 +41,18 @@ void mpsx_cpu_run_softmax(const mpsx_cpu_step *step, mpsx_cpu_context *context) 
 
 static void log_softmax(mpsx_cpu_row *at) {
     float greatest = greatest_of(at);
-    double sum = 0;
+    double sums[2] = {0, 0};
     for (int64_t start = 0; start < at->length; start += MPSX_CPU_ROW_PIECE) {
-        sum += mpsx_cpu_isa.exponentiate(at->buffers[1], mpsx_cpu_read_piece(at, start), greatest,
-                                         mpsx_cpu_piece_length(at, start));
+        mpsx_cpu_isa.sum_exponentials(sums, mpsx_cpu_read_piece(at, start), greatest,
+                                      mpsx_cpu_piece_length(at, start));
     }
+    float logarithm = log1pf((float)(sums[0] - 1 + sums[1]));
     for (int64_t start = 0; start < at->length; start += MPSX_CPU_ROW_PIECE) {
         int64_t length = mpsx_cpu_piece_length(at, start);
         mpsx_cpu_line out = mpsx_cpu_line_from(at->out, start);
         float *results = mpsx_cpu_floats_or(&out, at->buffers[1]);
-        mpsx_cpu_isa.normalize(results, mpsx_cpu_read_piece(at, start), greatest, logf((float)sum),
-                               1, NULL, NULL, length);
+        mpsx_cpu_isa.normalize(results, mpsx_cpu_read_piece(at, start), greatest, logarithm, 1,
+                               NULL, NULL, length);
         mpsx_cpu_write_floats(&out, results, length);
     }
 }

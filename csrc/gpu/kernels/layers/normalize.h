@@ -9,7 +9,9 @@
 
 enum { RMS_NORM, LAYER_NORM, SOFTMAX };
 enum { WHOLE, MEASURE, FINISH };
-enum { VALUES, DEVIATIONS, SQUARES, MAXIMUM, EXPONENTIALS };
+/* Softmax's logarithm counts a row's PEAKS, whose exponentials are 1, and sums the LESSER ones
+ * apart: a 1 would round a small sum away. The count is the Moments' correction. */
+enum { VALUES, DEVIATIONS, SQUARES, MAXIMUM, EXPONENTIALS, PEAKS, LESSER };
 
 #define JOINING(term) (term == MAXIMUM ? (int)LARGER : (int)REDUCE_SUM)
 
@@ -21,6 +23,9 @@ struct Row {
 };
 
 template <int TERM> FUNCTION float term_of(float x) {
+    if (TERM == PEAKS || TERM == LESSER) {
+        return x == 0.0f ? (float)(TERM == PEAKS) : TERM == PEAKS ? 0.0f : exponential(x);
+    }
     return TERM == SQUARES ? x * x : TERM == EXPONENTIALS ? exponential(x) : x;
 }
 
@@ -63,13 +68,18 @@ FUNCTION float reduce_row(Row row, Moments moments, threadgroup float *scratch) 
 }
 
 /* `scratch` is for three reductions. */
-FUNCTION Moments measure(Row row, threadgroup float *scratch) {
+FUNCTION Moments measure(Row row, bool takes_logarithm, threadgroup float *scratch) {
     Moments moments = {0.0f, 0.0f, 0.0f};
     if (KIND == SOFTMAX) {
         float greatest = reduce_row<MAXIMUM>(row, moments, scratch);
         /* A slice that is all masked must add 0 to its row, and not NaN. */
         moments.center = STAGE == MEASURE && greatest == negative_infinity() ? 0.0f : greatest;
-        moments.total = reduce_row<EXPONENTIALS>(row, moments, scratch + SIMD_GROUPS);
+        if (takes_logarithm) {
+            moments.total = reduce_row<LESSER>(row, moments, scratch + SIMD_GROUPS);
+            moments.correction = reduce_row<PEAKS>(row, moments, scratch + 2 * SIMD_GROUPS);
+        } else {
+            moments.total = reduce_row<EXPONENTIALS>(row, moments, scratch + SIMD_GROUPS);
+        }
         moments.center = greatest;
         return moments;
     }
@@ -99,7 +109,9 @@ FUNCTION Moments merge_slices(constant Teams &teams, Team team, const device Mom
     }
     if (KIND == SOFTMAX) {
         row.center = reduce_team<LARGER>(team, own.center, scratch);
-        own.total *= exponential(own.center - row.center);
+        float peaks = own.center == row.center ? own.correction : 0.0f;
+        own.total = (own.total + (own.correction - peaks)) * exponential(own.center - row.center);
+        row.correction = reduce_team<REDUCE_SUM>(team, peaks, scratch + 2 * SIMD_GROUPS);
     } else if (KIND == LAYER_NORM) {
         row.center =
             reduce_team<REDUCE_SUM>(team, length * own.center, scratch) / (float)teams.length;
@@ -142,8 +154,9 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
     Row row = {team, source, place.at[1], args.source_stride, decode_pass(first, source.dtype)};
 
     const device Moments *slices = (const device Moments *)moment_bytes;
-    Moments moments =
-        STAGE == FINISH ? merge_slices(args.teams, team, slices, scratch) : measure(row, scratch);
+    bool takes_logarithm = KIND == SOFTMAX && args.takes_logarithm;
+    Moments moments = STAGE == FINISH ? merge_slices(args.teams, team, slices, scratch)
+                                      : measure(row, takes_logarithm, scratch);
     if (STAGE == MEASURE) {
         if (team.leads) {
             device Moments *slice =
@@ -159,8 +172,8 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
         1.0f / (KIND == SOFTMAX
                     ? moments.total
                     : square_root(moments.total / (float)args.teams.length + args.epsilon));
-    bool takes_logarithm = KIND == SOFTMAX && args.takes_logarithm;
-    float shift = takes_logarithm ? natural_logarithm(moments.total) : 0.0f;
+    float shift =
+        takes_logarithm ? logarithm_of_one_more(moments.total + (moments.correction - 1.0f)) : 0.0f;
     PassValues x = row.first;
     for (long start = first_column(team) + pass_length(team);; start += pass_length(team)) {
         PassValues scales = decode_pass(weights, weight.dtype);

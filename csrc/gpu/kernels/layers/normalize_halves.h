@@ -34,9 +34,13 @@ FUNCTION Scaling exponentiate(thread Row &row, bool takes_logarithm, threadgroup
     FOR_EACH(row, greatest = larger(greatest, (float)x));
     greatest = reduce_team<LARGER>(row.team, greatest, scratch);
     if (takes_logarithm) {
-        FOR_EACH(row, total += decay(x -= greatest));
-        Scaling scaling = {
-            natural_logarithm(reduce_team<REDUCE_SUM>(row.team, total, scratch + SIMD_GROUPS)), 1.0f};
+        /* Counted apart, since a 1 would round a small total away. */
+        float peaks = 0.0f;
+        FOR_EACH(row, peaks += (x -= greatest) == 0.0f ? 1.0f : 0.0f);
+        FOR_EACH(row, total += x == 0.0f ? 0.0f : decay(x));
+        total = reduce_team<REDUCE_SUM>(row.team, total, scratch + SIMD_GROUPS);
+        peaks = reduce_team<REDUCE_SUM>(row.team, peaks, scratch + 2 * SIMD_GROUPS);
+        Scaling scaling = {logarithm_of_one_more(total + (peaks - 1.0f)), 1.0f};
         return scaling;
     }
     FOR_EACH(row, total += x = decay(x - greatest));
