@@ -1,6 +1,6 @@
 # The one list of public names. Type checkers read it, and so does __init__.py.
 
-from mpsx import bnns as bnns, formats as formats, llm as llm, nn as nn
+from mpsx import bnns as bnns, formats as formats, llm as llm, nn as nn, onnx as onnx
 from mpsx._arrays.allocation import (
     empty as empty,
     from_metal_buffer as from_metal_buffer,

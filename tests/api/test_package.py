@@ -53,7 +53,7 @@ def test_import_leaves_out_what_is_slow():
 
 def test_dir_lists_what_is_not_yet_loaded():
     listed = printed_by("import mpsx; print(*dir(mpsx))")
-    assert listed == {*mpsx.__all__, *SHADOWING, "bnns", "formats", "llm", "nn"}
+    assert listed == {*mpsx.__all__, *SHADOWING, "bnns", "formats", "llm", "nn", "onnx"}
     with pytest.raises(AttributeError, match="no attribute 'Linnear'"):
         _ = mpsx.Linnear
 
@@ -129,7 +129,7 @@ def test_stubs_match_the_compiled_modules(tmp_path):
     modules = [f"mpsx.{stub.parent.name}.{stub.stem}" for stub in stubs]
     # Checking the rest of the package is mypy's own job.
     config = tmp_path / "mypy.ini"
-    skipped = "mpsx.bnns.*,mpsx.formats.*,mpsx.llm.*"
+    skipped = "mpsx.bnns.*,mpsx.formats.*,mpsx.llm.*,mpsx.onnx.*"
     config.write_text(f"[mypy]\nfollow_imports = silent\n[mypy-{skipped}]\nfollow_imports = skip")
     # What Cython adds to a module, and a table that the modules import.
     allowed = tmp_path / "allowed"

@@ -43,9 +43,8 @@ def dependencies(tree, *, with_stubs=False):
     for path in (path for path in tree if path.endswith("__init__.pyi")):
         for name in names_used(path, tree[path]):
             home, _, member = name.rpartition(".")
-            exported = re.findall(
-                r"^(\w+): DType", tree.get(f"{home.replace('.', '/')}.py", ""), re.M
-            )
+            source = tree.get(f"{home.replace('.', '/')}.py", "")
+            exported = re.findall(r"\w+", "".join(re.findall(r"^__all__ = (.*)", source, re.M)))
             for each in exported if member == "*" else [member]:
                 homes[f"{module_of(path)}.{each}"] = home
 

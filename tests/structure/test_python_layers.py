@@ -27,6 +27,7 @@ LAYERS = [
     "mpsx.bnns",
     "mpsx.formats",
     "mpsx.llm",
+    "mpsx.onnx",
     "mpsx",
     "mpsx._conformance",
     "mpsx._cli",

@@ -1,0 +1,31 @@
+"""What is done to a graph and its weights once, as the model loads."""
+
+import mpsx
+from mpsx.onnx._graph import Graph
+from mpsx.onnx._known import values_to_know
+from mpsx.onnx._passes import layers, linear, weights
+from mpsx.onnx._passes.editor import Editor
+from mpsx.onnx._passes.folding import fold_constants
+from mpsx.onnx._passes.patterns import apply_rules
+from mpsx.onnx._tensors import Value
+
+
+def optimize(
+    graph: Graph, constants: dict[str, Value], half: mpsx.DType | None, scheme: str | None
+) -> frozenset[str]:
+    """Changes both in place, on the CPU. Gives the values that must be known while tracing."""
+    editor = Editor(graph, constants)
+    fold_constants(editor, keeps_codes=True)
+    weights.fold_batch_norms(editor)
+    known = values_to_know(graph)
+    apply_rules(editor, [*layers.RULES, *linear.RULES], known)
+    fold_constants(editor, keeps_codes=False)
+    weights.lay_out_linears(editor)
+    if scheme:
+        weights.quantize_linears(editor, scheme)
+    if half:
+        weights.narrow(editor, half, known)
+    for name in known & constants.keys():
+        if isinstance(constants[name], mpsx.NDArray):
+            constants[name] = constants[name].numpy()
+    return known

@@ -1,0 +1,131 @@
+"""Rules that make a Linear of each product with a constant matrix, and give it its addends."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import mpsx
+from mpsx.onnx._graph import Node
+from mpsx.onnx._passes.patterns import Constant, Either, Made, Match, Rule
+from mpsx.onnx._tensors import is_float
+
+CODE_DTYPES = ("int8", "uint8", "int4", "uint4")
+
+
+def _linear(match: Match, inputs: list[str], label: str, **attributes: Any) -> Node:
+    return replace(match.node("mpsx.Linear", inputs, **attributes), label=label, fallback=None)
+
+
+def _quantized(
+    codes: Any, scale: Any, zero: Any, axis: int, block_size: int, is_stored_by_input: bool
+) -> mpsx.QuantizedArray | None:
+    """The (N, K) weight in C order, which is what the kernels are fastest with."""
+    if codes.ndim != 2 or codes.dtype.name not in CODE_DTYPES or not codes.size:
+        return None
+    if scale.size == 1:  # which is given to each output, so that a row is one block
+        axis, block_size = int(is_stored_by_input), 0
+    blocks = [1, 1] if block_size else list(codes.shape)
+    blocks[axis] = block_size or 1
+    shape = [-(-length // block) for length, block in zip(codes.shape, blocks, strict=True)]
+    extras = [np.asarray(each) for each in (scale, zero) if each is not None]
+    if any(each.size not in (1, shape[0] * shape[1]) for each in extras):
+        return None
+    arrays = [np.asarray(codes), *(np.resize(each, shape) for each in extras)]
+    if is_stored_by_input:
+        arrays, blocks = [each.T for each in arrays], blocks[::-1]
+    dtypes = [codes.dtype, scale.dtype, codes.dtype]
+    sources = [
+        mpsx.asarray(np.ascontiguousarray(array), dtype, device="cpu")
+        for array, dtype in zip(arrays, dtypes, strict=False)
+    ]
+    descriptor = mpsx.AffineQuantizationDescriptor(
+        codes.dtype, has_zero_point=zero is not None, block_shape=tuple(blocks)
+    )
+    return mpsx.QuantizedArray(descriptor, *sources)
+
+
+def _optional_constant(match: Match, name: str) -> Any:
+    return match.constant(name) if name in match.values else None
+
+
+_CODES = Constant("weight"), Constant("scale")
+_DEQUANTIZED = Either(
+    Made("DequantizeLinear", *_CODES, name="dequantize"),
+    Made("DequantizeLinear", *_CODES, Constant("zero"), name="dequantize"),
+)
+_STORED = Either(Constant("weight"), _DEQUANTIZED)
+_WEIGHT = Either(_STORED, Made("Transpose", _STORED, name="transpose"))
+_PRODUCT = Either(Made("MatMul", "x", _WEIGHT), Made("Gemm", "x", _WEIGHT, rest=True))
+
+
+def _from_product(match: Match) -> list[Node]:
+    product, weight = match.nodes[-1], match.constant("weight")
+    options = product.attributes
+    if options.get("transA") or options.get("alpha", 1) != 1 or options.get("beta", 1) != 1:
+        return []
+    transpose = match.named_nodes.get("transpose")
+    is_swapped = transpose is not None and transpose.attributes.get("perm") != [0, 1]
+    is_stored_by_input = bool(options.get("transB")) == is_swapped
+
+    name = match.values["weight"]
+    if dequantize := match.named_nodes.get("dequantize"):
+        axis = dequantize.attributes.get("axis", 1)
+        block_size = dequantize.attributes.get("block_size", 0)
+        extras = match.constant("scale"), _optional_constant(match, "zero")
+        weight = _quantized(weight, *extras, axis, block_size, is_stored_by_input)
+        if weight is None:
+            return []
+        name, is_stored_by_input = match.editor.add(weight), False
+    elif weight.ndim != 2 or not is_float(weight) or not isinstance(weight, mpsx.NDArray):
+        return []
+    node = _linear(match, [match.values["x"], name], product.label)
+    node.attributes["is_stored_by_input"] = is_stored_by_input
+    return [_with_addend(node, product.inputs[2], match) if product.inputs[2:] else node]
+
+
+def _with_addend(linear: Node, addend: str, match: Match) -> Node:
+    """The addend becomes the bias if it can, and otherwise the residual."""
+    x, weight, bias, *_ = *linear.inputs, ""
+    constants = match.editor.constants
+    shape = (constants[weight].shape[1 if linear.attributes.get("is_stored_by_input") else 0],)
+    is_bias = not bias and addend in constants and constants[addend].shape == shape
+    inputs = [x, weight, addend] if is_bias else [x, weight, bias, addend]
+    return _linear(match, inputs, linear.label, **linear.attributes)
+
+
+def _from_sum(match: Match) -> list[Node]:
+    linear = match.named_nodes["linear"]
+    if len(linear.inputs) > 3 or not match.is_private("linear"):
+        return []
+    return [_with_addend(linear, match.values["addend"], match)]
+
+
+_INTEGER_SOURCES = Made("DynamicQuantizeLinear", "", name="quantize"), Constant("weight"), "x zero"
+_INTEGER_PRODUCT = Either(
+    Made("MatMulInteger", *_INTEGER_SOURCES, name="product"),
+    Made("MatMulInteger", *_INTEGER_SOURCES, Constant("zero"), name="product"),
+)
+_RESCALED = Made("Mul", Made("Cast", _INTEGER_PRODUCT), Made("Mul", "x scale", Constant("scale")))
+
+
+def _from_integer_product(match: Match) -> list[Node]:
+    """What dynamic quantization writes. The activations are still rounded, as the model says."""
+    rounded, scale = match.named_nodes["quantize"].outputs, match.constant("scale")
+    if rounded[1:] != [match.values["x scale"], match.values["x zero"]] or scale.ndim > 1:
+        return []
+    zero = _optional_constant(match, "zero")
+    if (weight := _quantized(match.constant("weight"), scale, zero, 1, 0, True)) is None:
+        return []
+    x, label = match.editor.new_name(), match.named_nodes["product"].label
+    return [
+        Node("DequantizeLinear", list(rounded), [x], label=label),
+        _linear(match, [x, match.editor.add(weight)], label),
+    ]
+
+
+RULES = [
+    Rule(_PRODUCT, _from_product),
+    Rule(_RESCALED, _from_integer_product),
+    Rule(Made("Add", Made("mpsx.Linear", name="linear", rest=True), "addend"), _from_sum),
+]
