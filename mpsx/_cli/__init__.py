@@ -12,10 +12,11 @@ import mpsx
 COMMANDS = {
     "demo": "quantize a model's linear layers to int4, replay them, and compare with NumPy",
     "generate": "stream a language model's answer to a prompt",
+    "bench": "time an ONNX model, beside onnxruntime if that is installed",
     "check": "run the conformance cases on every device, and with --bench time them",
     "info": "show the devices and versions, and why a back end is absent",
 }
-LLM_EXTRA = ("gguf", "tokenizers", "huggingface_hub", "jinja2", "tqdm")
+OPTIONAL_PACKAGES = ("gguf", "tokenizers", "huggingface_hub", "jinja2", "onnx", "tqdm")
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
 
@@ -61,10 +62,11 @@ def flush_output() -> None:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if words is None else words)
     try:
         prepare_streams()
         try:
-            return dispatch(list(sys.argv[1:] if words is None else words))
+            return dispatch(words)
         finally:
             flush_output()
     except BrokenPipeError:
@@ -74,8 +76,9 @@ def main(words: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         return fail(f"out of memory. {error}")
     except ModuleNotFoundError as error:
-        if error.name not in LLM_EXTRA:
+        if error.name not in OPTIONAL_PACKAGES:
             raise
-        return fail(f"this needs the {error.name} package: pip install 'mpsx[llm]'")
+        extra = "onnx" if words[0] == "bench" else "llm"
+        return fail(f"this needs the {error.name} package: pip install 'mpsx[{extra}]'")
     except KeyboardInterrupt:
         return INTERRUPTED

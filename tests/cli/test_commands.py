@@ -12,6 +12,7 @@ from mpsx._cli import demo
 
 def without_extras(*words):
     extras = ["safetensors", "gguf", "tokenizers", "huggingface_hub", "jinja2", "tqdm", "torch"]
+    extras += ["onnx"]
     code = (
         f"import sys, runpy; sys.modules.update(dict.fromkeys({extras})); runpy.run_module('mpsx')"
     )
