@@ -21,6 +21,7 @@ SUITES = (
     "gemm",
     "layers",
     "cpu_attention",
+    "onnx_models",
     "sweep",
     "threads",
 )

@@ -10,6 +10,7 @@ import numpy as np
 import mpsx
 from bench import runners
 from bench.harness import Contender, Setup, relative_error, stopwatch
+from mpsx._cli.bench_peer import import_onnxruntime
 
 # The weight repeats after this many rows, so that a reference for all of it is quick to make.
 # It is prime, so no tiling lines up with it.
@@ -151,7 +152,7 @@ class Int4Product:
 
     def onnxruntime(self, precision: str = "exact") -> Contender:
         """One session, with a MatMulNBits node for each copy of the weight."""
-        import onnxruntime
+        onnxruntime = import_onnxruntime()
         from onnx import TensorProto, helper, numpy_helper
 
         packed, scales = self.packed().reshape(self.n, self.groups, -1), self.all_rows(self.scales)
