@@ -1,6 +1,7 @@
 # Each target sets up the virtual environment that it needs, under .venv/.
 
 PYTHON ?= python3
+DEVICE ?= cpu
 RUN := .venv/run
 DEV := .venv/dev
 FREE := .venv/free-threaded
@@ -17,12 +18,13 @@ UV_INSTALL := $(DEV)/bin/uv pip install --quiet --python $(OLDEST)
 BUILD_REQUIREMENTS := import tomllib; \
 	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 # The real model's tests are slow, and NumPy before 2.1 exports no read-only array through DLPack.
-OLDEST_TESTS := tests/formats tests/llm tests/cli tests/api tests/test_conformance.py \
+OLDEST_TESTS := tests/formats tests/llm tests/onnx tests/cli tests/api tests/test_conformance.py \
 	--ignore tests/llm/test_real_model.py \
 	--deselect tests/api/test_dlpack.py::test_read_only_is_kept \
 	tests/cuda/test_compile.py::test_the_cache_is_used_when_sound_and_replaced_when_not
 
-.PHONY: run test test-free-threaded test-oldest lint format docs peers bench clean
+.PHONY: run test test-standin test-onnx test-free-threaded test-oldest
+.PHONY: lint format docs peers bench clean
 .PHONY: check-links check-package check-names check-sdk check-faults
 
 # The demo, from an ordinary install with only the required dependencies.
@@ -31,6 +33,13 @@ run: $(RUN)/installed
 
 test: $(DEV)/installed
 	$(DEV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# pytest finds the long suites of these two targets only by name.
+test-standin: $(DEV)/installed
+	$(DEV)/bin/python -m pytest tests/standin/suite_backend.py $(ARGS)
+
+test-onnx: $(DEV)/installed $(DEV)/peers
+	$(DEV)/bin/python -m pytest --numprocesses 2 --device $(DEVICE) tests/onnx/suite_*.py $(ARGS)
 
 # The tests of threads, on a CPython without the GIL, which micromamba installs.
 test-free-threaded: $(DEV)/installed $(FREE)/installed
@@ -95,7 +104,7 @@ $(RUN)/installed: $(RUN)/pyvenv.cfg $(SOURCES) $(shell find mpsx -name '*.py' -o
 	touch $@
 
 $(DEV)/installed: $(DEV)/pyvenv.cfg $(SOURCES) requirements/dev.txt
-	$(DEV)/bin/pip install --quiet --editable '.[llm]' --requirement requirements/dev.txt
+	$(DEV)/bin/pip install --quiet --editable '.[llm,onnx]' --requirement requirements/dev.txt
 	touch $@
 
 $(FREE)/installed:
