@@ -15,6 +15,7 @@ from bench.harness import OURS, Setup, measure
 
 SUITES = (
     "overhead",
+    "compiled",
     "int4",
     "movement",
     "decode",
