@@ -39,6 +39,7 @@ const mpsx_backend mpsx_cpu_backend = {
     .open_stream = mpsx_cpu_open_stream,
     .close_stream = mpsx_cpu_close_stream,
     .submit = mpsx_cpu_submit,
+    .run_if_short = mpsx_cpu_run_if_short,
     .compile = mpsx_cpu_compile,
     .launch = mpsx_cpu_launch,
     .profile = mpsx_cpu_profile,

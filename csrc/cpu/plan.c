@@ -103,7 +103,6 @@ static bool may_go_on(const mpsx_cpu_context *context) {
 
 void mpsx_cpu_run_list(const mpsx_command_list *list, const mpsx_cpu_step *steps,
                        mpsx_cpu_context *context) {
-    double start = mpsx_now();
     for (int64_t index = 0; index < list->count && may_go_on(context); index++) {
         mpsx_cpu_step unplanned;
         const mpsx_cpu_step *step =
@@ -111,7 +110,6 @@ void mpsx_cpu_run_list(const mpsx_command_list *list, const mpsx_cpu_step *steps
         context->command_index = index;
         step->run(step, context);
     }
-    context->outcome->seconds = mpsx_now() - start;
 }
 
 mpsx_status mpsx_cpu_time_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context,

@@ -15,7 +15,8 @@ void mpsx_cpu_free_plan(mpsx_stream *stream, void *plan);
 /* Rough nanoseconds on one core. */
 double mpsx_cpu_list_cost(const mpsx_command_list *list);
 
-/* Both fill the context's outcome. `steps` are those of the list's plan, or NULL if it has none. */
+/* Both put a failure in the context's outcome. `steps` are those of the list's plan, or NULL if it
+ * has none. */
 void mpsx_cpu_run_list(const mpsx_command_list *list, const mpsx_cpu_step *steps,
                        mpsx_cpu_context *context);
 mpsx_status mpsx_cpu_time_plan(const mpsx_cpu_plan *plan, mpsx_cpu_context *context,

@@ -60,6 +60,13 @@ static void run(mpsx_cpu_context *context, const mpsx_command_list *list, const 
     }
 }
 
+static void run_timed(mpsx_cpu_context *context, const mpsx_command_list *list,
+                      const mpsx_cpu_plan *plan, mpsx_outcome *outcome) {
+    double start = mpsx_now();
+    run(context, list, plan, outcome);
+    outcome->seconds = mpsx_now() - start;
+}
+
 static void *run_queued_work(void *argument) {
     stream_state *state = argument;
     pthread_mutex_lock(&state->lock);
@@ -71,7 +78,7 @@ static void *run_queued_work(void *argument) {
         }
         state->first = next->next;
         pthread_mutex_unlock(&state->lock);
-        run(&state->context, next->list, next->plan, &next->outcome);
+        run_timed(&state->context, next->list, next->plan, &next->outcome);
         pthread_mutex_lock(&state->lock);
         atomic_fetch_sub(&state->unfinished, 1);
         atomic_store(&next->is_done, true);
@@ -104,14 +111,27 @@ static mpsx_status enqueue(stream_state *state, const mpsx_command_list *list,
     return MPSX_OK;
 }
 
+static bool suits_the_caller(stream_state *state, double cost) {
+    return cost <= LONGEST_DIRECT_COST && atomic_load(&state->unfinished) == 0;
+}
+
+bool mpsx_cpu_run_if_short(mpsx_stream *stream, const mpsx_command_list *list,
+                           mpsx_outcome *outcome) {
+    stream_state *state = state_of(stream);
+    bool is_short = suits_the_caller(state, mpsx_cpu_list_cost(list));
+    if (is_short) {
+        run(&state->context, list, NULL, outcome);
+    }
+    return is_short;
+}
+
 static mpsx_status start(mpsx_stream *stream, const mpsx_command_list *list,
                          const mpsx_cpu_plan *plan, void **result, mpsx_outcome *outcome) {
     stream_state *state = state_of(stream);
-    double cost = plan ? plan->cost : mpsx_cpu_list_cost(list);
-    if (cost > LONGEST_DIRECT_COST || atomic_load(&state->unfinished) > 0) {
+    if (!suits_the_caller(state, plan ? plan->cost : mpsx_cpu_list_cost(list))) {
         return enqueue(state, list, plan, result);
     }
-    run(&state->context, list, plan, outcome);
+    run_timed(&state->context, list, plan, outcome);
     *result = NULL;
     return MPSX_OK;
 }

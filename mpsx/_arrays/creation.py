@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mpsx._arrays import cuda_memory
-from mpsx._arrays.allocation import empty, wrap
+from mpsx._arrays.allocation import empty, try_to_share, wrap
 from mpsx._arrays.ndarray import NDArray, convert
 from mpsx._base import arguments
 from mpsx._base.dtypes import DType, DTypeLike, as_dtype, find_dtype
@@ -39,7 +39,10 @@ def asarray(
     copy = _optional_flag(copy, "copy")
     if isinstance(obj, NDArray):
         return _from_array(obj, wanted, target, copy)
-    if not isinstance(obj, np.ndarray) and producers.is_on_cuda(obj):
+    if wanted is None and not copy and type(obj) is np.ndarray:
+        if (shared := try_to_share(obj, target or as_device())) is not None:
+            return shared
+    elif not isinstance(obj, np.ndarray) and producers.is_on_cuda(obj):
         memory = cuda_memory.of_producer(obj, target, must_share=copy is False)
         return _from_cuda(memory, wanted, target, copy)
     values = host.view_memory(obj, must_share=copy is False)

@@ -179,8 +179,12 @@ class MultiaryBase(Kernel):
         self, sources: Sequence[object], *others: object
     ) -> tuple[Device, tuple[NDArray, ...]]:
         """The device of a direct call, and its sources as NDArrays. No NDArray is moved."""
-        own = (value.device for value in (*sources, *others) if isinstance(value, NDArray))
-        device = self.device or next(own, None) or as_device()
+        device = self.device
+        for value in () if device else (*sources, *others):
+            if isinstance(value, NDArray):
+                device = value.device
+                break
+        device = device or as_device()
         return device, tuple([as_operand(source, device) for source in sources])
 
 

@@ -63,6 +63,7 @@ cdef int store_number(abi.mpsx_scalar *stored, value, int function, tuple given)
 
 cdef bint mixes_floats(Operands *operands, int function) noexcept:
     cdef abi.mpsx_dtype seen = 0, dtype
+    cdef int32_t index
     cdef bint skips_first = function == abi.MPSX_WHERE and operands.numbers[0].dtype == 0
     for index in range(skips_first, operands.source_count):
         dtype = abi.mpsx_array_dtype(operands.sources[index])
@@ -122,19 +123,27 @@ cdef tuple made_ready(tuple given):
     return tuple(values)
 
 
+cdef int rename(error, int function) except -1:
+    """Puts the function's name at the start of the message, in place of the kernel's."""
+    name = FUNCTION_NAMES[function]
+    kernel_name, _, cause = str(error).partition(": ")
+    is_named = kernel_name.lower() == name.replace("_", "")
+    error.args = (f"{name}: {cause if is_named else error}",)
+    return 0
+
+
 cdef NDArray apply_by_name(int function, tuple given, NDArray out):
     cdef bint has_array = False, are_ready = True
     for value in given:
-        has_array |= isinstance(value, NDArray)
-        are_ready &= is_ready(value)
+        if isinstance(value, NDArray):
+            has_array = True
+        elif not is_ready(value):
+            are_ready = False
     try:
         given = given if has_array and are_ready else made_ready(given)
         return apply_to_ready(function, given, out)
     except Error as error:
-        name = FUNCTION_NAMES[function]
-        kernel_name, _, cause = str(error).partition(": ")
-        is_named = kernel_name.lower() == name.replace("_", "")
-        error.args = (f"{name}: {cause if is_named else error}",)
+        rename(error, function)
         raise
 
 

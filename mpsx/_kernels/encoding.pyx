@@ -1,14 +1,15 @@
 """The compiled part of every kernel: the encode path, and gradient states."""
 
 cimport cython
-from cpython.object cimport PyObject, PyTypeObject
-from cpython.type cimport PyType_Modified
+from cpython.object cimport PyObject
 from libc.stdint cimport int32_t
 
 from mpsx cimport abi
 from mpsx._arrays.ndarray cimport NDArray, allocate, array_pointer, load_lengths
 from mpsx._native.commands cimport CommandBuffer
 from mpsx._native.device cimport Device
+from mpsx._native.fast_calls cimport (
+    METH_FASTCALL, METH_KEYWORDS, PyCFunction, PyMethodDef, add_method)
 from mpsx._native.library cimport check, refuse_uninitialized, unpicklable
 
 import sys
@@ -18,16 +19,6 @@ from mpsx._base.dtypes import BY_CODE
 from mpsx._base.errors import InvalidTypeError, InvalidValueError
 
 cdef extern from "Python.h":
-    ctypedef void *PyCFunction
-    ctypedef struct PyMethodDef:
-        const char *ml_name
-        PyCFunction ml_meth
-        int ml_flags
-        const char *ml_doc
-    enum:
-        METH_FASTCALL
-        METH_KEYWORDS
-    object PyDescr_NewMethod(PyTypeObject *, PyMethodDef *)
     Py_ssize_t PyTuple_GET_SIZE(PyObject *)
     PyObject *PyTuple_GET_ITEM(PyObject *, Py_ssize_t)
     PyObject **PySequence_Fast_ITEMS(tuple)
@@ -328,13 +319,6 @@ cdef PyMethodDef gradient_method = PyMethodDef(
     "Appends this gradient to the command buffer, and returns `out` or a new array.\n\n"
     "`sources` and `state` are the forward pass's, and `gradient` has the shape of its result.\n"
     "With `accumulate`, the result is added to `out`.")
-
-
-cdef int add_method(type owner, PyMethodDef *method) except -1:
-    members = <dict>(<PyTypeObject *>owner).tp_dict
-    members[method.ml_name.decode()] = PyDescr_NewMethod(<PyTypeObject *>owner, method)
-    PyType_Modified(owner)
-    return 0
 
 
 add_method(ForwardKernel, &forward_method)

@@ -10,11 +10,14 @@ cdef class Trace:
     cdef readonly Device device
     cdef readonly object structure
     cdef readonly bytes signature
+    # The positional arguments, with trees.ARRAY for each array; or None if all are arrays.
+    cdef public tuple pattern
 
 
 cdef class Caller:
     cdef Trace latest
     cdef Trace latest_plain
+    cdef bint takes_numpy
     cdef dict __dict__
     cdef object __weakref__
 

@@ -2,18 +2,26 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int32_t, int64_t, intptr_t
 from libc.string cimport memcmp, memcpy
 
 from mpsx cimport abi
+from mpsx._arrays.allocation cimport try_to_share
 from mpsx._arrays.ndarray cimport NDArray, allocate, array_pointer
 from mpsx._native.commands cimport CommandBuffer, buffer_pointer
-from mpsx._native.device cimport device_at
+from mpsx._native.device cimport as_device, device_at
+from mpsx._native.fast_calls cimport (
+    METH_FASTCALL, METH_KEYWORDS, PyCFunction, PyMethodDef, add_method)
 from mpsx._native.library cimport check
 
 from mpsx._base import arguments
 from mpsx._base.errors import InvalidValueError, OutOfMemoryError
 from mpsx._tracing import trees
+
+cdef object ARRAY = trees.ARRAY
 
 cdef enum:
     MOST_WORDS = 3 + 2 * abi.MPSX_MAX_RANK
@@ -22,7 +30,7 @@ cdef enum:
 
 cdef inline Py_ssize_t describe(int64_t *words, abi.mpsx_array *array) noexcept:
     """Writes what a trace depends on, and returns its size in bytes."""
-    cdef int32_t rank = abi.mpsx_array_rank(array)
+    cdef int32_t axis, rank = abi.mpsx_array_rank(array)
     cdef const int64_t *shape = abi.mpsx_array_shape(array)
     cdef const int64_t *strides = abi.mpsx_array_strides(array)
     words[0], words[1] = <intptr_t>abi.mpsx_array_device(array), abi.mpsx_array_dtype(array)
@@ -55,7 +63,7 @@ cdef inline bint fits(Trace trace, tuple given):
     return left == 0
 
 
-cdef abi.mpsx_array **gather(abi.mpsx_array **few, arrays) except NULL:
+cdef abi.mpsx_array **gather(abi.mpsx_array **few, tuple arrays) except NULL:
     """The arrays' handles, in `few` if they fit. The caller frees any other list."""
     cdef Py_ssize_t index = 0
     for array in arrays:
@@ -116,14 +124,16 @@ def end_trace(tuple given, tuple results, structure, str label, Trace sibling):
     check(abi.mpsx_kernel_set_label(trace.pointer, label.encode()))
     trace.argument_count, trace.result_count = len(given), len(results)
     trace.signature, trace.structure = signature_of(given), structure
-    trace.has_one_result = structure is trees.ARRAY
+    trace.has_one_result = structure is ARRAY
     return trace
 
 
 cdef list new_results(Trace trace):
-    return [
-        allocate(trace.device.pointer, &trace.results[index]) for index in range(trace.result_count)
-    ]
+    cdef Py_ssize_t index
+    results = []
+    for index in range(trace.result_count):
+        results.append(allocate(trace.device.pointer, &trace.results[index]))
+    return results
 
 
 cdef object run(Trace trace, tuple given):
@@ -198,13 +208,51 @@ cdef Trace latest_trace(Caller caller):
         return caller.latest
 
 
-cdef inline Trace repeated_trace(Caller caller, tuple given, dict named):
-    """The trace of the last call, if that and this have the same positional NDArrays alone."""
-    with cython.critical_section(caller):
-        trace = caller.latest_plain
-    if trace is None or named or not fits(trace, given) or abi.mpsx_is_tracing():
+cdef inline bint is_same_value(a, b):
+    return a is b or (type(a) is type(b) and type(a) in (int, str, float) and a == b and a != 0)
+
+
+cdef tuple arrays_among(tuple given, tuple pattern):
+    """The arguments where the pattern has arrays, or None if any other is not the pattern's."""
+    cdef Py_ssize_t index
+    if len(given) != len(pattern):
         return None
-    return trace
+    arrays = []
+    for index in range(len(given)):
+        if pattern[index] is ARRAY:
+            arrays.append(given[index])
+        elif not is_same_value(given[index], pattern[index]):
+            return None
+    return tuple(arrays)
+
+
+cdef inline tuple repeated_arrays(Trace trace, tuple given, dict named):
+    """The arrays among these arguments, if they are like those that the trace was made for."""
+    if trace is None or named or abi.mpsx_is_tracing():
+        return None
+    if trace.pattern is not None:
+        given = arrays_among(given, trace.pattern)
+    return given if given is not None and fits(trace, given) else None
+
+
+cdef inline Trace latest_plain_trace(Caller caller):
+    with cython.critical_section(caller):
+        return caller.latest_plain
+
+
+cdef tuple shared(Caller caller, tuple given):
+    """The arguments, with NDArrays over those NumPy arrays that are quick to share."""
+    cdef Device device = caller._device
+    for value in given:
+        if device is None and isinstance(value, NDArray):
+            device = value.device
+    if device is None:
+        device = as_device(None)
+    arrays = []
+    for value in given:
+        array = try_to_share(value, device)
+        arrays.append(value if array is None else array)
+    return tuple(arrays)
 
 
 cdef class Caller:
@@ -212,29 +260,54 @@ cdef class Caller:
 
     def __call__(self, *args, **kwargs):
         """Runs now, after committed work on its arrays. The results are new arrays."""
-        trace = repeated_trace(self, args, kwargs)
-        if trace is not None:
-            return run(trace, args)
-        if abi.mpsx_is_tracing():
-            return self._inline(args, kwargs)
-        trace, given = self._find_trace(args, kwargs, None)
+        trace = latest_plain_trace(self)
+        given = repeated_arrays(trace, args, kwargs)
+        if given is None and self.takes_numpy:
+            given = repeated_arrays(trace, shared(self, args), kwargs)
+        if given is None:
+            if abi.mpsx_is_tracing():
+                return self._inline(args, kwargs)
+            trace, given = self._find_trace(args, kwargs, None)
         return run(trace, given)
 
-    def encode(self, cb, /, *args, out=None, **kwargs):
-        """Appends one command to the command buffer, and returns `out` or new arrays.
-
-        The arrays among the arguments are NDArrays, and `out` has the structure of the result.
-        """
-        trace = repeated_trace(self, args, kwargs)
-        if trace is None:
-            trace, args = self._find_trace(args, kwargs, cb)
-        return encode(trace, cb, args, out)
-
-    def _use(self, Trace trace not None, bint is_plain):
-        """Makes it the latest. It `is_plain` if its arguments are all positional arrays."""
+    def _use(self, Trace trace not None, bint is_plain, bint takes_numpy):
+        """Makes it the latest. It `is_plain` if its arguments are positional and not nested."""
+        self.takes_numpy = is_plain and takes_numpy
         with cython.critical_section(self):
             self.latest, self.latest_plain = trace, trace if is_plain else None
 
     @property
     def _latest(self):
         return latest_trace(self)
+
+
+cdef object encode_method(Caller self, PyObject **given, Py_ssize_t count, PyObject *names):
+    cdef Py_ssize_t index, name_count = 0 if names == NULL else len(<tuple>names)
+    cdef dict kwargs = None
+    if count == 0:
+        raise arguments.wrong_type(None, "the first argument", "a CommandBuffer")
+    cb, out = <object>given[0], None
+    args = PyTuple_New(count - 1)
+    for index in range(1, count):
+        Py_INCREF(<object>given[index])
+        PyTuple_SET_ITEM(args, index - 1, <object>given[index])
+    for index in range(name_count):
+        name, value = (<tuple>names)[index], <object>given[count + index]
+        if <str>name == "out":
+            out = value
+        else:
+            kwargs = {**(kwargs or {}), name: value}
+    trace = latest_plain_trace(self)
+    arrays = repeated_arrays(trace, args, kwargs)
+    if arrays is None:
+        trace, arrays = self._find_trace(args, kwargs or {}, cb)
+    return encode(trace, cb, arrays, out)
+
+
+# A `def` would build a dict on each call, so this is a fast call.
+cdef PyMethodDef encode_definition = PyMethodDef(
+    "encode", <PyCFunction>encode_method, METH_FASTCALL | METH_KEYWORDS,
+    "encode($self, cb, /, *args, out=None, **kwargs)\n--\n\n"
+    "Appends one command to the command buffer, and returns `out` or new arrays.\n\n"
+    "The arrays among the arguments are NDArrays, and `out` has the structure of the result.")
+add_method(Caller, &encode_definition)

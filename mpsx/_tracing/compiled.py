@@ -1,11 +1,14 @@
 """Compiled functions: which trace serves a call, and the making of new ones."""
 
 import functools
+import itertools
 import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
+
+import numpy as np
 
 from mpsx._arrays.allocation import empty
 from mpsx._arrays.creation import DeviceLike, asarray
@@ -107,13 +110,16 @@ class CompiledFunction(Caller):
             device = cb.device if isinstance(cb, CommandBuffer) else None
             with copied.collecting() as copies:
                 trace = self._trace(structure, arrays, device)
+            if len(arrays) < len(args):
+                trace.pattern = tuple(rebuild(structure, itertools.repeat(ARRAY))[0])
         with self._lock:
             self._traces[key] = trace, copies
             self._traces.move_to_end(key)
             if len(self._traces) > MOST_TRACES:
                 self._traces.popitem(last=False)
-        is_plain = not kwargs and structure[2][0][2] == (ARRAY,) * len(args)
-        self._use(trace, is_plain and not copies)
+        is_plain = not kwargs and not any(isinstance(x, tuple | list | dict) for x in args)
+        is_shared = trace.device.shares_host_memory and any(type(x) is np.ndarray for x in values)
+        self._use(trace, is_plain and not copies, is_shared)
         return trace, self._share_written(trace, values, arrays)
 
     def _share_written(

@@ -49,8 +49,9 @@ def write(pick, x, y):
 def product(pick, x, y):
     x, y = small(x), small(y)
     result = x @ pick.choice([y, x.mT])
-    result = result + pick.choice([y, y[..., :1], result, 1.0])
-    return pick.choice([mpsx.abs, nn.ReLU(), mpsx.positive])(result)
+    if pick.random() < 0.6:
+        result = result + pick.choice([y, y[..., :1], result, 1.0])
+    return pick.choice([mpsx.abs, nn.ReLU(), mpsx.flip, mpsx.asarray, mpsx.asarray])(result)
 
 
 def convolution(pick, x, y):
@@ -68,6 +69,7 @@ STEPS = [
     *[lambda pick, x, y: pick.choice(BINARY)(x, y)] * 5,
     *[write] * 3,
     product,
+    lambda pick, x, y: write(pick, x, small(y) @ small(y).mT),
     convolution,
     lambda pick, x, y: pick.choice(UNARY)(x),
     lambda pick, x, y: pick.choice(BINARY)(x, pick.choice([2, -1, 0.5])),

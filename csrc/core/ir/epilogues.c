@@ -2,6 +2,9 @@
 
 #include "core/base/functions.h"
 
+/* A GPU's quick kernels store this many bytes at once. */
+#define ROW_ALIGNMENT 16
+
 /* A view of the reader's, in the shape of the writer's result. Both commands must go through that
  * result in C order. */
 static bool reshape_like(mpsx_layout *layout, const mpsx_view *view, const mpsx_view *result) {
@@ -111,6 +114,71 @@ void mpsx_fuse_epilogues(const mpsx_uses *uses) {
                 commands[place] = commands[origin];
                 commands[origin] = NULL;
             }
+        }
+    }
+}
+
+/* The result of an op that writes rows wherever they are wanted as quickly as it does in C order.
+ */
+static mpsx_view *rows_of(mpsx_command *writer) {
+    switch (writer->op) {
+    case MPSX_OP_ATTENTION:
+        return &writer->attention.out;
+    case MPSX_OP_MATMUL:
+        return &writer->matmul.out;
+    case MPSX_OP_LAYER_NORM:
+    case MPSX_OP_RMS_NORM:
+    case MPSX_OP_SOFTMAX:
+        return &writer->row.out;
+    case MPSX_OP_ROPE:
+        return &writer->rope.out;
+    default:
+        return NULL;
+    }
+}
+
+static bool has_aligned_rows(const mpsx_layout *layout) {
+    int64_t size = mpsx_item_size(layout->dtype), bits = layout->offset;
+    for (int32_t axis = 0; axis + 1 < layout->rank; axis++) {
+        if (layout->shape[axis] > 1 && layout->strides[axis] < 0) {
+            return false;
+        }
+        bits |= layout->shape[axis] > 1 ? layout->strides[axis] * size : 0;
+    }
+    return layout->strides[layout->rank - 1] == 1 && bits % ROW_ALIGNMENT == 0;
+}
+
+static bool try_redirect(mpsx_ir *ir, mpsx_command *writer, const mpsx_copy_command *copy) {
+    mpsx_view *result = rows_of(writer);
+    if (result == NULL || copy->source.dtype != copy->out.dtype) {
+        return false;
+    }
+    mpsx_layout source, out;
+    mpsx_layout_load(&source, &copy->source);
+    mpsx_layout_load(&out, &copy->out);
+    mpsx_simplify_axes((mpsx_layout *[]){&source, &out}, 2);
+    mpsx_view read = mpsx_layout_view(&source);
+    if (!reads_all_in_order(&read, result) ||
+        !mpsx_try_reshape(&out, result->rank, result->shape) || !has_aligned_rows(&out) ||
+        may_clobber_sources(writer, &out)) {
+        return false;
+    }
+    mpsx_change_operand(ir, result, &out);
+    return true;
+}
+
+void mpsx_fuse_copies(const mpsx_uses *uses) {
+    mpsx_ir *ir = uses->ir;
+    mpsx_command **commands = mpsx_commands(ir);
+    for (int64_t place = uses->first; place < ir->list.count && ir->status == MPSX_OK; place++) {
+        if (commands[place] == NULL || commands[place]->op != MPSX_OP_COPY) {
+            continue;
+        }
+        const mpsx_copy_command *copy = &commands[place]->copy;
+        int64_t origin = mpsx_find_movable_writer(uses, &copy->source, place);
+        if (origin >= 0 && try_redirect(ir, commands[origin], copy)) {
+            commands[place] = commands[origin];
+            commands[origin] = NULL;
         }
     }
 }

@@ -4,13 +4,16 @@
 #include "core/ir/epilogues.h"
 #include "core/ir/fusion.h"
 #include "core/ir/memory_plan.h"
+#include "core/ir/renaming.h"
 #include "core/ir/target.h"
 
 void mpsx_optimize(mpsx_ir *ir, int64_t first) {
+    mpsx_rename_overwritten(ir, first);
     mpsx_uses uses;
     if (mpsx_find_uses(&uses, ir, first) == MPSX_OK) {
         mpsx_fuse_epilogues(&uses);
         mpsx_fuse_expressions(&uses);
+        mpsx_fuse_copies(&uses);
         mpsx_remove_null_commands(ir, first);
     }
 }

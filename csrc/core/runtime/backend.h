@@ -4,7 +4,7 @@
  * times. A work is one run that has started.
  *
  * Any function may be called from any thread. The core promises that:
- * - calls to submit, compile, launch and profile on one stream never overlap;
+ * - calls to submit, run_if_short, compile, launch and profile on one stream never overlap;
  * - memory stays alive until its work is done;
  * - at most MPSX_MAX_IN_FLIGHT works of a stream are unfinished;
  * - a forked child calls nothing of a GPU back end that the parent used;
@@ -53,6 +53,9 @@ typedef struct {
      * what goes wrong part of the way belongs in the outcome. */
     mpsx_status (*submit)(mpsx_stream *stream, const mpsx_command_list *list, void **work,
                           mpsx_outcome *outcome);
+    /* Optional: runs a short list on this thread if the stream is idle, and fills `outcome` but for
+     * its time. Returns whether it did. */
+    bool (*run_if_short)(mpsx_stream *stream, const mpsx_command_list *list, mpsx_outcome *outcome);
     mpsx_status (*compile)(mpsx_stream *stream, const mpsx_command_list *list, void **plan);
     mpsx_status (*launch)(mpsx_stream *stream, void *plan, void **work, mpsx_outcome *outcome);
     /* Optional, with `is_committed`: encodes a plan into the caller's own command buffer, and sets

@@ -74,7 +74,7 @@ mpsx_recording *mpsx_command_buffer_close(mpsx_command_buffer *buffer, mpsx_stag
 mpsx_status mpsx_encode_call(mpsx_command_buffer *buffer, const mpsx_call *call) {
     MPSX_TRY(mpsx_check_call(call, buffer->queue->stream.device));
     MPSX_TRY(mpsx_command_buffer_enter(buffer, "encode onto"));
-    mpsx_status status = mpsx_record(buffer->recording, call);
+    mpsx_status status = mpsx_record(buffer->recording, call, true);
     mpsx_command_buffer_leave(buffer);
     return status;
 }

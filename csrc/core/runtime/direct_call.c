@@ -1,8 +1,10 @@
 /* A direct call: one kernel, run now. */
-#include "core/array/tracer.h"
 #include "core/base/lock.h"
 #include "core/ops/common/call.h"
-#include "core/runtime/command_buffer.h"
+#include "core/runtime/failure.h"
+#include "core/runtime/replay.h"
+#include "core/runtime/running.h"
+#include "core/tracing/trace.h"
 
 static mpsx_status wait_for_values(mpsx_array *const *arrays, int32_t count) {
     for (int32_t i = 0; i < count; i++) {
@@ -28,10 +30,51 @@ static mpsx_status wait_for_arrays(const mpsx_call *call) {
     return call->out != NULL ? mpsx_array_synchronize(call->out) : MPSX_OK;
 }
 
-static mpsx_status finish(mpsx_command_buffer *buffer, const mpsx_call *call) {
-    MPSX_TRY(mpsx_encode_call(buffer, call));
-    MPSX_TRY(mpsx_command_buffer_commit(buffer));
-    return mpsx_command_buffer_wait(buffer);
+/* Short work on the host needs no submission, which would cost more than the work. */
+static mpsx_status try_at_once(mpsx_recording *recording, bool *has_run) {
+    const mpsx_backend *backend = mpsx_backend_of(recording->device);
+    mpsx_outcome outcome = {0};
+    if (backend->run_if_short != NULL) {
+        MPSX_TRY(mpsx_queue_enter(recording->queue));
+        *has_run = backend->run_if_short(&recording->queue->stream, &recording->ir.list, &outcome);
+        mpsx_queue_leave(recording->queue);
+    }
+    return outcome.status == MPSX_OK
+               ? MPSX_OK
+               : mpsx_fail(outcome.status, "%s", mpsx_failure_text(recording, &outcome).text);
+}
+
+static mpsx_status run_recorded(mpsx_recording *recording) {
+    bool has_run = false;
+    MPSX_TRY(mpsx_recording_check_bytes(recording));
+    MPSX_TRY(mpsx_replay_or_lower(recording));
+    MPSX_TRY(try_at_once(recording, &has_run));
+    if (has_run) {
+        return MPSX_OK;
+    }
+    mpsx_submission *submission = NULL;
+    MPSX_TRY(mpsx_submit(recording, NULL, &submission));
+    mpsx_status status = mpsx_submission_wait(submission);
+    mpsx_submission_release(submission);
+    return status;
+}
+
+static mpsx_status run_call(mpsx_device *device, const mpsx_call *call) {
+    bool runs_now = true;
+    MPSX_TRY(mpsx_check_call(call, device));
+    MPSX_TRY(mpsx_current_tracer != NULL ? mpsx_trace_calls(call, 1, &runs_now) : MPSX_OK);
+    if (!runs_now) {
+        return MPSX_OK;
+    }
+    mpsx_recording *recording;
+    MPSX_TRY(mpsx_device_check(device));
+    MPSX_TRY(mpsx_recording_create(mpsx_device_queue(device), &recording));
+    mpsx_status status = mpsx_record(recording, call, false);
+    if (status == MPSX_OK) {
+        status = run_recorded(recording);
+    }
+    mpsx_recording_release(recording);
+    return status;
 }
 
 mpsx_status mpsx_run(mpsx_device *device, mpsx_kernel *kernel, mpsx_array *const *sources,
@@ -47,12 +90,7 @@ mpsx_status mpsx_run(mpsx_device *device, mpsx_kernel *kernel, mpsx_array *const
         MPSX_TRY(mpsx_describe_call(&call, device, &result));
         MPSX_TRY(mpsx_array_empty(device, &result, &call.out));
     }
-    mpsx_command_buffer *buffer = NULL;
-    mpsx_status status = mpsx_command_buffer_create(mpsx_device_queue(device), &buffer);
-    if (status == MPSX_OK) {
-        status = finish(buffer, &call);
-    }
-    mpsx_command_buffer_release(buffer);
+    mpsx_status status = run_call(device, &call);
     if (status == MPSX_OK) {
         *out = call.out;
     } else if (*out == NULL) {

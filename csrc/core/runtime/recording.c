@@ -127,7 +127,7 @@ static inline bool add_pending_writes(mpsx_recording *recording, const mpsx_call
     return writes != NULL;
 }
 
-mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call) {
+mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call, bool awaits_commit) {
     if (mpsx_recorded_count(recording) == MPSX_MAX_COMMANDS) {
         return mpsx_fail(MPSX_ERROR_VALUE,
                          "a command buffer has a limit of %d commands: commit it and start another",
@@ -138,7 +138,7 @@ mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call) {
     if (sources == NULL || !mpsx_vector_reserve(&recording->calls, sizeof *call) ||
         !mpsx_vector_reserve(&recording->arrays, (count + 2) * sizeof(mpsx_array *)) ||
         !mpsx_vector_reserve(&recording->kernels, 2 * sizeof(mpsx_kernel *)) ||
-        !add_pending_writes(recording, call)) {
+        (awaits_commit && !add_pending_writes(recording, call))) {
         return mpsx_fail_host_memory();
     }
     for (int32_t i = 0; i < count; i++) {

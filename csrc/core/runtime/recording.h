@@ -36,8 +36,8 @@ static inline int64_t mpsx_recorded_count(const mpsx_recording *recording) {
     return (int64_t)(recording->calls.size / sizeof(mpsx_call));
 }
 
-/* Adds a checked call, or changes nothing. What it writes counts as a pending write. */
-mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call);
+/* Adds a checked call, or changes nothing. If it `awaits_commit`, its writes are pending. */
+mpsx_status mpsx_record(mpsx_recording *recording, const mpsx_call *call, bool awaits_commit);
 /* Fails if any of its arrays has no bytes. */
 mpsx_status mpsx_recording_check_bytes(const mpsx_recording *recording);
 /* Lowers the calls and runs the passes, after which `ir.list` is ready for the back end. */
