@@ -690,17 +690,17 @@ typedef struct {
     double seconds;
 } mpsx_profile_entry;
 
-/* Runs the program once, timing each command on its own. `count` is its command count. The wait
- * hook can end it between commands, and then the later ones do not run. */
+/* Runs the program once, timing each command on its own. `count` is its command count, or with
+ * traced kernels in it, mpsx_program_profile_count. The wait hook can end it between commands, and
+ * then the later ones do not run. */
 MPSX_API mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,
                                           int64_t count);
 
 /* A step is one of the commands that a program's encodes became, after all rewriting. These four
  * are since version 2. */
 MPSX_API int64_t mpsx_program_step_count(const mpsx_program *program);
-/* As mpsx_program_profile, with an entry for each step. */
-MPSX_API mpsx_status mpsx_program_profile_steps(mpsx_program *program, mpsx_profile_entry *entries,
-                                                int64_t count);
+/* The entries of its profile: one for each encode, but for a traced kernel's, one for each step. */
+MPSX_API int64_t mpsx_program_profile_count(const mpsx_program *program);
 /* Writes one line for people to read, cut to `size` bytes with its NUL. */
 MPSX_API mpsx_status mpsx_program_explain_step(const mpsx_program *program, int64_t step,
                                                char *text, size_t size);

@@ -182,11 +182,19 @@ cdef class Program:
         check(status)
 
     def profile(self):
-        """Runs once, and lists a `ProfileEntry` for each command."""
-        return profile(program_pointer(self), False)
-
-    def _profile_steps(self):
-        return profile(program_pointer(self), True)
+        """Runs once, and lists a `ProfileEntry` for each command, a compiled function's own too."""
+        pointer = program_pointer(self)
+        cdef int64_t count = abi.mpsx_program_profile_count(pointer)
+        entries = <abi.mpsx_profile_entry *>PyMem_Calloc(count, sizeof(abi.mpsx_profile_entry))
+        if entries == NULL:
+            raise OutOfMemoryError(f"no memory to profile {count} commands")
+        try:
+            with nogil:
+                status = abi.mpsx_program_profile(pointer, entries, count)
+            check(status)
+            return [profile_entry(&entries[index]) for index in range(count)]
+        finally:
+            PyMem_Free(entries)
 
     def explain(self):
         """Text: what the commands became for the device to run, and the bytes of temporaries."""
@@ -208,22 +216,6 @@ cdef class Program:
             return object.__repr__(self)
         count = abi.mpsx_program_command_count(self.pointer)
         return f"<mpsx.Program on {self.owning_device}: {count} command{'s' * (count != 1)}>"
-
-
-cdef list profile(mpsx_program *program, bint by_step):
-    count_of = abi.mpsx_program_step_count if by_step else abi.mpsx_program_command_count
-    run = abi.mpsx_program_profile_steps if by_step else abi.mpsx_program_profile
-    cdef int64_t count = count_of(program)
-    entries = <abi.mpsx_profile_entry *>PyMem_Calloc(count, sizeof(abi.mpsx_profile_entry))
-    if entries == NULL:
-        raise OutOfMemoryError(f"no memory to profile {count} commands")
-    try:
-        with nogil:
-            status = run(program, entries, count)
-        check(status)
-        return [profile_entry(&entries[index]) for index in range(count)]
-    finally:
-        PyMem_Free(entries)
 
 
 cdef object profile_entry(const abi.mpsx_profile_entry *entry):

@@ -50,7 +50,7 @@ class CompiledFunction(Caller):
 
     def profile(self, *args: Any, **kwargs: Any) -> list[ProfileEntry]:
         """Runs once, and lists a `ProfileEntry` for each command that `explain` shows."""
-        return self._program(args, kwargs)._profile_steps()
+        return self._program(args, kwargs).profile()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)

@@ -127,6 +127,10 @@ def test_a_profile_has_an_entry_for_each_command(device):
         ("Fused", None),
         ("Softmax", "scores"),
     ]
+    cb = device.command_buffer()
+    nn.GELU().encode(cb, compiled.encode(cb, *randoms(device, (4, 8))))
+    entries = cb.compile().profile()
+    assert [entry.op for entry in entries] == ["Fused", "Softmax", "GELU"]
     assert all(entry.time >= 0 and entry.implementation for entry in entries)
 
 

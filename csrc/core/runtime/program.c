@@ -9,6 +9,7 @@
 #include "core/runtime/command_buffer.h"
 #include "core/runtime/failure.h"
 #include "core/runtime/running.h"
+#include "core/tracing/traced.h"
 
 struct mpsx_program {
     mpsx_recording *recording;
@@ -123,43 +124,53 @@ static mpsx_status time_commands(mpsx_recording *recording, mpsx_timing *timings
 }
 
 /* One encode may have been lowered to several commands, or to none. */
-static void total_by_call(const mpsx_recording *recording, const mpsx_timing *timings,
-                          mpsx_profile_entry *entries) {
+static void add_to_total(mpsx_profile_entry *entry, const mpsx_timing *timing, bool is_first) {
+    size_t used = is_first ? 0 : strlen(entry->implementation);
+    snprintf(entry->implementation + used, sizeof entry->implementation - used, "%s%s",
+             is_first ? "" : " + ", timing->implementation);
+    entry->seconds += timing->seconds;
+}
+
+/* Returns the number of entries, and fills them if there are timings. */
+static int64_t list_entries(const mpsx_recording *recording, const mpsx_timing *timings,
+                            mpsx_profile_entry *entries) {
     const mpsx_command_list *list = &recording->ir.list;
-    int64_t next = 0;
+    int64_t next = 0, count = 0;
     for (int64_t i = 0; i < mpsx_recorded_count(recording); i++) {
         const mpsx_kernel *kernel = mpsx_recorded_calls(recording)[i].kernel;
-        mpsx_profile_entry *entry = &entries[i];
-        *entry = (mpsx_profile_entry){kernel->type->name, kernel->label, "none", 0};
-        for (size_t used = 0; next < list->count && list->commands[next]->record == i; next++) {
-            snprintf(entry->implementation + used, sizeof entry->implementation - used, "%s%s",
-                     used > 0 ? " + " : "", timings[next].implementation);
-            used = strlen(entry->implementation);
-            entry->seconds += timings[next].seconds;
+        bool is_traced = mpsx_traced_of(kernel) != NULL;
+        if (!is_traced && timings != NULL) {
+            entries[count] = (mpsx_profile_entry){kernel->type->name, kernel->label, "none", 0};
         }
+        for (int64_t first = next; next < list->count && list->commands[next]->record == i;
+             next++) {
+            const mpsx_command *command = list->commands[next];
+            if (is_traced && timings != NULL) {
+                const char *op = mpsx_is_fused(command) ? "Fused" : command->kernel->type->name;
+                entries[count] = (mpsx_profile_entry){op, command->kernel->label, "none", 0};
+            }
+            if (timings != NULL) {
+                add_to_total(&entries[count], &timings[next], is_traced || next == first);
+            }
+            count += is_traced;
+        }
+        count += !is_traced;
     }
+    return count;
 }
 
-static void list_steps(const mpsx_recording *recording, const mpsx_timing *timings,
-                       mpsx_profile_entry *entries) {
-    for (int64_t i = 0; i < recording->ir.list.count; i++) {
-        const mpsx_command *command = recording->ir.list.commands[i];
-        const char *op = mpsx_is_fused(command) ? "Fused" : command->kernel->type->name;
-        entries[i] =
-            (mpsx_profile_entry){op, command->kernel->label, .seconds = timings[i].seconds};
-        memcpy(entries[i].implementation, timings[i].implementation,
-               sizeof timings[i].implementation);
-    }
+int64_t mpsx_program_profile_count(const mpsx_program *program) {
+    return program != NULL ? list_entries(program->recording, NULL, NULL) : 0;
 }
 
-static mpsx_status profile(mpsx_program *program, mpsx_profile_entry *entries, int64_t count,
-                           bool by_step) {
+mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,
+                                 int64_t count) {
     MPSX_REQUIRE(program);
     mpsx_recording *recording = program->recording;
-    int64_t expected = by_step ? recording->ir.list.count : mpsx_recorded_count(recording);
+    int64_t expected = mpsx_program_profile_count(program);
     if (count != expected) {
-        return mpsx_fail(MPSX_ERROR_VALUE, "the Program has %" PRId64 " %s, not %" PRId64, expected,
-                         by_step ? "steps" : "commands", count);
+        return mpsx_fail(MPSX_ERROR_VALUE, "the Program has %" PRId64 " commands, not %" PRId64,
+                         expected, count);
     }
     if (count == 0) {
         return MPSX_OK;
@@ -171,20 +182,10 @@ static mpsx_status profile(mpsx_program *program, mpsx_profile_entry *entries, i
     }
     mpsx_status status = time_commands(recording, timings);
     if (status == MPSX_OK) {
-        (by_step ? list_steps : total_by_call)(recording, timings, entries);
+        list_entries(recording, timings, entries);
     }
     free(timings);
     return status;
-}
-
-mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,
-                                 int64_t count) {
-    return profile(program, entries, count, false);
-}
-
-mpsx_status mpsx_program_profile_steps(mpsx_program *program, mpsx_profile_entry *entries,
-                                       int64_t count) {
-    return profile(program, entries, count, true);
 }
 
 int64_t mpsx_program_step_count(const mpsx_program *program) {
