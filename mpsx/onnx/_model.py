@@ -53,8 +53,11 @@ class Model:
         with self._lock:
             if self._placed is None:
                 plan = self._plan = self._plan.on(device)
-                function = mpsx.compile(lambda *arguments: plan.run(device, arguments))
-                self._placed = _Placed(device, function)
+
+                def model(*arguments: object) -> tuple[mpsx.NDArray, ...]:
+                    return plan.run(device, arguments)
+
+                self._placed = _Placed(device, mpsx.compile(model, device=device))
             return self._placed
 
     @property

@@ -15,7 +15,6 @@ from onnx.backend.test.runner import Runner
 from mpsx.onnx import UnsupportedError, backend
 
 FEWEST_PASSES = 1750
-FLOAT16_STEPS = 2
 
 # What a refusal may name, beside an op of the model.
 OTHER_CAUSES = re.compile(r"float(64|8|6|4)|int2|string|sequence|optional|training_mode")
@@ -32,18 +31,6 @@ def op_types(graph):
         yield node.op_type
         for attribute in node.attribute:
             yield from op_types(attribute.g)
-
-
-def compare(case, results, expected):
-    try:
-        Runner.assert_similar_outputs(expected, results, case.rtol, case.atol)
-    except AssertionError:
-        if any(each.dtype != np.float16 for each in expected):
-            raise
-        # The tests allow about one step of float16, but a graph of many ops rounds many times.
-        Runner.assert_similar_outputs(expected, results, FLOAT16_STEPS * 2**-10, case.atol)
-        return "round otherwise in float16"
-    return "pass"
 
 
 def with_weights(model, arrays):
@@ -66,7 +53,8 @@ def outcome(case, device, first_stored):
         names = set(re.findall(r"\w+", str(error)))
         assert names & set(op_types(case.model.graph)) or OTHER_CAUSES.search(str(error))
         return "are refused"
-    return compare(case, results, [as_array(each) for each in outputs])
+    Runner.assert_similar_outputs(list(map(as_array, outputs)), results, case.rtol, case.atol)
+    return "pass"
 
 
 @pytest.fixture(scope="module")

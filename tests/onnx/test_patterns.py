@@ -109,7 +109,7 @@ def test_torchs_attention_with_a_boolean_mask(device):
     assert {"Softmax", "Where", "Reshape", "Mul"}.isdisjoint(kinds(model))
 
 
-def test_linears_take_their_addends_and_merge(device):
+def test_linears_take_their_biases_and_merge(device):
     text = """(float[2, 5, 16] x) => (float[] q, float[] k, float[] y, float[] wide) {
         a = MatMul(x, wq) q = Add(bq, a)
         k = MatMul(x, wk)
@@ -121,7 +121,7 @@ def test_linears_take_their_addends_and_merge(device):
     model = check(
         build(text, **{name: floats(*shape) for name, shape in shapes.items()}), device, X
     )
-    assert kinds(model) == ["mpsx.Linear", "Split", "mpsx.Linear", "mpsx.Linear"]
+    assert kinds(model) == ["mpsx.Linear", "Split", *["mpsx.Linear", "Add"] * 2]
 
 
 def test_a_tied_weight_is_kept_once(device):

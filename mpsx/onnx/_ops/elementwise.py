@@ -156,9 +156,11 @@ def clip(x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
     return cast(x if max is None else xp.minimum(x, max), dtype)
 
 
-@op("IsInf")
-def is_infinite(x: NDArray, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    return mpsx.isinf(x) & ((x < 0) & bool(detect_negative) | (x > 0) & bool(detect_positive))
+@op("IsInf", on_host=True)
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return namespace(x).isinf(x) & (
+        (x < 0) & bool(detect_negative) | (x > 0) & bool(detect_positive)
+    )
 
 
 @op("BitShift")

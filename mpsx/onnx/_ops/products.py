@@ -10,7 +10,7 @@ import numpy as np
 import mpsx
 from mpsx import NDArray
 from mpsx.onnx._ops.registry import op
-from mpsx.onnx._tensors import Tensor, beside, broadcasts_to, cast, is_float
+from mpsx.onnx._tensors import Tensor, beside, cast, is_float
 
 # A letter of an equation, or the place from the end of an axis that `...` stands for.
 Label = str | int
@@ -48,22 +48,15 @@ def linear(
     x: NDArray,
     weight: Any,
     bias: NDArray | None = None,
-    residual: NDArray | None = None,
     *,
     is_stored_by_input: bool = False,
     label: str | None = None,
 ) -> Tensor:
-    """`x @ weight.T + bias + residual`, for a weight and a bias that are constants.
+    """`x @ weight.T + bias`, for a weight and a bias that are constants.
 
     The weight is an NDArray or a QuantizedArray: (N, K), or (K, N) if `is_stored_by_input`.
     """
-    weight = weight.T if is_stored_by_input else weight
-    kernel = mpsx.Linear(weight, bias, label=label)
-    if residual is None:
-        return kernel(x)
-    if broadcasts_to(residual, (*x.shape[:-1], weight.shape[0])):
-        return kernel(x, residual)
-    return kernel(x) + residual
+    return mpsx.Linear(weight.T if is_stored_by_input else weight, bias, label=label)(x)
 
 
 @op("mpsx.SwapLastAxes", known="flat_shape shape")

@@ -101,18 +101,36 @@ def _perhaps_cast(x: Pattern) -> Pattern:
     return Either(Made("Cast", Made("Cast", x)), Made("Cast", x), x)
 
 
-_ZERO, _HIDDEN = Number(value=0.0, highest_rank=1), Number(value=-math.inf, highest_rank=1)
+def _fill(value: float) -> Pattern:
+    number = Number(value=value, highest_rank=1)
+    return Either(number, Made("CastLike", number, ""))
+
+
+_ZERO, _HIDDEN = _fill(0.0), _fill(-math.inf)
 _SCORES = _scaled(Made("MatMul", _scaled("q", "q"), _scaled("keys", "keys")), "scores")
 _MASK = Either(Made("Where", "mask", _ZERO, _HIDDEN), "mask")
-_MASKED = Either(Made("Add", _SCORES, _MASK), _SCORES)
+_MASKED = Either(Made("Add", _perhaps_cast(_SCORES), _MASK, name="masked"), _SCORES)
 _WEIGHTS = Made("Softmax", _perhaps_cast(_MASKED), name="softmax")
-# torch zeroes the rows that see no key, as the kernel does.
-_GUARDED = Either(Made("Where", Made("IsNaN", _WEIGHTS), _ZERO, _WEIGHTS), _WEIGHTS)
+# torch and ONNX's own function zero the rows that see no key, as the kernel does.
+_SEES_NOTHING = Made("Equal", Made("ReduceMax", "", name="most seen", rest=True), _HIDDEN)
+_GUARDED = Either(
+    Made("Where", Made("IsNaN", _WEIGHTS), _ZERO, _WEIGHTS),
+    Made("Where", _SEES_NOTHING, _ZERO, _perhaps_cast(_WEIGHTS)),
+    _WEIGHTS,
+)
+
+
+def _guards_rows(reduction: Node, match: Match) -> bool:
+    masked = match.named_nodes.get("masked")
+    is_of_mask = masked is not None and reduction.inputs[0] in masked.inputs
+    return is_of_mask and _kept_axes(reduction, match) == [-1]
 
 
 def _attention(match: Match) -> list[Node]:
     casts = (node.attributes.get("to") for node in match.nodes if node.kind == "Cast")
     if not {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}.issuperset(casts):
+        return []
+    if (guard := match.named_nodes.get("most seen")) and not _guards_rows(guard, match):
         return []
     softmax, values = match.named_nodes["softmax"], match.values
     factors = [name for name in values if name[0] in "*/"]

@@ -1,4 +1,4 @@
-"""Rules that make a Linear of each product with a constant matrix, and give it its addends."""
+"""Rules that make a Linear of each product with a constant matrix, and give it its bias."""
 
 from dataclasses import replace
 from typing import Any
@@ -81,24 +81,30 @@ def _from_product(match: Match) -> list[Node]:
         return []
     node = _linear(match, [match.values["x"], name], product.label)
     node.attributes["is_stored_by_input"] = is_stored_by_input
-    return [_with_addend(node, product.inputs[2], match) if product.inputs[2:] else node]
+    if not product.inputs[2:]:
+        return [node]
+    if _is_bias(product.inputs[2], node, match):
+        return [replace(node, inputs=[*node.inputs, product.inputs[2]])]
+    node.outputs = [match.editor.new_name()]
+    return [
+        node,
+        Node("Add", [*node.outputs, product.inputs[2]], product.outputs, {}, 7, node.label),
+    ]
 
 
-def _with_addend(linear: Node, addend: str, match: Match) -> Node:
-    """The addend becomes the bias if it can, and otherwise the residual."""
-    x, weight, bias, *_ = *linear.inputs, ""
+def _is_bias(addend: str, linear: Node, match: Match) -> bool:
     constants = match.editor.constants
-    shape = (constants[weight].shape[1 if linear.attributes.get("is_stored_by_input") else 0],)
-    is_bias = not bias and addend in constants and constants[addend].shape == shape
-    inputs = [x, weight, addend] if is_bias else [x, weight, bias, addend]
-    return _linear(match, inputs, linear.label, **linear.attributes)
+    axis = 1 if linear.attributes.get("is_stored_by_input") else 0
+    return addend in constants and constants[addend].shape == (
+        constants[linear.inputs[1]].shape[axis],
+    )
 
 
 def _from_sum(match: Match) -> list[Node]:
-    linear = match.named_nodes["linear"]
-    if len(linear.inputs) > 3 or not match.is_private("linear"):
+    linear, addend = match.named_nodes["linear"], match.values["addend"]
+    if not (match.is_private("linear") and _is_bias(addend, linear, match)):
         return []
-    return [_with_addend(linear, match.values["addend"], match)]
+    return [_linear(match, [*linear.inputs, addend], linear.label, **linear.attributes)]
 
 
 _INTEGER_SOURCES = Made("DynamicQuantizeLinear", "", name="quantize"), Constant("weight"), "x zero"
@@ -127,5 +133,5 @@ def _from_integer_product(match: Match) -> list[Node]:
 RULES = [
     Rule(_PRODUCT, _from_product),
     Rule(_RESCALED, _from_integer_product),
-    Rule(Made("Add", Made("mpsx.Linear", name="linear", rest=True), "addend"), _from_sum),
+    Rule(Made("Add", Made("mpsx.Linear", "", "", name="linear"), "addend"), _from_sum),
 ]

@@ -94,8 +94,7 @@ def lay_out_linears(editor: Editor) -> None:
         groups: dict[object, list[Node]] = defaultdict(list)
         for node in _dense_linears(graph, editor):
             if editor.uses[node.inputs[1]] == 1:
-                has_residual, rows = len(node.inputs) > 3, _rows(node, editor)
-                groups[node if has_residual else (node.inputs[0], rows.shape[1])].append(node)
+                groups[node.inputs[0], _rows(node, editor).shape[1]].append(node)
         merged: dict[Node, list[Node]] = {}
         for first, *others in groups.values():
             if sum(_rows(node, editor).nbytes for node in (first, *others)) > most_bytes:
