@@ -108,7 +108,8 @@ INLINE void prefetch_wanted(mpsx_cpu_wanted_rows *wanted, int64_t size) {
     while (size > 0 && wanted->count > 0) {
         wanted->count--;
         const char *end = wanted->rows[wanted->count].end;
-        for (const char *at = wanted->rows[wanted->count].start; at < end; at += 64, size -= 64) {
+        for (const char *at = (const char *)((uintptr_t)wanted->rows[wanted->count].start & -64);
+             at < end; at += 64, size -= 64) {
             __builtin_prefetch(at, 0, 2);
         }
     }
@@ -120,7 +121,7 @@ INLINE void panel_tile(bool is_values, int vectors, int lines, const panel_produ
     int64_t line_stride = is_values ? 1 : product->a_stride;
     int64_t depth_stride = is_values ? product->a_stride : 1;
     const float *a = product->a + top * line_stride, *b = product->b;
-    prefetch_wanted(product->wanted, product->depth * 8);
+    prefetch_wanted(product->wanted, product->depth * product->wanted->pace);
     floats tile[GEMM_ROWS][PANEL_VECTORS];
     UNROLL for (int line = 0; line < lines; line++) {
         UNROLL for (int vector = 0; vector < vectors; vector++) {

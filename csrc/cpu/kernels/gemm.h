@@ -103,6 +103,18 @@ INLINE void gemm_tile(int rows, const mpsx_cpu_block *block, int64_t top, int64_
             }
         }
     }
+    if (block->addends) {
+        const float *addends = block->addends + top * block->addends_stride + left;
+        UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
+            int64_t some = block->columns - left - vector * LANES;
+            if (some > 0) {
+                UNROLL for (int row = 0; row < rows; row++) {
+                    tile[row][vector] +=
+                        load_some(addends + row * block->addends_stride + vector * LANES, some);
+                }
+            }
+        }
+    }
     UNROLL for (int row = 0; row < rows; row++) {
         put_tile_row(sums + row * stride, tile[row], GEMM_VECTORS, block->columns - left,
                      block->accumulates && !adds_first);
@@ -134,46 +146,72 @@ INLINE bool leaves_good_panels(int64_t rows) {
 
 #define FLOATS_PER_LINE 16
 
-INLINE void streaming_step(int vectors, floats tile[GEMM_ROWS][GEMM_VECTORS],
+INLINE floats splat_pair(const float *pair) {
+    typedef uint64_t pairs __attribute__((vector_size(sizeof(floats))));
+    uint64_t bits;
+    memcpy(&bits, pair, sizeof bits);
+    return (floats)((pairs){0} + bits);
+}
+
+/* The sum of each pair of lanes, those of `low` first. */
+INLINE floats add_neighbours(floats low, floats high) {
+    ints evens, is_low;
+    UNROLL for (int lane = 0; lane < LANES; lane++) {
+        evens[lane] = 2 * lane % LANES;
+        is_low[lane] = 2 * lane < LANES ? -1 : 0;
+    }
+    return choose(is_low, spread(low, evens) + spread(low, evens + 1),
+                  spread(high, evens) + spread(high, evens + 1));
+}
+
+/* One step of the depth, or with `in_pairs` two. */
+INLINE void streaming_step(bool in_pairs, floats tile[GEMM_ROWS][GEMM_VECTORS],
                            const float *const a[GEMM_ROWS], const float *b, int64_t k) {
     floats right[GEMM_VECTORS];
-    UNROLL for (int vector = 0; vector < vectors; vector++) {
-        right[vector] = load(b + k * GEMM_COLUMNS + vector * LANES);
+    UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
+        right[vector] = load(b + k * (GEMM_COLUMNS >> in_pairs) + vector * LANES);
         KEEP_IN_REGISTER(right[vector]);
     }
     UNROLL for (int row = 0; row < GEMM_ROWS; row++) {
-        floats left = splat(a[row][k]);
-        UNROLL for (int vector = 0; vector < vectors; vector++) {
+        floats left = in_pairs ? splat_pair(a[row] + k) : splat(a[row][k]);
+        UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
             add_product(&tile[row][vector], right[vector], left);
         }
     }
 }
 
-/* MPSX_CPU_GEMM_DEPTH of the depth, from `first`. Past the edge, the last row is done again. */
-INLINE void streaming_tile(int vectors, bool prefetches, const mpsx_cpu_block *block, int64_t top,
-                           int64_t left, int64_t first) {
-    const float *a[GEMM_ROWS], *b = (const float *)block->b + left * block->b_stride;
+/* The depth from `first` to `end`. Past the edge, the last row is done again. */
+INLINE void streaming_tile(bool in_pairs, bool prefetches, const mpsx_cpu_block *block, int64_t top,
+                           int64_t left, int64_t first, int64_t end) {
+    const float *a[GEMM_ROWS], *b = (const float *)block->b + left * block->depth;
     floats tile[GEMM_ROWS][GEMM_VECTORS];
     UNROLL for (int row = 0; row < GEMM_ROWS; row++) {
         a[row] = (const float *)block->a + mpsx_min(top + row, block->rows - 1) * block->a_stride;
-        UNROLL for (int vector = 0; vector < vectors; vector++) {
+        UNROLL for (int vector = 0; vector < GEMM_VECTORS; vector++) {
             tile[row][vector] = splat(0);
         }
     }
-    int64_t k = first, end = mpsx_min(first + MPSX_CPU_GEMM_DEPTH, block->depth);
+    int64_t k = first;
     for (; k + FLOATS_PER_LINE <= end; k += FLOATS_PER_LINE) {
         UNROLL for (int step = 0; step < FLOATS_PER_LINE; step++) {
             if (prefetches && step < GEMM_ROWS) {
                 __builtin_prefetch((const char *)(a[step] + k) + block->prefetch_distance, 0, 2);
             }
-            streaming_step(vectors, tile, a, b, k + step);
+            if (!in_pairs || step % 2 == 0) {
+                streaming_step(in_pairs, tile, a, b, k + step);
+            }
         }
     }
-    for (; k < end; k++) {
-        streaming_step(vectors, tile, a, b, k);
+    for (; k < end; k += 1 + in_pairs) {
+        streaming_step(in_pairs, tile, a, b, k);
     }
     UNROLL for (int row = 0; row < GEMM_ROWS; row++) {
         if (top + row < block->rows) {
+            int vectors = GEMM_VECTORS >> in_pairs;
+            UNROLL for (int vector = 0; vector < GEMM_VECTORS / 2 * in_pairs; vector++) {
+                tile[row][vector] =
+                    add_neighbours(tile[row][2 * vector], tile[row][2 * vector + 1]);
+            }
             put_sums(block->sums + (top + row) * block->sums_stride + left, tile[row], vectors,
                      vectors * LANES, block->accumulates || first > 0);
         }
@@ -182,13 +220,16 @@ INLINE void streaming_tile(int vectors, bool prefetches, const mpsx_cpu_block *b
 
 static __attribute__((noinline)) void streaming_panel(const mpsx_cpu_block *restrict block,
                                                       int64_t top, int64_t left) {
-    for (int64_t first = 0; first < block->depth; first += MPSX_CPU_GEMM_DEPTH) {
-        if (2 * (block->columns - left) <= GEMM_COLUMNS) {
-            streaming_tile(GEMM_VECTORS / 2, left == 0, block, top, left, first);
+    bool in_pairs = mpsx_cpu_holds_pairs(block->columns - left, block->depth, GEMM_COLUMNS);
+    int64_t most = MPSX_CPU_GEMM_DEPTH << in_pairs;
+    for (int64_t first = 0; first < block->depth; first += most) {
+        int64_t end = mpsx_min(first + most, block->depth);
+        if (in_pairs) {
+            streaming_tile(true, true, block, top, left, first, end);
         } else if (left == 0) {
-            streaming_tile(GEMM_VECTORS, true, block, top, left, first);
+            streaming_tile(false, true, block, top, left, first, end);
         } else {
-            streaming_tile(GEMM_VECTORS, false, block, top, left, first);
+            streaming_tile(false, false, block, top, left, first, end);
         }
     }
 }

@@ -32,7 +32,16 @@ typedef struct {
     int64_t sums_stride;
     int64_t rows, columns, depth;
     bool accumulates;
+    /* For `gemm` alone: NULL, or more to add to the sums. */
+    const float *addends;
+    int64_t addends_stride;
 } mpsx_cpu_block;
+
+/* Whether a panel of `streaming_gemm`, with so many columns left, has two steps of the depth side
+ * by side in each. That way half a panel's columns fill its vectors. */
+static inline bool mpsx_cpu_holds_pairs(int64_t columns, int64_t depth, int64_t width) {
+    return 2 * columns <= width && depth % 2 == 0;
+}
 
 /* Contiguous codes in groups of `length`, of which the first is `skipped` codes short. They stand
  * for table[code] * scale, or without a table for scale * (code - code_offset - zero) + minimum. */
@@ -89,6 +98,7 @@ typedef struct {
 /* A stack of rows that will soon be needed. A kernel prefetches a few at a time as it works. */
 typedef struct {
     int64_t count;
+    int64_t pace; /* in bytes, for each step of a tile */
     struct {
         const char *start, *end;
     } rows[2048];
@@ -173,7 +183,7 @@ typedef struct {
     /* `a` is float32 rows, and `b` panels with room for MPSX_CPU_GEMM_DEPTH rows. */
     void (*gemm)(const mpsx_cpu_block *block);
     /* For an `a` that comes from memory, so prefetch_distance is ahead of its rows. The panels of
-     * `b` have room for b_stride rows, and `sums` for whole panels. */
+     * `b` follow each other closely, and `sums` has room for whole panels. */
     void (*streaming_gemm)(const mpsx_cpu_block *block);
     /* `a` is float32 rows, and `b` floats in contiguous columns for one and rows for the other. */
     void (*dot_columns)(const mpsx_cpu_block *block);

@@ -106,7 +106,7 @@ static void multiply_columns(const void *argument, int64_t begin, int64_t end, v
         mpsx_cpu_range columns = mpsx_cpu_part_of(slab->columns, first * method->column_step,
                                                   steps * method->column_step);
         method->multiply(slab, rows, columns, scratch);
-        if (is_last) {
+        if (is_last && !slab->takes_addend) {
             finish(slab, rows, columns);
         }
         begin += steps;
@@ -152,6 +152,9 @@ static void run_product(const mpsx_cpu_product *product, const mpsx_cpu_method *
     slab_job job = {.slab.product = product, .method = method};
     mpsx_cpu_slab *slab = &job.slab;
     slab->prepared = shape->prepared_size > 0 ? context->shared : NULL;
+    slab->takes_addend = method->can_add && shape->sums_in_out && !product->b.codebook &&
+                         product->c.address && mpsx_cpu_has_float_rows(&product->c) &&
+                         product->alpha == 1 && product->beta == 1;
     for (int64_t row = 0; row < product->m; row += shape->rows) {
         slab->rows = mpsx_cpu_part_of((mpsx_cpu_range){0, product->m}, row, shape->rows);
         for (int64_t column = 0; column < product->n; column += shape->columns) {

@@ -1,6 +1,10 @@
 /* One block for a tile of many rows. Each panel takes only the keys that its own rows see. */
 #include "cpu/ops/attention/tile.h"
 
+/* Enough for the next block's keys and values, and for each byte of a mask's element besides. */
+#define USUAL_PACE 8
+#define MASK_PACE 3
+
 /* Whether the rows' masks are the rows of a matrix of floats, with this many bytes between them. */
 static bool are_one_matrix(const mpsx_cpu_tile *tile, const mpsx_cpu_sight *sights, int64_t rows,
                            intptr_t *pitch) {
@@ -47,14 +51,22 @@ static void load_biases(mpsx_cpu_tile *tile, mpsx_cpu_panel *panel, const mpsx_c
     }
 }
 
-static void want_masks(mpsx_cpu_tile *tile, mpsx_cpu_range rows) {
-    for (int64_t row = rows.start; row < rows.start + rows.count; row++) {
-        const mpsx_cpu_sight *sight = &tile->block_sights[row];
-        if (sight->mask) {
-            mpsx_cpu_line mask = {(char *)sight->mask, sight->start, 1, tile->mask_dtype, false};
-            mpsx_cpu_want_row(tile, mask, sight->end - sight->start);
+/* For the panel after `rows`, which after the last is the first of the next block. */
+static void want_masks(mpsx_cpu_tile *tile, mpsx_cpu_range rows, int64_t first_key) {
+    int64_t top = (rows.start + rows.count) % tile->rows, before = tile->wanted.count;
+    first_key += top == 0 ? BLOCK_KEYS : 0;
+    for (int64_t row = top; row < mpsx_min(top + tile->panel_rows, tile->rows); row++) {
+        const mpsx_cpu_sight *sight = &tile->sights[row];
+        int64_t start = mpsx_max(sight->start, first_key);
+        int64_t end = mpsx_min(sight->end, first_key + BLOCK_KEYS);
+        if (sight->mask && start < end) {
+            mpsx_cpu_line mask = {(char *)sight->mask, start, 1, tile->mask_dtype, false};
+            mpsx_cpu_want_row(tile, mask, end - start);
         }
     }
+    int64_t mask_rows = tile->wanted.count - before;
+    tile->wanted.pace =
+        USUAL_PACE + (mask_rows > 1 ? MASK_PACE * mpsx_item_size(tile->mask_dtype) : 0);
 }
 
 static void attend_with_panel(mpsx_cpu_tile *tile, mpsx_cpu_range rows, int64_t first_key) {
@@ -96,8 +108,7 @@ static void attend_with_panel(mpsx_cpu_tile *tile, mpsx_cpu_range rows, int64_t 
         }
     }
     load_biases(tile, &panel, sights, keys);
-    want_masks(tile, mpsx_cpu_part_of((mpsx_cpu_range){0, tile->rows}, rows.start + rows.count,
-                                      tile->panel_rows));
+    want_masks(tile, rows, first_key);
     mpsx_cpu_isa.attend_panel(&panel);
 }
 

@@ -79,7 +79,7 @@ static void pack_block(float *panels, const mpsx_cpu_matrix *b, mpsx_cpu_range d
 
 static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range columns,
                      void *scratch) {
-    const mpsx_cpu_matrix *a = &slab->product->a, *b = &slab->product->b;
+    const mpsx_cpu_matrix *a = &slab->product->a, *b = &slab->product->b, *c = &slab->product->c;
     /* A few rows use a block too briefly to pay for its trip to the second-level cache. */
     bool stays_close = rows.count <= FEW_ROWS && !mpsx_cpu_is_row_major(b);
     int64_t block_columns = stays_close ? mpsx_cpu_isa.gemm_columns : BLOCK_COLUMNS;
@@ -95,6 +95,10 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
             } else {
                 block.a = mpsx_cpu_matrix_address(a, rows.start, depth.start);
                 block.a_stride = a->row_stride;
+            }
+            if (slab->takes_addend && depth.start + depth.count == slab->product->k) {
+                block.addends = (float *)mpsx_cpu_matrix_address(c, rows.start, part.start);
+                block.addends_stride = c->row_stride;
             }
             block.b = scratch;
             mpsx_cpu_isa.gemm(&block);
@@ -112,6 +116,7 @@ const mpsx_cpu_method *mpsx_cpu_gemm_method(const mpsx_cpu_product *product) {
         .most_parts_per_thread = 4,
         .weight_cost = 0.3,
         .multiply_add_cost = MPSX_CPU_MULTIPLY_ADD_COST,
+        .can_add = true,
         .prepared_size = prepared_size,
         .prepare = prepare,
         .multiply = multiply,

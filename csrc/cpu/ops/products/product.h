@@ -36,6 +36,8 @@ typedef struct {
      * and the others add to them. */
     float *sums;
     int64_t sums_stride;
+    bool takes_addend; /* whether the method adds `c`, which is then float32 rows, with the last
+                          depth */
 } mpsx_cpu_slab;
 
 typedef struct mpsx_cpu_method {
@@ -48,7 +50,7 @@ typedef struct mpsx_cpu_method {
     int64_t most_parts_per_thread;
     double weight_cost; /* of getting at one element of the right operand */
     double multiply_add_cost;
-    bool fails_after_fork;
+    bool fails_after_fork, can_add;
     int64_t (*prepared_size)(const mpsx_cpu_product *product, int64_t rows, int64_t depth);
     /* Optional, with `prepared_size`: repacks some of the slab's rows, unless that size is 0. */
     void (*prepare)(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch);

@@ -8,7 +8,8 @@
 #define BLOCK_COLUMNS 192
 #define COLUMNS_AHEAD 12
 /* How much of the packed rows every few columns go back to: it stays in the second-level cache. */
-#define CACHED_FLOATS (1 << 15)
+#define CACHED_FLOATS (1 << 16)
+#define PAIRED_DEPTH 128
 #define FLOATS_PER_PAGE 1024
 
 static int64_t padded(int64_t rows) {
@@ -20,21 +21,54 @@ static int64_t prepared_size(const mpsx_cpu_product *product, int64_t rows, int6
     return padded(rows) * depth * (int64_t)sizeof(float);
 }
 
-static float *panel_of(const mpsx_cpu_slab *slab, int64_t row) {
-    return (float *)slab->prepared + (row - slab->rows.start) * slab->depth.count;
+/* The depth is packed in layers of this much. Each has a panel for every few rows. */
+static int64_t layer_depth(const mpsx_cpu_slab *slab) {
+    return mpsx_round_up(CACHED_FLOATS / padded(slab->rows.count), MPSX_CPU_GEMM_DEPTH);
+}
+
+static float *panel_of(const mpsx_cpu_slab *slab, int64_t row, mpsx_cpu_range layer) {
+    return (float *)slab->prepared + (layer.start - slab->depth.start) * padded(slab->rows.count) +
+           (row - slab->rows.start) * layer.count;
+}
+
+static void pack_pairs(float *panel, const mpsx_cpu_matrix *a, mpsx_cpu_range rows,
+                       mpsx_cpu_range depth, float *scratch) {
+    int64_t width = mpsx_cpu_isa.gemm_columns;
+    for (int64_t done = 0; done < depth.count; done += PAIRED_DEPTH) {
+        mpsx_cpu_range some = mpsx_cpu_part_of(depth, done, PAIRED_DEPTH);
+        mpsx_cpu_load_block(scratch, PAIRED_DEPTH, a, rows, some);
+        for (int64_t row = 0; row < rows.count; row++) {
+            for (int64_t k = 0; k < some.count; k += 2) {
+                memcpy(panel + (done + k) / 2 * width + 2 * row, scratch + row * PAIRED_DEPTH + k,
+                       2 * sizeof(float));
+            }
+        }
+    }
+}
+
+static void pack_panel(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_range layer,
+                       float *scratch) {
+    int64_t width = mpsx_cpu_isa.gemm_columns;
+    float *panel = panel_of(slab, rows.start, layer);
+    bool in_pairs = mpsx_cpu_holds_pairs(rows.count, layer.count, width);
+    if (rows.count < width >> in_pairs) {
+        memset(panel, 0, (size_t)((width >> in_pairs) * layer.count) * sizeof(float));
+    }
+    if (in_pairs) {
+        pack_pairs(panel, &slab->product->a, rows, layer, scratch);
+    } else {
+        mpsx_cpu_matrix transposed = mpsx_cpu_transposed(slab->product->a);
+        mpsx_cpu_load_block(panel, width, &transposed, layer, rows);
+    }
 }
 
 static void prepare(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, void *scratch) {
-    (void)scratch;
-    mpsx_cpu_matrix transposed = mpsx_cpu_transposed(slab->product->a);
-    int64_t width = mpsx_cpu_isa.gemm_columns;
-    for (int64_t top = 0; top < rows.count; top += width) {
-        mpsx_cpu_range some = mpsx_cpu_part_of(rows, top, width);
-        float *panel = panel_of(slab, some.start);
-        if (some.count < width) {
-            memset(panel, 0, (size_t)(width * slab->depth.count) * sizeof(float));
+    int64_t width = mpsx_cpu_isa.gemm_columns, depth = layer_depth(slab);
+    for (int64_t done = 0; done < slab->depth.count; done += depth) {
+        for (int64_t top = 0; top < rows.count; top += width) {
+            pack_panel(slab, mpsx_cpu_part_of(rows, top, width),
+                       mpsx_cpu_part_of(slab->depth, done, depth), scratch);
         }
-        mpsx_cpu_load_block(panel, width, &transposed, slab->depth, some);
     }
 }
 
@@ -43,19 +77,18 @@ static void multiply(const mpsx_cpu_slab *slab, mpsx_cpu_range rows, mpsx_cpu_ra
     const mpsx_cpu_matrix *b = &slab->product->b;
     mpsx_cpu_block block = {
         .a_stride = b->column_stride,
-        .b_stride = slab->depth.count,
         .prefetch_distance = COLUMNS_AHEAD * b->column_stride * (int64_t)sizeof(float),
         .sums = scratch,
         .sums_stride = padded(rows.count),
         .rows = columns.count,
         .columns = rows.count,
     };
-    int64_t most_depth = mpsx_round_up(CACHED_FLOATS / block.sums_stride, MPSX_CPU_GEMM_DEPTH);
-    for (int64_t done = 0; done < slab->depth.count; done += most_depth) {
-        mpsx_cpu_range depth = mpsx_cpu_part_of(slab->depth, done, most_depth);
-        block.a = mpsx_cpu_matrix_address(b, depth.start, columns.start);
-        block.b = panel_of(slab, rows.start) + done * mpsx_cpu_isa.gemm_columns;
-        block.depth = depth.count;
+    int64_t depth = layer_depth(slab);
+    for (int64_t done = 0; done < slab->depth.count; done += depth) {
+        mpsx_cpu_range layer = mpsx_cpu_part_of(slab->depth, done, depth);
+        block.a = mpsx_cpu_matrix_address(b, layer.start, columns.start);
+        block.b = panel_of(slab, rows.start, layer);
+        block.depth = layer.count;
         block.accumulates = done > 0;
         mpsx_cpu_isa.streaming_gemm(&block);
     }
