@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import onnx
@@ -18,7 +19,7 @@ from mpsx.onnx._interface import TensorInfo, describe
 from mpsx.onnx._model import Model
 from mpsx.onnx._passes import optimize
 from mpsx.onnx._plan import Plan
-from mpsx.onnx._storage import Storage
+from mpsx.onnx._storage import Storage, Unread
 
 Progress = Callable[[int, int], object]
 
@@ -97,10 +98,20 @@ def _plan(
     graph.drop_unused()
     used = set(graph.reads())
     constants = {name: value for name, value in converter.constants.items() if name in used}
-    for done, (name, value) in enumerate(constants.items(), 1):
+    read: set[str] = set()
+    total = len(constants)
+
+    def count(name: str) -> None:
+        if progress and name not in read:
+            read.add(name)
+            progress(len(read), total)
+
+    for name, value in constants.items():
         if isinstance(value, onnx.TensorProto):
-            constants[name] = storage.read_tensor(value)
-        if progress:
-            progress(done, len(constants))
+            value = constants[name] = storage.find_tensor(value)
+        if isinstance(value, Unread):
+            value.on_read = partial(count, name)
+        else:
+            count(name)
     known = optimize(graph, constants, half, scheme)
     return Plan(graph, constants, inputs, outputs, known, half)

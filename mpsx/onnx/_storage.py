@@ -3,8 +3,9 @@
 import math
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 
@@ -35,6 +36,41 @@ def _reading(file: OpenFile, offset: int) -> Iterator[BufferedReader]:
         yield stream
 
 
+def _read_bytes(file: OpenFile, offset: int, length: int) -> mpsx.NDArray:
+    data = mpsx.empty(length, mpsx.uint8, device="cpu")
+    with _reading(file, offset) as stream:
+        stream.readinto(data.numpy(copy=False).data)
+    return data
+
+
+@dataclass
+class Unread:
+    """A weight that stays in its file until it is wanted, so that loading never holds them all in
+    a form that it will replace."""
+
+    file: OpenFile
+    offset: int
+    dtype: mpsx.DType
+    shape: tuple[int, ...]
+    on_read: Callable[[], object] = lambda: None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.bits // 8
+
+    def read(self, start: int = 0, count: int | None = None) -> mpsx.NDArray:
+        """All of it, or `count` entries of its first axis from `start` on, on the CPU device."""
+        shape = self.shape if count is None else (count, *self.shape[1:])
+        offset = self.offset + self.nbytes * start // self.shape[0]
+        data = _read_bytes(self.file, offset, math.prod(shape) * self.dtype.bits // 8)
+        self.on_read()
+        return data.reshape(*shape[:-1], -1).view(self.dtype)
+
+
 class Storage:
     """The files of the model at `path`. A model that was given as a proto has none."""
 
@@ -48,17 +84,21 @@ class Storage:
             return _wire.parse(stream, file.size)
 
     def read_tensor(self, tensor: onnx.TensorProto) -> Tensor:
+        found = self.find_tensor(tensor)
+        return found.read() if isinstance(found, Unread) else found
+
+    def find_tensor(self, tensor: onnx.TensorProto) -> Tensor | Unread:
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError(f"its shape is {list(tensor.dims)}")
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                return self._read_external(tensor)
+                return self._find_external(tensor)
             numpy_dtype(tensor.data_type)
             return settled(onnx.numpy_helper.to_array(tensor))
         except INCONSISTENCY as error:
             raise blame(f"tensor {tensor.name!r}", error) from error
 
-    def _read_external(self, tensor: onnx.TensorProto) -> Tensor:
+    def _find_external(self, tensor: onnx.TensorProto) -> Tensor | Unread:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         file = self._open(entries.get("location", _wire.OWN_FILE))
         dtype, shape = find_dtype(numpy_dtype(tensor.data_type)), tuple(tensor.dims)
@@ -72,12 +112,10 @@ class Storage:
             )
         if dtype and length != needed:
             raise ValueError(f"{length} bytes are not {dtype} of shape {shape}")
-        data = mpsx.empty(length, mpsx.uint8, device="cpu")
-        with _reading(file, offset) as stream:
-            stream.readinto(data.numpy(copy=False).data)
         if dtype and math.prod(shape) > SMALL and shape[-1] * dtype.bits % 8 == 0:
-            return data.reshape(*shape[:-1], -1).view(dtype)
-        whole = onnx.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(data))
+            return Unread(file, offset, dtype, shape)
+        data = bytes(_read_bytes(file, offset, length))
+        whole = onnx.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=data)
         return settled(np.asarray(onnx.numpy_helper.to_array(whole)))
 
     def _open(self, location: str) -> OpenFile:

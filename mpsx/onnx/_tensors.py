@@ -94,6 +94,7 @@ def on_device(value: Value, device: mpsx.Device) -> Value:
     if not is_known(value):
         return value
     dtype, value = device_dtype(value.dtype), np.asarray(value)
+    value.flags.writeable = False  # or a trace would have to watch it for changes
     if 0 not in value.strides or value.size <= 1:
         return mpsx.asarray(value, dtype, device=device)
     distinct = value[tuple(slice(None if stride else 1) for stride in value.strides)]

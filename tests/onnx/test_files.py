@@ -213,14 +213,28 @@ def test_an_invalid_graph_is_refused(nodes, message):
         load(build(f"(float[2] x) => (float[2] y) {{ {nodes} }} {again}"))
 
 
-def test_progress_counts_the_tensors():
+def test_progress_counts_the_tensors(tmp_path):
     seen = []
-    load(affine(), device="cpu", progress=lambda *counts: seen.append(counts))
-    assert seen == [(1, 2), (2, 2)]
+    for source in (affine(), save_apart(tmp_path)):
+        load(source, device="cpu", progress=lambda *counts: seen.append(counts))
+    assert seen == [(1, 2), (2, 2)] * 2
+
+
+@pytest.mark.parametrize("options", [{"dtype": "float16"}, {"quantize": "int8"}])
+def test_weights_convert_alike_from_a_file_and_a_proto(tmp_path, options):
+    text = """(int64[3] ids) => (float[] y, float[] z) {
+        x = Gather(table, ids) t = Transpose(w) y = MatMul(x, t) z = MatMul(x, v)
+    }"""
+    proto = build(text, table=floats(20_000, 64), w=floats(32, 64), v=floats(64, 8))
+    onnx.save(proto, tmp_path / "model.onnx")
+    ids = [0, 16_384, 19_999]
+    expected = [x.numpy() for x in load(proto, device="cpu", **options)(ids).values()]
+    assert_close(load(tmp_path / "model.onnx", device="cpu", **options)(ids), expected, 0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-def test_loading_holds_the_weights_once(tmp_path):
+@pytest.mark.parametrize(("options", "most"), [("", 1.3), ("dtype='float16'", 0.9)])
+def test_loading_holds_the_weights_once(tmp_path, options, most):
     weights = {f"w{index}": np.zeros((1024, 1024), np.float32) for index in range(16)}
     nodes = " ".join(f"x{index + 1} = MatMul(x{index}, w{index})" for index in range(16))
     proto = build(f"(float[1, 1024] x0) => (float[1, 1024] x16) {{ {nodes} }}", **weights)
@@ -232,9 +246,9 @@ from mpsx.onnx import load
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 before = peak()
-model = load({str(tmp_path / "model.onnx")!r}, device="cpu")
+model = load({str(tmp_path / "model.onnx")!r}, device="cpu", {options})
 model([[0.0] * 1024])
 assert "onnxruntime" not in sys.modules
-print((peak() - before) / model.nbytes)
+print((peak() - before) / {sum(each.nbytes for each in weights.values())})
 """
-    assert 0.9 < float(subprocess.check_output([sys.executable, "-c", code])) < 1.3
+    assert most / 2 < float(subprocess.check_output([sys.executable, "-c", code])) < most

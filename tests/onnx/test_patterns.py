@@ -167,7 +167,10 @@ def test_quantized_weights_stay_quantized(device, dtype, options, shape):
         w = DequantizeLinear <{options}> (codes, scale, zero) y = MatMul(x, w)
     }}"""
     random = np.random.default_rng(0)
-    codes, zero = (random.integers(0, 8, each).astype(dtype) for each in ((16, 24), shape))
+    limits = ml_dtypes.iinfo(dtype)
+    codes, zero = (
+        random.integers(limits.min, limits.max, each).astype(dtype) for each in ((16, 24), shape)
+    )
     model = check(build(text, 21, codes=codes, scale=floats(*shape), zero=zero), device, X)
     assert model.nbytes < 16 * 24 * 2
 
@@ -183,3 +186,12 @@ def test_dynamic_quantization(device):
     model = load(proto, device=device)
     assert_close(model(X), reference(proto, X))
     assert "MatMulInteger" not in kinds(model)
+
+
+def test_attention_with_a_bias_and_a_mask(device):
+    text = """(float[] q, float[] k, float[] v, float[] bias, float[] mask) => (float[] y) {
+        a = MatMul(q, k) b = Add(a, bias) c = Add(b, mask) weights = Softmax(c) y = MatMul(weights, v)
+    }"""
+    shapes = (2, 3, 5, 8), (2, 3, 8, 7), (2, 3, 7, 4), (1, 3, 5, 7), (2, 1, 1, 7)
+    model = check(build(text), device, *(floats(*shape) for shape in shapes), tolerance=1e-4)
+    assert kinds(model) == ["Add", "mpsx.Attention"]

@@ -15,17 +15,18 @@ def optimize(
 ) -> frozenset[str]:
     """Changes both in place, on the CPU. Gives the values that must be known while tracing."""
     editor = Editor(graph, constants)
-    fold_constants(editor, keeps_codes=True)
+    fold_constants(editor, keeps_matrices=True)
     weights.fold_batch_norms(editor)
     known = values_to_know(graph)
     apply_rules(editor, [*layers.RULES, *linear.RULES], known)
-    fold_constants(editor, keeps_codes=False)
-    weights.lay_out_linears(editor)
+    fold_constants(editor, keeps_matrices=False)
+    weights.lay_out_linears(editor, half, scheme)
     if scheme:
         weights.quantize_linears(editor, scheme)
     if half:
         weights.narrow(editor, half, known)
-    for name in known & constants.keys():
-        if isinstance(constants[name], mpsx.NDArray):
-            constants[name] = constants[name].numpy()
+    for name in constants:
+        value = editor.value(name)
+        is_wanted_on_host = name in known and isinstance(value, mpsx.NDArray)
+        constants[name] = value.numpy() if is_wanted_on_host else value
     return known

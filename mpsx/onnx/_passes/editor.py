@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import mpsx
 from mpsx.onnx._graph import Graph
-from mpsx.onnx._storage import settled
+from mpsx.onnx._storage import Unread, settled
 from mpsx.onnx._tensors import Value, on_device
 
 
@@ -51,9 +51,14 @@ class Editor:
         self.constants[name], self.uses[name] = constant if is_quantized else settled(constant), 1
         return name
 
+    def value(self, name: str) -> Value:
+        """A constant. One that is still in its file is read, but not kept."""
+        constant = self.constants[name]
+        return constant.read() if isinstance(constant, Unread) else constant
+
     def array(self, name: str) -> mpsx.NDArray:
         """A constant, on the CPU device."""
-        array: mpsx.NDArray = on_device(self.constants[name], mpsx.device("cpu"))
+        array: mpsx.NDArray = on_device(self.value(name), mpsx.device("cpu"))
         return array
 
     def release(self, names: Iterable[str]) -> None:

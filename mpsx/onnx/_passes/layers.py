@@ -109,7 +109,11 @@ def _fill(value: float) -> Pattern:
 _ZERO, _HIDDEN = _fill(0.0), _fill(-math.inf)
 _SCORES = _scaled(Made("MatMul", _scaled("q", "q"), _scaled("keys", "keys")), "scores")
 _MASK = Either(Made("Where", "mask", _ZERO, _HIDDEN), "mask")
-_MASKED = Either(Made("Add", _perhaps_cast(_SCORES), _MASK, name="masked"), _SCORES)
+_MASKED = Either(
+    Made("Add", _perhaps_cast(_SCORES), _MASK, name="masked"),
+    Made("Add", Made("Add", _SCORES, "bias"), "mask"),
+    _SCORES,
+)
 _WEIGHTS = Made("Softmax", _perhaps_cast(_MASKED), name="softmax")
 # torch and ONNX's own function zero the rows that see no key, as the kernel does.
 _SEES_NOTHING = Made("Equal", Made("ReduceMax", "", name="most seen", rest=True), _HIDDEN)
@@ -137,7 +141,11 @@ def _attention(match: Match) -> list[Node]:
     inputs = [values.get(name, "") for name in ("q", "keys", "v", "mask", *factors)]
     powers = [1 if name[0] == "*" else -1 for name in factors]
     axis = softmax.attributes.get("axis", -1 if softmax.opset >= 13 else 1)
-    return [match.node("mpsx.Attention", inputs, powers=powers, axis=axis)]
+    attention = match.node("mpsx.Attention", inputs, powers=powers, axis=axis)
+    if "bias" not in values:
+        return [attention]
+    attention.inputs[3] = match.editor.new_name()
+    return [Node("Add", [values["bias"], values["mask"]], [attention.inputs[3]]), attention]
 
 
 _SWAPPED = Made("Reshape", Made("Transpose", Made("Reshape", "x", "flat"), name="swap"), "shape")

@@ -8,7 +8,7 @@ import numpy as np
 import mpsx
 from mpsx.onnx._graph import Node
 from mpsx.onnx._passes.patterns import Constant, Either, Made, Match, Rule
-from mpsx.onnx._tensors import is_float
+from mpsx.onnx._tensors import is_float, is_known
 
 CODE_DTYPES = ("int8", "uint8", "int4", "uint4")
 
@@ -60,7 +60,7 @@ _PRODUCT = Either(Made("MatMul", "x", _WEIGHT), Made("Gemm", "x", _WEIGHT, rest=
 
 
 def _from_product(match: Match) -> list[Node]:
-    product, weight = match.nodes[-1], match.constant("weight")
+    product, weight = match.nodes[-1], match.editor.constants[match.values["weight"]]
     options = product.attributes
     if options.get("transA") or options.get("alpha", 1) != 1 or options.get("beta", 1) != 1:
         return []
@@ -73,11 +73,11 @@ def _from_product(match: Match) -> list[Node]:
         axis = dequantize.attributes.get("axis", 1)
         block_size = dequantize.attributes.get("block_size", 0)
         extras = match.constant("scale"), _optional_constant(match, "zero")
-        weight = _quantized(weight, *extras, axis, block_size, is_stored_by_input)
+        weight = _quantized(match.constant("weight"), *extras, axis, block_size, is_stored_by_input)
         if weight is None:
             return []
         name, is_stored_by_input = match.editor.add(weight), False
-    elif weight.ndim != 2 or not is_float(weight) or not isinstance(weight, mpsx.NDArray):
+    elif weight.ndim != 2 or not is_float(weight) or is_known(weight):
         return []
     node = _linear(match, [match.values["x"], name], product.label)
     node.attributes["is_stored_by_input"] = is_stored_by_input

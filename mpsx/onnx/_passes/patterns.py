@@ -64,7 +64,7 @@ class Match:
     nodes: tuple[Node, ...] = ()  # each after its sources, so the root is last
 
     def constant(self, name: str) -> Any:
-        return self.editor.constants[self.values[name]]
+        return self.editor.value(self.values[name])
 
     def is_private(self, name: str) -> bool:
         """Whether only one node reads the result of the node that has this name."""

@@ -1,7 +1,7 @@
 """Passes that make new weights. Each frees the old ones as it goes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import mpsx
@@ -9,7 +9,8 @@ from mpsx.onnx import _ops
 from mpsx.onnx._graph import Graph, Node
 from mpsx.onnx._ops.normalization import batch_norm_terms
 from mpsx.onnx._passes.editor import Editor
-from mpsx.onnx._tensors import aligned, cast, narrowed, widened
+from mpsx.onnx._storage import Unread
+from mpsx.onnx._tensors import Value, aligned, cast, narrowed, widened
 
 LARGEST_COPIED_SHARE = 1 / 8
 ALWAYS_COPIED_BYTES = 4 << 20
@@ -51,7 +52,8 @@ def _dense_linears(graph: Graph, editor: Editor) -> list[Node]:
     return [
         node
         for node in graph.nodes
-        if node.kind == "mpsx.Linear" and isinstance(editor.constants[node.inputs[1]], mpsx.NDArray)
+        if node.kind == "mpsx.Linear"
+        and not isinstance(editor.constants[node.inputs[1]], mpsx.QuantizedArray)
     ]
 
 
@@ -66,9 +68,18 @@ def _set_rows(linear: Node, name: str, editor: Editor) -> None:
     linear.inputs[1], linear.attributes["is_stored_by_input"] = name, False
 
 
-def _merged(linears: Sequence[Node], editor: Editor) -> list[Node]:
+def _narrowed_weight(weight: mpsx.NDArray, half: mpsx.DType) -> mpsx.NDArray:
+    largest = float(mpsx.finfo(half).max)
+    fits = -largest <= float(mpsx.min(weight)) and float(mpsx.max(weight)) <= largest
+    result: mpsx.NDArray = cast(weight, half) if fits else narrowed(weight, half)
+    return result
+
+
+def _merged(
+    linears: Sequence[Node], editor: Editor, convert: Callable[[mpsx.NDArray], Value]
+) -> list[Node]:
     first, weights = linears[0], [_rows(node, editor) for node in linears]
-    inputs = [first.inputs[0], editor.add(mpsx.concat(weights))]
+    inputs = [first.inputs[0], editor.add(convert(mpsx.concat(weights)))]
     if any(node.inputs[2:] for node in linears):
         biases = [
             editor.array(node.inputs[2]) if node.inputs[2:] else mpsx.zeros_like(weight[:, 0])
@@ -83,26 +94,35 @@ def _merged(linears: Sequence[Node], editor: Editor) -> list[Node]:
     ]
 
 
-def lay_out_linears(editor: Editor) -> None:
+def lay_out_linears(editor: Editor, half: mpsx.DType | None, scheme: str | None) -> None:
     """Stores weights (N, K), which is fastest. Linears of one input, as in attention, become one.
 
     A weight stays as it is if it is shared, or so large that a copy would raise the peak memory.
     """
+
+    def convert(rows: mpsx.NDArray) -> Value:  # at once, so that few are ever held as float32
+        if scheme:
+            return mpsx.quantize(rows, scheme, device="cpu")
+        return _narrowed_weight(rows, half) if half and rows.dtype is mpsx.float32 else rows
+
     total = sum(each.nbytes for each in editor.constants.values())
     most_bytes = max(total * LARGEST_COPIED_SHARE, ALWAYS_COPIED_BYTES)
     for graph in editor.graphs():
         groups: dict[object, list[Node]] = defaultdict(list)
         for node in _dense_linears(graph, editor):
             if editor.uses[node.inputs[1]] == 1:
-                groups[node.inputs[0], _rows(node, editor).shape[1]].append(node)
+                shape = editor.constants[node.inputs[1]].shape
+                depth = shape[0 if node.attributes["is_stored_by_input"] else 1]
+                groups[node.inputs[0], depth].append(node)
         merged: dict[Node, list[Node]] = {}
         for first, *others in groups.values():
-            if sum(_rows(node, editor).nbytes for node in (first, *others)) > most_bytes:
+            if sum(editor.constants[n.inputs[1]].nbytes for n in (first, *others)) > most_bytes:
                 continue
             if others:
-                merged |= {first: _merged([first, *others], editor)} | {n: [] for n in others}
+                merged[first] = _merged([first, *others], editor, convert)
+                merged |= {node: [] for node in others}
             elif first.attributes["is_stored_by_input"]:
-                _set_rows(first, editor.add(_rows(first, editor).copy()), editor)
+                _set_rows(first, editor.add(convert(_rows(first, editor).copy())), editor)
         graph.nodes = [new for node in graph.nodes for new in merged.get(node, [node])]
     editor.tidy()
 
@@ -125,9 +145,18 @@ def narrow(editor: Editor, half: mpsx.DType, known: frozenset[str]) -> None:
         if not ((op := _ops.find(node.kind, node.opset)) and op.keeps_float32)
         for name in node.inputs
     }
-    largest = float(mpsx.finfo(half).max)
     for name in (wanted - known) & editor.constants.keys():
         weight = editor.constants[name]
         if isinstance(weight, mpsx.NDArray) and weight.dtype is mpsx.float32:
-            fits = -largest <= float(mpsx.min(weight)) and float(mpsx.max(weight)) <= largest
-            editor.constants[name] = cast(weight, half) if fits else narrowed(weight, half)
+            editor.constants[name] = _narrowed_weight(weight, half)
+        elif isinstance(weight, Unread) and weight.dtype is mpsx.float32:
+            editor.constants[name] = _read_narrowed(weight, half)
+
+
+def _read_narrowed(weight: Unread, half: mpsx.DType) -> mpsx.NDArray:
+    result = mpsx.empty(weight.shape, half, device="cpu")
+    step = max(len(result) * ALWAYS_COPIED_BYTES // weight.nbytes, 1)
+    for start in range(0, len(result), step):
+        part = result[start : start + step]
+        part[...] = _narrowed_weight(weight.read(start, len(part)), half)
+    return result
