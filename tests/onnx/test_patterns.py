@@ -190,7 +190,7 @@ def test_dynamic_quantization(device):
 
 def test_attention_with_a_bias_and_a_mask(device):
     text = """(float[] q, float[] k, float[] v, float[] bias, float[] mask) => (float[] y) {
-        a = MatMul(q, k) b = Add(a, bias) c = Add(b, mask) weights = Softmax(c) y = MatMul(weights, v)
+        a = MatMul(q, k) b = Add(a, bias) c = Add(b, mask) p = Softmax(c) y = MatMul(p, v)
     }"""
     shapes = (2, 3, 5, 8), (2, 3, 8, 7), (2, 3, 7, 4), (1, 3, 5, 7), (2, 1, 1, 7)
     model = check(build(text), device, *(floats(*shape) for shape in shapes), tolerance=1e-4)

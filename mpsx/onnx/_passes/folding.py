@@ -47,7 +47,7 @@ def _compact(value: Value) -> Value:
 
 
 def fold_constants(editor: Editor, *, keeps_matrices: bool) -> None:
-    """With `keeps_matrices`, one that a product can take as it is stays untransposed and quantized."""
+    """With `keeps_matrices`, those that products read are neither transposed nor dequantized."""
     for graph in editor.graphs():
         kept, factors = [], _factors(graph) if keeps_matrices else set()
         for node in graph.nodes:
