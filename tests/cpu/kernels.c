@@ -40,8 +40,9 @@ static void check_dense_product(mpsx_dtype dtype, bool transposed, const int64_t
 }
 
 static void check_dense_products(void) {
-    static const int64_t sizes[][3] = {{4, 4, 4},    {7, 29, 13},    {1, 87, 131},  {2, 70, 65},
-                                       {7, 133, 50}, {2, 523, 1030}, {19, 45, 301}, {26, 64, 64}};
+    static const int64_t sizes[][3] = {{1, 72, 40},    {4, 4, 4},     {7, 29, 13},
+                                       {1, 87, 131},   {2, 70, 65},   {7, 133, 50},
+                                       {2, 523, 1030}, {19, 45, 301}, {26, 64, 64}};
     for (int64_t dtype = 0; dtype < 3; dtype++) {
         for (int64_t transposed = 0; transposed < 2; transposed++) {
             for (int64_t size = 0; size < (int64_t)MPSX_COUNT_OF(sizes); size++) {

@@ -13,7 +13,8 @@ from tests.rules.support import ROOT
 from tools import libmpsx
 
 KERNELS = (
-    "small_gemm gemm swapped_gemm gemv_rows gemv_columns q4_gemv q8_gemv lut4_gemv q4_fast_gemv "
+    "small_gemm small_gemv gemm swapped_gemm gemv_rows gemv_columns "
+    "q4_gemv q8_gemv lut4_gemv q4_fast_gemv "
     "q8_fast_gemv q4_fast_gemm q8_fast_gemm dequantize copy elementwise layer_norm argmax softmax "
     "rope attention"
 )

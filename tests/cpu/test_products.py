@@ -34,6 +34,17 @@ LAYERS = rows(
 )
 
 CASES = [
+    dense(
+        "one-small-row",
+        [
+            {"a": (1, k), "b": (k, n), "c": c, "b_layout": layout}
+            for k, n in ((1, 8), (37, 72), (64, 83), (1024, 16))
+            for c in (None, (n,))
+            for layout in (WHOLE, TRANSPOSED)
+        ],
+        alpha=0.5,
+        beta=-2.0,
+    ),
     dense("slabs", SLABS, alpha=0.5),
     dense("slabs-in-place", SLABS, beta=-2.0, in_place=True),
     dense("slabs-of-halves", SLABS, dtype="float16", b_layout=TRANSPOSED),

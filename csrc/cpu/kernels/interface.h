@@ -10,6 +10,7 @@
 #define MPSX_CPU_BAND_DEPTH 8
 #define MPSX_CPU_QUANTIZED_ROWS 24
 #define MPSX_CPU_EXACT_DIGITS 3
+#define MPSX_CPU_SMALL_DOTS 8
 #define MPSX_CPU_PANEL_VECTORS 2
 #define MPSX_CPU_CODE_BAND_VECTORS 8
 
@@ -180,6 +181,9 @@ typedef struct {
                          float code_offset, int64_t count);
 
     void (*small_product)(const mpsx_cpu_small_product *product);
+    /* For one contiguous row of `a`: see small_gemv.h. */
+    void (*small_dots)(const mpsx_cpu_small_product *product);
+    void (*small_combination)(const mpsx_cpu_small_product *product);
     /* `a` is float32 rows, and `b` panels with room for MPSX_CPU_GEMM_DEPTH rows. */
     void (*gemm)(const mpsx_cpu_block *block);
     /* For an `a` that comes from memory, so prefetch_distance is ahead of its rows. The panels of

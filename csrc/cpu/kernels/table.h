@@ -18,6 +18,7 @@
 #include "cpu/kernels/quantized_band.h"
 #include "cpu/kernels/quantized_gemm.h"
 #include "cpu/kernels/quantized_gemv.h"
+#include "cpu/kernels/small_gemv.h"
 
 const mpsx_cpu_kernels TABLE = {
     .name = ISA_NAME,
@@ -33,6 +34,8 @@ const mpsx_cpu_kernels TABLE = {
     .decode_each = decode_each,
     .apply_affine = apply_affine,
     .small_product = small_product,
+    .small_dots = small_dots,
+    .small_combination = small_combination,
     .gemm = gemm,
     .streaming_gemm = streaming_gemm,
     .dot_columns = dot_columns,

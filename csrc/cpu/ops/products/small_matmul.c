@@ -3,6 +3,8 @@
 #include "cpu/ops/products/product.h"
 
 #define MOST_ELEMENTS 1024 /* in any one matrix */
+#define MOST_GEMV_WEIGHTS 16384
+#define MOST_GEMV_DEPTH 1024
 #define PRODUCT_COST 15.0
 
 /* Whether the kernel can use the matrix where it lies. */
@@ -70,7 +72,50 @@ static int64_t row_stride(const mpsx_view *view) {
     return has_float_rows(view) ? view->strides[view->rank - 2] : mpsx_cpu_row_length(view);
 }
 
+static void run_dots(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
+    (void)context;
+    mpsx_cpu_isa.small_dots(&step->small_product);
+}
+
+static void run_combination(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
+    (void)context;
+    mpsx_cpu_isa.small_combination(&step->small_product);
+}
+
+/* One row of float32, as in a small network's layer. */
+static bool prepare_one_row(mpsx_cpu_step *step) {
+    const mpsx_matmul_command *matmul = &step->command->matmul;
+    const mpsx_view *b = &matmul->b, *c = &matmul->c;
+    if (matmul->m != 1 || matmul->out.rank != 2 || matmul->b_codebook || b->dtype != MPSX_FLOAT32 ||
+        matmul->k > MOST_GEMV_DEPTH || matmul->n > MOST_GEMV_WEIGHTS / matmul->k ||
+        !has_float_rows(&matmul->a) || !has_float_rows(&matmul->out) ||
+        (c->memory && !has_float_rows(c))) {
+        return false;
+    }
+    bool has_columns = b->strides[0] == 1 && matmul->n % MPSX_CPU_SMALL_DOTS == 0;
+    if (!has_columns && (b->strides[1] != 1 || matmul->n < MPSX_CPU_SMALL_DOTS)) {
+        return false;
+    }
+    step->small_product = (mpsx_cpu_small_product){
+        .a = (const float *)mpsx_view_address(&matmul->a),
+        .b = (const float *)mpsx_view_address(b),
+        .c = c->memory ? (const float *)mpsx_view_address(c) : NULL,
+        .out = (float *)mpsx_view_address(&matmul->out),
+        .b_stride = b->strides[has_columns],
+        .n = (int32_t)matmul->n,
+        .k = (int32_t)matmul->k,
+        .alpha = matmul->alpha,
+        .beta = matmul->beta,
+    };
+    step->run = has_columns ? run_dots : run_combination;
+    step->name = "small_gemv";
+    return true;
+}
+
 bool mpsx_cpu_prepare_small_matmul(mpsx_cpu_step *step) {
+    if (prepare_one_row(step)) {
+        return true;
+    }
     const mpsx_matmul_command *matmul = &step->command->matmul;
     const mpsx_view *a = &matmul->a, *b = &matmul->b, *c = &matmul->c, *out = &matmul->out;
     int64_t m = matmul->m, n = matmul->n, k = matmul->k;
