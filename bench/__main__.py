@@ -23,6 +23,9 @@ SUITES = (
     "layers",
     "cpu_attention",
     "onnx_models",
+    "convolution",
+    "ordering",
+    "layouts",
     "sweep",
     "threads",
 )
