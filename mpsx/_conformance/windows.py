@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from math import inf, nan
 from typing import Any
@@ -78,7 +79,7 @@ def convolve(x: Values, weight: Values, is_transposed: bool, **settings: Any) ->
     windows, image = (lengths, tuple(shape)) if is_transposed else (tuple(shape), lengths)
     for tap, chosen, met in _meetings(windows, image, size, stride, dilation, sides):
         to, source = (met, chosen) if is_transposed else (chosen, met)
-        out[to] += np.einsum("ngc...,goc->ngo...", x[source], weight[tap])
+        out[to] += np.einsum("ngc...,goc->ngo...", x[source], weight[tap], optimize=x.size > 9999)
     return out.reshape(len(x), groups * weight.shape[1], *shape)
 
 
@@ -196,6 +197,7 @@ def pooling(
 
 LAYOUTS = each(layout=(WHOLE, CHANNELS_LAST), out_layout=(PLAIN, CHANNELS_LAST))
 LIKE_LAYOUTS = rows("layout out_layout", (WHOLE, PLAIN), (CHANNELS_LAST, CHANNELS_LAST))
+_RESIDUALS = [{**row, "residual": row["out_layout"]} for row in LIKE_LAYOUTS]
 NOT_FINITE = each(planted=((nan,), (inf,), (-inf, inf)))
 
 
@@ -235,6 +237,10 @@ def _plain_cases() -> Iterator[Case]:
     finishes = each(residual=(PLAIN, CHANNELS_LAST), relu=[True], has_bias=[False])
     finishes += rows("residual in_place", (PLAIN, True), (Layout(broadcast_axis=-1), False))
     yield case("finishes", _crossed(finishes, _crossed(kinds, LIKE_LAYOUTS)), padding=1)
+    # A GPU stores whole runs of 8 results where it can.
+    runs = [*_RESIDUALS, {"out_layout": replace(CHANNELS_LAST, outer_step=2)}]
+    runs = _crossed(runs, each(dtype=FLOATS[:2]))
+    yield case("runs", runs, shape=(2, 32, 4, 10), outputs=40, padding=1, relu=True)
     yield case("not-finite", _crossed(NOT_FINITE, kinds), relu=True)
     empty = rows("shape padding", ((0, 8, 5, 5), 0), ((2, 0, 5, 5), 0), ((2, 8, 0, 5), 2))
     yield case("empty", [*empty, {"outputs": 0}, {"shape": (8, 5, 5)}])
@@ -250,14 +256,14 @@ def _plain_cases() -> Iterator[Case]:
     yield case("blocks", _crossed(blocks, LIKE_LAYOUTS), residual=PLAIN, relu=True)
     large = rows(
         "shape outputs size groups",
-        ((3, 64, 56, 56), 64, 3, 1),
-        ((12, 40, 56, 56), 250, 1, 1),
-        ((36, 16, 14, 14), 510, 1, 2),
+        ((7, 32, 56, 56), 64, 3, 1),
+        ((6, 40, 56, 56), 250, 1, 1),
+        ((50, 16, 14, 14), 496, 1, 2),
         ((2, 300, 16, 16), 140, 3, 1),
-        ((1, 9, 99, 99), 9, 49, 9),
+        ((1, 9, 60, 60), 9, 49, 9),
     )
-    large = _crossed(_crossed(large, LAYOUTS), each(dtype=FLOATS))
-    yield case("large", large, residual=PLAIN, slow=True)
+    for dtype in FLOATS:
+        yield case(f"large-{dtype}", _crossed(large, _RESIDUALS), dtype=dtype, slow=True)
 
     case = family("Conv1d", convolution, name="Conv1d", shape=(2, 8, 50), outputs=8, size=4)
     geometry = rows("stride padding dilation", (1, 0, 1), (3, ((5, 0),), 2), (1, 9, 3))

@@ -53,14 +53,16 @@
     MPSX_GPU_CONVOLUTION_KERNELS(X, 128, 128, "convolution_mma_128x128") \
     X(CONVOLUTION_FINISH, "convolution_finish", windows, convolution_finish, GROUP_THREADS, "") \
     X(MAKE_PIECES, "make_pieces", windows, make_pieces, GROUP_THREADS, "") \
-    X(DIRECT_CONVOLUTION, "direct_convolution", windows, direct_convolution, GROUP_THREADS, \
-      "#define CHANNELS 1\n#define INDEX int\n") \
-    X(WIDE_DIRECT_CONVOLUTION, "wide_direct_convolution", windows, direct_convolution, GROUP_THREADS, \
+    MPSX_GPU_CHANNEL_KERNELS(X, DIRECT_CONVOLUTION, direct_convolution) \
+    MPSX_GPU_CHANNEL_KERNELS(X, POOLING, pooling)
+
+/* For a channel to a thread, then for a run of them, and then for what 32 bits cannot count. */
+#define MPSX_GPU_CHANNEL_KERNELS(X, id, file) \
+    X(id, #file, windows, file, GROUP_THREADS, "#define CHANNELS 1\n#define INDEX int\n") \
+    X(WIDE_##id, "wide_" #file, windows, file, GROUP_THREADS, \
       "#define CHANNELS 4\n#define INDEX int\n") \
-    X(HUGE_DIRECT_CONVOLUTION, "huge_direct_convolution", windows, direct_convolution, GROUP_THREADS, \
-      "#define CHANNELS 1\n#define INDEX long\n") \
-    X(POOLING, "pooling", windows, pooling, GROUP_THREADS, "#define CHANNELS 1\n") \
-    X(WIDE_POOLING, "wide_pooling", windows, pooling, GROUP_THREADS, "#define CHANNELS 4\n")
+    X(HUGE_##id, "huge_" #file, windows, file, GROUP_THREADS, \
+      "#define CHANNELS 1\n#define INDEX long\n")
 
 /* Each kernel for keys of 64 bits, and each for products, follows its twin. */
 #define MPSX_GPU_ORDERED_KERNELS(X) \
@@ -85,6 +87,9 @@
     X(COPY, "copy", movement, copy, GROUP_THREADS, "") \
     X(CONVERT, "convert", movement, convert, GROUP_THREADS, "") \
     X(TRANSPOSE, "transpose", movement, transpose, GROUP_THREADS, "") \
+    X(MOVE_ELEMENTS, "move_elements", movement, move_elements, GROUP_THREADS, "#define INDEX int\n") \
+    X(HUGE_MOVE_ELEMENTS, "huge_move_elements", movement, move_elements, GROUP_THREADS, \
+      "#define INDEX long\n") \
     X(PAD, "pad", movement, pad, GROUP_THREADS, "") \
     X(MATMUL_SMALL, "matmul_small", products, matmul_small, GROUP_THREADS, "") \
     X(MATMUL_FINISH, "matmul_finish", products, matmul_finish, GROUP_THREADS, "") \
@@ -125,7 +130,6 @@
     MPSX_GPU_WINDOW_KERNELS(X) \
     MPSX_GPU_ORDERED_KERNELS(X) \
     X(GATHER, "gather", indexed, gather, GROUP_THREADS, "") \
-    X(GATHER_ALONG, "gather_along", indexed, gather_along, GROUP_THREADS, "") \
     X(GATHER_GRADIENT, "gather_gradient", indexed, gather_gradient, GROUP_THREADS, "") \
     X(SCATTER, "scatter", indexed, scatter, GROUP_THREADS, "") \
     X(SORT_INDICES, "sort_indices", indexed, sort_indices, GROUP_THREADS, "") \

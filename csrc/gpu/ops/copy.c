@@ -1,6 +1,7 @@
 /* Plans copies. */
 #include <stdlib.h>
 
+#include "gpu/base/elements.h"
 #include "gpu/ops/ops.h"
 
 #define CONVERSIONS_PER_THREAD 4
@@ -67,23 +68,13 @@ static int32_t transposed_axis(const mpsx_gpu_axes *axes, mpsx_gpu_axis columns)
 static mpsx_status transpose(mpsx_gpu_planner *planner, const mpsx_copy_command *copy,
                              mpsx_gpu_axes axes, mpsx_gpu_axis rows, mpsx_gpu_axis columns) {
     Operand source = mpsx_gpu_operand(&copy->source), out = mpsx_gpu_operand(&copy->out);
-    /* A 64-bit element goes as two words, on one more axis. */
-    int64_t words = mpsx_bits(out.dtype) == 64 ? 2 : 1;
-    if (words == 2) {
-        source.dtype = out.dtype = UINT32;
-        for (int32_t i = 0; i < axes.rank; i++) {
-            axes.at[i].strides[0] *= words;
-            axes.at[i].strides[1] *= words;
-        }
-        axes.at[axes.rank++] = (mpsx_gpu_axis){words, {1, 1, 0}};
-    }
     TransposeArguments arguments = {
         .source = source,
         .out = out,
         .rows = rows.length,
         .columns = columns.length,
-        .row_strides = {rows.strides[0] * words, rows.strides[1] * words},
-        .column_strides = {columns.strides[0] * words, columns.strides[1] * words},
+        .row_strides = {rows.strides[0], rows.strides[1]},
+        .column_strides = {columns.strides[0], columns.strides[1]},
         .row_tiles = mpsx_gpu_divisor(mpsx_divide_up(rows.length, TRANSPOSE_TILE)),
         .column_tiles = mpsx_gpu_divisor(mpsx_divide_up(columns.length, TRANSPOSE_TILE)),
         .walk = mpsx_gpu_walk(&axes),
@@ -111,13 +102,20 @@ mpsx_status mpsx_gpu_plan_copy(mpsx_gpu_planner *planner, const mpsx_copy_comman
                      ? !mpsx_is_4bit(out.dtype)
                      : mpsx_is_float(source.dtype) && mpsx_is_float(out.dtype);
     int32_t across = moves && !mpsx_is_4bit(copy->out.dtype) ? transposed_axis(&axes, columns) : -1;
-    if (across >= 0) {
+    /* A tile holds elements of up to 32 bits. */
+    if (across >= 0 && mpsx_bits(out.dtype) <= 32) {
         mpsx_gpu_axis rows = mpsx_gpu_take_axis(&axes, across);
         return transpose(planner, copy, axes, rows, columns);
     }
     CopyArguments arguments = {.source = mpsx_gpu_operand(&source), .out = mpsx_gpu_operand(&out)};
     if (moves) {
         arguments = mpsx_gpu_move(planner, &source, &out, axes, columns, &(int64_t){0});
+        if (arguments.unit > 0 &&
+            (across >= 0 ||
+             mpsx_gpu_has_short_rows(arguments.rows.sweep.rows, arguments.rows.columns))) {
+            ElementArguments each = mpsx_gpu_element_arguments(&arguments, 0);
+            return mpsx_gpu_move_elements(planner, &each, &out, &source, &(mpsx_view){0});
+        }
     } else {
         int64_t item_columns = mpsx_is_4bit(out.dtype) ? 2 : 1;
         arguments.rows =

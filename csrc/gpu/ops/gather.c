@@ -1,6 +1,7 @@
 /* Plans gathers, and the gradient of one, which sorts the indices to find their repeats. */
 #include "gpu/ops/gather.h"
 
+#include "gpu/base/elements.h"
 #include "gpu/ops/ops.h"
 
 /* The axes of `walked`, which is `source` or `out`. The other's stride on the indexed axis is left
@@ -57,6 +58,15 @@ mpsx_status mpsx_gpu_gather_from(mpsx_gpu_planner *planner, const mpsx_index_com
                                  int64_t lowest) {
     int64_t length = gather->source.shape[gather->axis];
     IndexArguments arguments = mpsx_gpu_indexed_move(planner, gather, &gather->out, lowest, length);
+    const Rows *rows = &arguments.copy.rows;
+    if (arguments.copy.unit > 0 && mpsx_gpu_has_short_rows(rows->sweep.rows, rows->columns)) {
+        ElementArguments each =
+            mpsx_gpu_element_arguments(&arguments.copy, arguments.indices.stride);
+        each.range = arguments.indices.range;
+        each.axis_stride = arguments.axis_stride;
+        return mpsx_gpu_move_elements(planner, &each, &gather->out, &gather->source,
+                                      &gather->indices);
+    }
     return MPSX_GPU_LAUNCH(planner, KERNEL_GATHER,
                            mpsx_gpu_sweep_groups(&arguments.copy.rows.sweep), arguments,
                            mpsx_gpu_bind(&gather->out), mpsx_gpu_bind(&gather->source),
@@ -76,18 +86,12 @@ mpsx_status mpsx_gpu_plan_gather_along(mpsx_gpu_planner *planner,
     const int64_t *strides[WALK_ARRAYS] = {out->strides, walked, gather->indices.strides};
     mpsx_gpu_axes axes = mpsx_gpu_axes_of(out->rank, out->shape, strides, 0);
     mpsx_gpu_axis columns = mpsx_gpu_take_axis(&axes, 0);
-    AlongArguments arguments = {
-        .out = mpsx_gpu_operand(out),
-        .source = mpsx_gpu_operand(source),
-        .indices = mpsx_gpu_operand(&gather->indices),
-        .range = {-length, length, planner->command},
-        .axis_stride = source->strides[gather->axis],
-        .rows = mpsx_gpu_rows(planner, &axes, columns, 1, ALONG_ITEMS),
-    };
-    return MPSX_GPU_LAUNCH(planner, KERNEL_GATHER_ALONG,
-                           mpsx_gpu_sweep_groups(&arguments.rows.sweep), arguments,
-                           mpsx_gpu_bind(out), mpsx_gpu_bind(source),
-                           mpsx_gpu_bind(&gather->indices), MPSX_GPU_FAULT_BUFFER);
+    CopyArguments copy = {.unit = mpsx_item_size(out->dtype),
+                          .rows = mpsx_gpu_rows(planner, &axes, columns, 1, 1)};
+    ElementArguments arguments = mpsx_gpu_element_arguments(&copy, 1);
+    arguments.range = (IndexRange){-length, length, planner->command};
+    arguments.axis_stride = length > 1 ? source->strides[gather->axis] : 0;
+    return mpsx_gpu_move_elements(planner, &arguments, out, source, &gather->indices);
 }
 
 mpsx_status mpsx_gpu_plan_gather_gradient(mpsx_gpu_planner *planner,

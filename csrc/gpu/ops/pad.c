@@ -1,4 +1,5 @@
 /* Plans padding. */
+#include "gpu/base/elements.h"
 #include "gpu/ops/ops.h"
 
 static bool is_padded(const PadAxis *axis) {
@@ -86,6 +87,12 @@ mpsx_status mpsx_gpu_plan_pad(mpsx_gpu_planner *planner, const mpsx_pad_command 
         rows *= i > 0 ? axis->length.value : 1;
     }
     const PadAxis *columns = &arguments.axes[0];
+    if (!arguments.fill_varies && mpsx_gpu_has_short_rows(rows, columns->length.value)) {
+        ElementArguments each = {
+            .unit = arguments.unit, .mode = arguments.mode, .rank = arguments.rank};
+        memcpy(each.axes, arguments.axes, sizeof arguments.axes);
+        return mpsx_gpu_move_elements(planner, &each, &pad->out, &pad->source, &fill);
+    }
     arguments.realigned =
         columns->source_stride == 1 && columns->out_stride == 1 &&
         mpsx_gpu_should_realign(arguments.unit, columns->source_length * arguments.unit);

@@ -131,13 +131,17 @@ typedef struct {
     CopyArguments copy;
 } IndexArguments;
 
-#define ALONG_ITEMS 4
+/* A copy, a gather or a pad whose rows are too short to sweep, so that each unit is found by
+ * itself. The axes are the fastest first. With indices, `index_strides` finds each unit's; with a
+ * `mode`, the axes may be padded. */
+#define ELEMENTS_PER_THREAD 4
 typedef struct {
-    Operand out, source, indices;
+    Operand out, source, extra; /* the indices or the fill */
     IndexRange range;
-    int64_t axis_stride;
-    Rows rows;
-} AlongArguments;
+    int64_t count, axis_stride, index_strides[MAX_AXES];
+    int32_t unit, mode, rank;
+    PadAxis axes[MAX_AXES];
+} ElementArguments;
 
 /* Of an (outer, indices, inner) array of bytes. */
 typedef struct {

@@ -29,6 +29,16 @@ FUNCTION long take_coordinate(thread long &number, constant Divisor &length) {
     return coordinate;
 }
 
+/* take_coordinate, which costs less where numbers fit an int. */
+template <typename Index>
+FUNCTION Index take_index(thread Index &number, constant Divisor &length) {
+    Index rest = sizeof(Index) == 4 ? (Index)divide_small((uint)number, length)
+                                    : (Index)divide(number, length);
+    Index coordinate = number - rest * (Index)length.value;
+    number = rest;
+    return coordinate;
+}
+
 /* How many of the `most` positions from `first` lie before `end`. */
 FUNCTION int count_before(long first, long end, int most) {
     return (int)larger(smaller(end - first, (long)most), 0L);

@@ -1,43 +1,8 @@
 /* numpy.pad. A thread copies the part of its share that lies over the source, then the edges. */
 #include "gpu/kernels/common/move.h"
+#include "gpu/kernels/movement/edges.h"
 
 #define RESIDENT_GROUPS 4
-
-/* Where a position, counted from the source's start, reads from; -1 for the fill. */
-FUNCTION long source_position(constant PadAxis &axis, int mode, long position) {
-    long length = axis.source_length;
-    if (position >= 0 && position < length) {
-        return position;
-    }
-    if (mode == PAD_CONSTANT) {
-        return -1;
-    }
-    if (mode == PAD_CLAMP) {
-        return position < 0 ? 0 : length - 1;
-    }
-    long edge = mode == PAD_MIRROR_WITH_EDGE ? 1 : 0;
-    long distance = position < 0 ? -position - edge : position;
-    long folded = take_coordinate(distance, axis.period);
-    return folded < length ? folded : axis.period.value - edge - folded;
-}
-
-/* A unit that is wider than an element holds the fill several times over. */
-FUNCTION ulong load_fill(Source fill) {
-    ulong bits = load_bits(fill, 0);
-    for (int width = width_of(fill.dtype); width < 64; width *= 2) {
-        bits |= bits << width;
-    }
-    return bits;
-}
-
-template <typename Unit> FUNCTION void repeat_bits(thread Unit &unit, ulong bits) {
-    unit = (Unit)bits;
-}
-
-FUNCTION void repeat_bits(thread uint4 &unit, ulong bits) {
-    unit.x = unit.z = (uint)bits;
-    unit.y = unit.w = (uint)(bits >> 32);
-}
 
 struct PaddedRow {
     long from, to;
@@ -50,7 +15,7 @@ FUNCTION PaddedRow locate_row(constant PadArguments &args, long number) {
     for (int i = 1; i < args.rank; i++) {
         constant PadAxis &axis = args.axes[i];
         long position = take_coordinate(number, axis.length);
-        long from = source_position(axis, args.mode, position - axis.before);
+        long from = source_position<long>(axis, args.mode, position - axis.before);
         row.from += from * axis.source_stride;
         row.to += position * axis.out_stride;
         row.is_fill = row.is_fill || from < 0;
@@ -86,7 +51,7 @@ FUNCTION void pad_share(constant PadArguments &args, Share share, PaddedRow row,
     for (long edge = share.rank; edge < edges; edge += args.sweep.segments.value * share.step) {
         long column = edge < axis.before ? edge : edge + covered;
         if (args.mode != PAD_CONSTANT) {
-            long position = source_position(axis, args.mode, column - axis.before);
+            long position = source_position<long>(axis, args.mode, column - axis.before);
             unit = ((const device Unit *)source.bytes)[row.from + position * axis.source_stride];
         } else if (args.fill_varies != 0) {
             repeat_bits(unit, load_bits(fill, column));

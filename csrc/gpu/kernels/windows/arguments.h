@@ -22,18 +22,20 @@ typedef struct {
 } Results;
 
 typedef struct {
-    int64_t length, taps, stride, before; /* `length` is the source's */
+    int64_t length, windows, taps, stride, before; /* `length` is the source's */
     Divisor dilation;
     int64_t counted_begin, counted_end; /* for an average */
 } WindowAxis;
 
-/* A thread has a run of channels, and some pixels that are `pixel_threads` apart. */
-#define DIRECT_PIXELS 4
+/* A thread has a run of channels. In a convolution it has several pixels, which are `spacing`
+ * apart: in a column, unless the image has just one row. The threads of an image form a grid. */
+#define DIRECT_PIXELS(channels) ((channels) == 1 ? 8 : 4)
 typedef struct {
     Results results;
     Images source;
     WindowAxis axes[2];
-    Divisor channel_runs, pixel_threads;
+    Divisor channel_runs, grid[2];
+    int64_t spacing[2];
     int64_t takes_greatest;
     Operand weight;
     int64_t weight_strides[5], inputs;
@@ -56,6 +58,7 @@ typedef struct {
 
 /* A step is this many pieces of a sum, whose order is rows of taps, then columns, then channels. */
 #define STEP_PIECES 4
+#define STORED_RUN 8
 
 /* A threadgroup does one tile of pixels and of one group's outputs, for one slice of the sum. Where
  * there are several slices, `out` is their partial sums, `slice_stride` apart. */
@@ -64,7 +67,9 @@ typedef struct {
     Pieces source, weight;
     int32_t lengths[2], strides[2], dilations[2], before[2];
     int32_t pixels, outputs, depth, slice_steps;
-    int32_t has_runs; /* whether 8 results, in the threads' order, are evenly spaced */
+    /* Whether `out` and the residual are aligned runs of STORED_RUN, in the threads' order; and if
+     * those are of channels, whether pixels are unevenly spaced. */
+    int32_t has_runs, has_gaps;
     int64_t groups, slice_stride;
     Divisor pieces, tap_columns, output_tiles, pixel_tiles, slices;
 } ConvolutionArguments;

@@ -12,8 +12,8 @@
 #define PIXEL_TILES (PIXELS / 2 / TILE)
 #define OUTPUT_TILES (OUTPUTS / 2 / TILE)
 
-#define WEIGHTS_START (PIXELS * STEP_PIECES * PIECE_BYTES)
-#define STAGE_BYTES ((PIXELS + OUTPUTS) * STEP_PIECES * PIECE_BYTES)
+#define WEIGHTS_START (PIXELS * ROW_BYTES)
+#define STAGE_BYTES ((PIXELS + OUTPUTS) * ROW_BYTES)
 /* As many as hide the wait for memory and fit, where copies run in the background. */
 #define STAGES (!HAS_TENSOR_CORES ? 2 : PIXELS + OUTPUTS > 192 ? 3 : 4)
 
@@ -22,7 +22,6 @@
 #define SQUARE_PITCH (SQUARE + 4)
 #define SQUARES_BYTES (TILED_THREADS * SQUARE_PITCH * 4)
 #define SHARED_BYTES (STAGES * STAGE_BYTES > SQUARES_BYTES ? STAGES * STAGE_BYTES : SQUARES_BYTES)
-#define STORED_RUN 8
 
 struct Work {
     int pixel, output, own_group, slice;
@@ -34,6 +33,7 @@ struct Feed {
     const device uchar *weight;
     int tops[PIXEL_ROWS], lefts[PIXEL_ROWS];
     uint windows[PIXEL_ROWS], weights[OUTPUT_ROWS]; /* offsets, which may wrap on the way */
+    int outputs;                                    /* from the thread's first on */
     int next, end;                                  /* pieces of the sum */
 };
 
@@ -50,7 +50,6 @@ FUNCTION Work work_of(constant ConvolutionArguments &args, long number) {
     return work;
 }
 
-/* Rows past the last repeat it. */
 FUNCTION Feed open_feed(constant ConvolutionArguments &args, Work work, int member,
                         const device uchar *source_bytes, const device uchar *weight_bytes) {
     Feed feed;
@@ -58,23 +57,25 @@ FUNCTION Feed open_feed(constant ConvolutionArguments &args, Work work, int memb
     feed.weight = weight_bytes + args.weight.offset;
     UNROLL
     for (int i = 0; i < PIXEL_ROWS; i++) {
-        int number = smaller(work.pixel + member / STEP_PIECES + i * ROWS_AT_ONCE, args.pixels - 1);
+        int number = work.pixel + member / STEP_PIECES + i * ROWS_AT_ONCE;
         int image = (int)divide_small((uint)number, args.results.area);
         int within = number - image * (int)args.results.area.value;
         int row = (int)divide_small((uint)within, args.results.width);
-        feed.tops[i] = row * args.strides[0] - args.before[0];
+        /* A pixel past the last has its window far above the image. */
+        feed.tops[i] = number < args.pixels ? row * args.strides[0] - args.before[0] : -(1 << 30);
         feed.lefts[i] =
             (within - row * (int)args.results.width.value) * args.strides[1] - args.before[1];
-        feed.windows[i] = (uint)(image * args.source.item + work.own_group * args.source.group) +
-                          (uint)feed.tops[i] * args.source.row +
-                          (uint)feed.lefts[i] * args.source.column;
+        feed.windows[i] =
+            (uint)image * args.source.item + (uint)work.own_group * args.source.group +
+            (uint)feed.tops[i] * args.source.row + (uint)feed.lefts[i] * args.source.column;
     }
     UNROLL
     for (int i = 0; i < OUTPUT_ROWS; i++) {
-        int output =
-            smaller(work.output + member / STEP_PIECES + i * ROWS_AT_ONCE, args.outputs - 1);
-        feed.weights[i] = (uint)(output * args.weight.item + work.own_group * args.weight.group);
+        int output = work.output + member / STEP_PIECES + i * ROWS_AT_ONCE;
+        feed.weights[i] =
+            (uint)output * args.weight.item + (uint)work.own_group * args.weight.group;
     }
+    feed.outputs = args.outputs - work.output - member / STEP_PIECES;
     int first = work.slice * args.slice_steps * STEP_PIECES;
     feed.next = first + member % STEP_PIECES;
     feed.end = smaller(first + args.slice_steps * STEP_PIECES, (int)args.depth);
@@ -94,20 +95,20 @@ FUNCTION void stage_step(constant ConvolutionArguments &args, thread Feed &feed,
         piece * args.weight.piece + (uint)row * args.weight.row + column * args.weight.column;
     bool exists = feed.next < feed.end;
     uint height = exists ? args.lengths[0] : 0;
-    threadgroup uchar *own =
-        stage + piece_place<PIXELS>(member / STEP_PIECES, member % STEP_PIECES);
+    threadgroup uchar *own = stage + piece_place(member / STEP_PIECES, member % STEP_PIECES);
     UNROLL
     for (int i = 0; i < PIXEL_ROWS; i++) {
         bool is_inside =
             feed.tops[i] + down < height && feed.lefts[i] + across < (uint)args.lengths[1];
-        start_copy(own + i * ROWS_AT_ONCE * PIECE_BYTES,
+        start_copy(own + i * ROWS_AT_ONCE * ROW_BYTES,
                    feed.source + (long)(int)(feed.windows[i] + in_window) * PIECE_BYTES, is_inside);
     }
-    own = stage + WEIGHTS_START + piece_place<OUTPUTS>(member / STEP_PIECES, member % STEP_PIECES);
+    own = stage + WEIGHTS_START + piece_place(member / STEP_PIECES, member % STEP_PIECES);
     UNROLL
     for (int i = 0; i < OUTPUT_ROWS; i++) {
-        start_copy(own + i * ROWS_AT_ONCE * PIECE_BYTES,
-                   feed.weight + (long)(int)(feed.weights[i] + in_weights) * PIECE_BYTES, exists);
+        start_copy(own + i * ROWS_AT_ONCE * ROW_BYTES,
+                   feed.weight + (long)(int)(feed.weights[i] + in_weights) * PIECE_BYTES,
+                   exists && i * ROWS_AT_ONCE < feed.outputs);
     }
     feed.next += STEP_PIECES;
 }
@@ -127,13 +128,12 @@ FUNCTION void multiply_stage(const threadgroup uchar *stage, int member, thread 
         Side rights[OUTPUT_TILES];
         UNROLL
         for (int j = 0; j < OUTPUT_TILES; j++) {
-            rights[j] = load_side<OUTPUTS, true>(stage + WEIGHTS_START,
-                                                 quarter_output(member) + j * TILE, piece, lane);
+            rights[j] = load_side<true>(stage + WEIGHTS_START, quarter_output(member) + j * TILE,
+                                        piece, lane);
         }
         UNROLL
         for (int i = 0; i < PIXEL_TILES; i++) {
-            Side left =
-                load_side<PIXELS, false>(stage, quarter_pixel(member) + i * TILE, piece, lane);
+            Side left = load_side<false>(stage, quarter_pixel(member) + i * TILE, piece, lane);
             UNROLL
             for (int j = 0; j < OUTPUT_TILES; j++) {
                 multiply_sides(sums.at[i][j], left, rights[j]);
@@ -161,41 +161,108 @@ FUNCTION Run<STORED_RUN> read_run(const threadgroup float *first) {
     return run;
 }
 
+#define LINES_AT_ONCE (SIMD_LANES * STORED_RUN / SQUARE)
+#define LANE_RUNS (SQUARE / LINES_AT_ONCE)
+
+/* Where each of a lane's runs lies. They are LINES_AT_ONCE pixels or channels apart. */
+struct Offsets {
+    long at[LANE_RUNS];
+};
+
+FUNCTION Offsets find_runs(constant ConvolutionArguments &args, constant Images &images, int pixel,
+                           long channel) {
+    constant Results &results = args.results;
+    long step = images.strides[results.by_channel ? WIDTH_AXIS : CHANNEL_AXIS] * LINES_AT_ONCE;
+    Offsets offsets = {{offset_of(images, pixel_at<int>(results, pixel), channel)}};
+    UNROLL
+    for (int i = 1; i < LANE_RUNS; i++) {
+        offsets.at[i] = offsets.at[i - 1] + step;
+    }
+    if (args.has_gaps) {
+        UNROLL
+        for (int i = 1; i < LANE_RUNS; i++) {
+            offsets.at[i] =
+                offset_of(images, pixel_at<int>(results, pixel + i * LINES_AT_ONCE), channel);
+        }
+    }
+    return offsets;
+}
+
 /* `corner` is the square's first pixel and output. */
-FUNCTION void store_square(constant ConvolutionArguments &args, Outlet outlet,
+FUNCTION void store_runs(constant ConvolutionArguments &args, Outlet outlet,
+                         const threadgroup float *square, Work corner, int lane) {
+    constant Results &results = args.results;
+    int line = lane / (SQUARE / STORED_RUN), first = lane % (SQUARE / STORED_RUN) * STORED_RUN;
+    int pixel = corner.pixel + (results.by_channel ? line : first);
+    int output = corner.output + (results.by_channel ? first : line);
+    if (pixel >= args.pixels || output >= args.outputs) {
+        return;
+    }
+    int lines = results.by_channel ? args.pixels - pixel : args.outputs - output;
+    long channel = (long)corner.own_group * args.outputs + output;
+    RawRun<STORED_RUN> residuals[LANE_RUNS] = {};
+    if (outlet.residual.dtype != ABSENT) {
+        Offsets offsets = find_runs(args, results.residual, pixel, channel);
+        UNROLL
+        for (int i = 0; i < LANE_RUNS; i++) {
+            residuals[i] = fetch_wide_run<STORED_RUN>(
+                outlet.residual, i * LINES_AT_ONCE < lines ? offsets.at[i] : offsets.at[0]);
+        }
+    }
+    Run<STORED_RUN> runs[LANE_RUNS];
+    UNROLL
+    for (int i = 0; i < LANE_RUNS; i++) {
+        runs[i] = read_run(square + (line + i * LINES_AT_ONCE) * SQUARE_PITCH + first);
+    }
+    if (outlet.bias.dtype != ABSENT && results.by_channel) {
+        Run<STORED_RUN> biases = load_biases<STORED_RUN>(results, outlet, channel, STORED_RUN);
+        UNROLL
+        for (int i = 0; i < LANE_RUNS; i++) {
+            runs[i] = add_runs<STORED_RUN>(runs[i], biases);
+        }
+    } else if (outlet.bias.dtype != ABSENT) {
+        UNROLL
+        for (int i = 0; i < LANE_RUNS; i++) {
+            long own = channel + smaller(i * LINES_AT_ONCE, lines - 1);
+            runs[i] = add_runs<STORED_RUN>(
+                runs[i], repeated<STORED_RUN>(load_float(outlet.bias, own * results.bias_stride)));
+        }
+    }
+    Offsets offsets = find_runs(args, results.out, pixel, channel);
+    UNROLL
+    for (int i = 0; i < LANE_RUNS; i++) {
+        if (outlet.residual.dtype != ABSENT) {
+            runs[i] = add_runs<STORED_RUN>(
+                runs[i], decode_run<STORED_RUN>(residuals[i], outlet.residual.dtype));
+        }
+        if (results.rectifies) {
+            runs[i] = rectified_run<STORED_RUN>(runs[i]);
+        }
+        if (i * LINES_AT_ONCE < lines) {
+            store_wide_run<STORED_RUN>(outlet.out, offsets.at[i], runs[i]);
+        }
+    }
+}
+
+/* Each lane takes one pixel, and goes through the outputs a run at a time. */
+FUNCTION void store_pixels(constant ConvolutionArguments &args, Outlet outlet,
                            const threadgroup float *square, Work corner, int lane) {
     constant Results &results = args.results;
-    const int runs = SQUARE / STORED_RUN, lines = SIMD_LANES / runs,
-              first = lane % runs * STORED_RUN;
-    int pixels = smaller(args.pixels - corner.pixel, SQUARE);
-    int outputs = smaller(args.outputs - corner.output, SQUARE);
+    int outputs =
+        corner.pixel + lane < args.pixels ? smaller(args.outputs - corner.output, SQUARE) : 0;
+    Pixel pixel = pixel_at<int>(results, corner.pixel + lane);
     long channel = (long)corner.own_group * args.outputs + corner.output;
-    if (results.by_channel) {
+    int pixel_step = results.by_channel ? SQUARE_PITCH : 1,
+        step = results.by_channel ? 1 : SQUARE_PITCH;
+    NO_UNROLL
+    for (int first = 0; first < outputs; first += STORED_RUN) {
         int count = smaller(outputs - first, STORED_RUN);
-        Run<STORED_RUN> biases = load_biases<STORED_RUN>(results, outlet, channel + first, count);
-        for (int line = lane / runs; line < pixels; line += lines) {
-            store_results<STORED_RUN>(
-                results, outlet, pixel_at(results, corner.pixel + line), channel + first,
-                CHANNEL_AXIS, count,
-                add_runs<STORED_RUN>(read_run(square + line * SQUARE_PITCH + first), biases));
+        Run<STORED_RUN> run = load_biases<STORED_RUN>(results, outlet, channel + first, count);
+        UNROLL
+        for (int i = 0; i < STORED_RUN; i++) {
+            run.at[i] += square[lane * pixel_step + (first + i) * step];
         }
-    } else if (args.has_runs) {
-        Pixel pixel = pixel_at(results, corner.pixel + first);
-        for (int line = lane / runs; first < pixels && line < outputs; line += lines) {
-            float bias = outlet.bias.dtype == ABSENT
-                             ? -0.0f
-                             : load_float(outlet.bias, (channel + line) * results.bias_stride);
-            store_results<STORED_RUN>(
-                results, outlet, pixel, channel + line, WIDTH_AXIS, STORED_RUN,
-                add_runs<STORED_RUN>(read_run(square + line * SQUARE_PITCH + first),
-                                     repeated<STORED_RUN>(bias)));
-        }
-    } else if (lane < pixels) {
-        Pixel pixel = pixel_at(results, corner.pixel + lane);
-        for (int line = 0; line < outputs; line++) {
-            store_result(results, outlet, pixel, channel + line,
-                         square[line * SQUARE_PITCH + lane]);
-        }
+        store_results<STORED_RUN>(results, outlet, pixel, channel + first, count, run);
     }
 }
 
@@ -219,7 +286,11 @@ FUNCTION void store_sums(constant ConvolutionArguments &args, Outlet outlet, Wor
         Work corner = work;
         corner.pixel += quarter_pixel(member) + turn / across * SQUARE;
         corner.output += quarter_output(member) + turn % across * SQUARE;
-        store_square(args, outlet, square, corner, lane);
+        if (args.has_runs) {
+            store_runs(args, outlet, square, corner, lane);
+        } else {
+            store_pixels(args, outlet, square, corner, lane);
+        }
     }
 }
 

@@ -13,14 +13,9 @@ KERNEL(portable_convolution_finish, GROUP_THREADS, SliceArguments, RESULT_BUFFER
     for (int slice = 0; slice < (int)args.slices; slice++) {
         sum += ((const device float *)slice_bytes)[slice * args.slice_stride + number];
     }
-    long channel, within;
-    if (args.results.by_channel) {
-        channel = take_coordinate(number, args.results.channels);
-        within = take_coordinate(number, args.results.area);
-    } else {
-        within = take_coordinate(number, args.results.area);
-        channel = take_coordinate(number, args.results.channels);
-    }
+    long within = args.results.by_channel ? 0 : take_coordinate(number, args.results.area);
+    long channel = take_coordinate(number, args.results.channels);
+    long pixel = args.results.by_channel ? number : number * args.results.area.value + within;
     store_result(args.results, open_outlet(args.results, out_bytes, residual_bytes, bias_bytes),
-                 pixel_in(args.results, number, within), channel, sum);
+                 pixel_at<int>(args.results, (int)pixel), channel, sum);
 }

@@ -23,15 +23,10 @@ struct Pixel {
     long image, row, column;
 };
 
-FUNCTION Pixel pixel_in(constant Results &results, long image, long number) {
-    Pixel pixel = {image, number, 0};
-    pixel.column = take_coordinate(pixel.row, results.width);
+template <typename Index> FUNCTION Pixel pixel_at(constant Results &results, Index number) {
+    Index row = take_index(number, results.area), column = take_index(row, results.width);
+    Pixel pixel = {number, row, column};
     return pixel;
-}
-
-FUNCTION Pixel pixel_at(constant Results &results, long number) {
-    long within = take_coordinate(number, results.area);
-    return pixel_in(results, number, within);
 }
 
 FUNCTION long offset_of(constant Images &images, Pixel pixel, long channel) {
@@ -41,6 +36,14 @@ FUNCTION long offset_of(constant Images &images, Pixel pixel, long channel) {
 
 FUNCTION float rectified(float value) {
     return value < 0.0f ? 0.0f : value;
+}
+
+template <int N> FUNCTION Run<N> rectified_run(Run<N> run) {
+    UNROLL
+    for (int i = 0; i < N; i++) {
+        run.at[i] = rectified(run.at[i]);
+    }
+    return run;
 }
 
 FUNCTION void store_result(constant Results &results, Outlet outlet, Pixel pixel, long channel,
@@ -55,23 +58,20 @@ FUNCTION void store_result(constant Results &results, Outlet outlet, Pixel pixel
                 results.rectifies ? rectified(value) : value);
 }
 
-/* The first `count` of a run along the channels or the width. They have their bias already. */
+/* The first `count` of a run of channels. They have their bias already. */
 template <int N>
 FUNCTION void store_results(constant Results &results, Outlet outlet, Pixel pixel, long channel,
-                            int axis, int count, Run<N> values) {
+                            int count, Run<N> values) {
     if (outlet.residual.dtype != ABSENT) {
         values = add_runs<N>(values, load_run<N>(outlet.residual,
                                                  offset_of(results.residual, pixel, channel),
-                                                 results.residual.strides[axis], count));
+                                                 results.residual.strides[CHANNEL_AXIS], count));
     }
     if (results.rectifies) {
-        UNROLL
-        for (int i = 0; i < N; i++) {
-            values.at[i] = rectified(values.at[i]);
-        }
+        values = rectified_run<N>(values);
     }
-    store_run<N>(outlet.out, offset_of(results.out, pixel, channel), results.out.strides[axis],
-                 count, values);
+    store_run<N>(outlet.out, offset_of(results.out, pixel, channel),
+                 results.out.strides[CHANNEL_AXIS], count, values);
 }
 
 /* Of `count` channels. */

@@ -1,5 +1,5 @@
-/* Multiplies staged pieces. A stage has ROWS rows of STEP_PIECES pieces. It needs no padding: each
- * piece of all the rows lies together, in an order that spreads reads and writes over the banks.
+/* Multiplies staged pieces. Each row of a stage has STEP_PIECES of them. It needs no padding: their
+ * order changes from row to row, which spreads reads over the banks.
  *
  * This defines Side, for one tile of either operand, with load_side and multiply_sides. Sums lie as
  * on the matrix units even where there are none. */
@@ -8,8 +8,10 @@
 
 #define PIECE_ELEMENTS (PIECE_BYTES / ELEMENT_BYTES)
 
-template <int ROWS> FUNCTION int piece_place(int row, int piece) {
-    return (piece * ROWS + (row ^ (piece % 2 * 4 + piece / 2 * 2))) * PIECE_BYTES;
+#define ROW_BYTES (STEP_PIECES * PIECE_BYTES)
+
+FUNCTION int piece_place(int row, int piece) {
+    return row * ROW_BYTES + (piece ^ ((row & 2) | (row >> 2 & 1))) * PIECE_BYTES;
 }
 
 #if HAS_MATRIX_UNITS
@@ -20,7 +22,7 @@ template <int ROWS> FUNCTION int piece_place(int row, int piece) {
 typedef Factor Side;
 
 /* Its rows are the stage's, or if TRANSPOSED, its columns are. */
-template <int ROWS, bool TRANSPOSED>
+template <bool TRANSPOSED>
 FUNCTION Fragment load_pieces(const threadgroup uchar *stage, int first_row, int first_piece,
                               int lane) {
     Fragment loaded;
@@ -30,31 +32,31 @@ FUNCTION Fragment load_pieces(const threadgroup uchar *stage, int first_row, int
         int row = TRANSPOSED ? across + j % 2 : down, depth = TRANSPOSED ? down : across;
         int inside = depth % PIECE_ELEMENTS + (TRANSPOSED ? 0 : j % 2);
         loaded.at[j / 4][j % 4] = load_staged(
-            stage + piece_place<ROWS>(first_row + row, first_piece + depth / PIECE_ELEMENTS) +
+            stage + first_row * ROW_BYTES + piece_place(row, first_piece + depth / PIECE_ELEMENTS) +
             inside * ELEMENT_BYTES);
     }
     return loaded;
 }
 
-template <int ROWS, bool IS_RIGHT>
+template <bool IS_RIGHT>
 FUNCTION Side load_side(const threadgroup uchar *stage, int first_row, int first_piece, int lane) {
 #ifdef __CUDA_ARCH__
     Side side;
     if constexpr (TILE_DTYPE == FLOAT32) {
-        Fragment tile = load_pieces<ROWS, false>((const uchar *)__builtin_assume_aligned(stage, 16),
-                                                 first_row, first_piece, lane);
+        Fragment tile = load_pieces<false>((const uchar *)__builtin_assume_aligned(stage, 16),
+                                           first_row, first_piece, lane);
         Fragment turned = {{{tile.at[0][0], tile.at[0][1], tile.at[1][0], tile.at[1][1]},
                             {tile.at[0][2], tile.at[0][3], tile.at[1][2], tile.at[1][3]}}};
         side = as_left(IS_RIGHT ? turned : tile);
     } else {
         int row = IS_RIGHT ? lane / 16 * 8 + lane % 8 : lane % 16;
         int piece = IS_RIGHT ? lane / 8 % 2 : lane / 16;
-        load_matrices(side.terms[0], stage + first_row * PIECE_BYTES +
-                                         piece_place<ROWS>(row, first_piece + piece));
+        load_matrices(side.terms[0],
+                      stage + first_row * ROW_BYTES + piece_place(row, first_piece + piece));
     }
     return side;
 #else
-    return load_pieces<ROWS, IS_RIGHT>(stage, first_row, first_piece, lane);
+    return load_pieces<IS_RIGHT>(stage, first_row, first_piece, lane);
 #endif
 }
 
@@ -92,14 +94,13 @@ FUNCTION void close_copies() {}
 
 template <int LATER> FUNCTION void await_copies() {}
 
-template <int ROWS, bool IS_RIGHT>
+template <bool IS_RIGHT>
 FUNCTION Side load_side(const threadgroup uchar *stage, int first_row, int piece, int lane) {
     Side side = {};
     UNROLL
     for (int i = 0; i < (IS_RIGHT ? 4 : 2); i++) {
         int row = IS_RIGHT ? tile_column(lane) + i / 2 * 8 + i % 2 : tile_row(lane) + i * 8;
-        uint4 words =
-            *(const threadgroup uint4 *)(stage + piece_place<ROWS>(first_row + row, piece));
+        uint4 words = *(const threadgroup uint4 *)(stage + piece_place(first_row + row, piece));
         RawRun<PIECE_ELEMENTS> raw = {{words.x, words.y, words.z, words.w}};
         side.lines[i] = decode_run<PIECE_ELEMENTS>(raw, TILE_DTYPE);
     }

@@ -3,6 +3,22 @@
 #include "gpu/kernels/ordered/arguments.h"
 #include "gpu/ops/ops.h"
 
+#define GROUPS_PER_MULTIPROCESSOR 12
+
+/* A thread has little in flight, so it takes more slices than a reduction would to hide the wait
+ * for memory. Slicing reads the source twice, which a few slices do not repay. */
+static void slice_rows(const mpsx_gpu_planner *planner, Teams *teams) {
+    int64_t pass = SCAN_RUN << teams->team_shift;
+    int64_t slices =
+        GROUPS_PER_MULTIPROCESSOR * planner->target->multiprocessors / mpsx_gpu_team_groups(teams);
+    slices = mpsx_min(mpsx_min(slices, MPSX_GPU_MAX_SLICES << teams->team_shift),
+                      teams->length / (2 * pass));
+    if (slices >= 4) {
+        teams->slice_length = mpsx_round_up(mpsx_divide_up(teams->length, slices), pass);
+        teams->slices = mpsx_gpu_divisor(mpsx_divide_up(teams->length, teams->slice_length));
+    }
+}
+
 mpsx_status mpsx_gpu_plan_scan(mpsx_gpu_planner *planner, const mpsx_scan_command *scan) {
     const mpsx_view *source = &scan->source, *out = &scan->out;
     int32_t last = source->rank - 1;
@@ -18,7 +34,7 @@ mpsx_status mpsx_gpu_plan_scan(mpsx_gpu_planner *planner, const mpsx_scan_comman
         .teams = mpsx_gpu_teams(rows, length, thread_each ? length : SCAN_RUN),
         .walk = mpsx_gpu_walk(&axes),
     };
-    mpsx_gpu_slice_rows(planner, &arguments.teams);
+    slice_rows(planner, &arguments.teams);
     int64_t slices = arguments.teams.slices.value, groups = mpsx_gpu_team_groups(&arguments.teams);
     mpsx_gpu_kernel_id kernel =
         (mpsx_is_float(out->dtype) ? KERNEL_SCAN_SUM : KERNEL_INTEGER_SCAN_SUM) + scan->multiplies;

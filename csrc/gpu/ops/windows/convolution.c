@@ -1,39 +1,14 @@
 /* Plans a convolution: on tiles, or directly where its groups have too few channels to fill them.
  */
-#include <stdlib.h>
-
 #include "core/array/layout.h"
 #include "gpu/ops/ops.h"
 #include "gpu/ops/windows/windows.h"
 
-/* What kernels may count in 32 bits, with room to add two such numbers. */
-#define SMALL (INT64_C(1) << 30)
 #define MOST_DIRECT_PAIRS 4
 #define FEWEST_SLICE_STEPS 8
 
 /* Both operands have these axes. An item is an image, or an output. */
 enum { GROUP, ITEM, INPUT, ROW, COLUMN, OPERAND_AXES };
-
-static int64_t span_of(const mpsx_view *view, int32_t first_axis) {
-    int64_t span = 0;
-    for (int32_t axis = first_axis; axis < view->rank; axis++) {
-        span += (view->shape[axis] - 1) * llabs(view->strides[axis]);
-    }
-    return span;
-}
-
-static bool has_small_coordinates(const mpsx_convolution_command *convolution) {
-    const mpsx_taps *taps = &convolution->taps;
-    bool are_small = true;
-    for (int32_t axis = 0; axis < 2; axis++) {
-        are_small &= convolution->source.shape[HEIGHT_AXIS + axis] < SMALL &&
-                     llabs(taps->before[axis]) < SMALL &&
-                     (convolution->out.shape[HEIGHT_AXIS + axis] - 1) * taps->stride[axis] +
-                             (convolution->weight.shape[ROW + axis] - 1) * taps->dilation[axis] <
-                         SMALL;
-    }
-    return are_small;
-}
 
 static void add_finish(Results *results, const mpsx_convolution_command *convolution) {
     results->residual = mpsx_gpu_images(&convolution->residual);
@@ -49,23 +24,27 @@ static void add_finish(Results *results, const mpsx_convolution_command *convolu
 static mpsx_status plan_direct(mpsx_gpu_planner *planner,
                                const mpsx_convolution_command *convolution) {
     const mpsx_view *source = &convolution->source, *weight = &convolution->weight;
-    bool is_small = has_small_coordinates(convolution) && span_of(source, HEIGHT_AXIS) < SMALL;
-    bool has_runs = is_small && weight->shape[ITEM] == 1 && weight->shape[INPUT] == 1 &&
-                    mpsx_gpu_has_runs(source, CHANNEL_AXIS, MPSX_GPU_CHANNEL_RUN);
+    bool is_depthwise = weight->shape[ITEM] == 1 && weight->shape[INPUT] == 1;
+    mpsx_gpu_channel_kernel kernel =
+        mpsx_gpu_span(weight, 0) >= MPSX_GPU_SMALL || mpsx_view_size(weight) >= MPSX_GPU_SMALL
+            ? MPSX_GPU_HUGE
+        : is_depthwise ? MPSX_GPU_CHANNEL_RUNS
+                       : MPSX_GPU_ONE_CHANNEL;
     WindowArguments arguments = mpsx_gpu_window_arguments(
-        source, &convolution->out, &convolution->taps, weight->shape + ROW,
-        has_runs ? MPSX_GPU_CHANNEL_RUN : 1, DIRECT_PIXELS);
+        source, &convolution->out, &convolution->taps, weight->shape + ROW, &kernel);
+    int32_t along = arguments.grid[0].value == 1;
+    int64_t threads = mpsx_divide_up(arguments.grid[along].value,
+                                     DIRECT_PIXELS(kernel == MPSX_GPU_CHANNEL_RUNS ? 4 : 1));
+    arguments.grid[along] = mpsx_gpu_divisor(threads);
+    arguments.spacing[along] = along == 0 ? 1 : threads;
     add_finish(&arguments.results, convolution);
     arguments.weight = mpsx_gpu_operand(weight);
     memcpy(arguments.weight_strides, weight->strides, sizeof arguments.weight_strides);
     arguments.inputs = weight->shape[INPUT];
     arguments.outputs = mpsx_gpu_divisor(weight->shape[ITEM]);
-    mpsx_gpu_kernel_id kernel = has_runs   ? KERNEL_WIDE_DIRECT_CONVOLUTION
-                                : is_small ? KERNEL_DIRECT_CONVOLUTION
-                                           : KERNEL_HUGE_DIRECT_CONVOLUTION;
-    return MPSX_GPU_LAUNCH(planner, kernel, mpsx_gpu_window_groups(&arguments), arguments,
-                           RESULT_BUFFERS(convolution), mpsx_gpu_bind(source),
-                           mpsx_gpu_bind(weight));
+    return MPSX_GPU_LAUNCH(
+        planner, KERNEL_DIRECT_CONVOLUTION + kernel, mpsx_gpu_window_groups(&arguments), arguments,
+        RESULT_BUFFERS(convolution), mpsx_gpu_bind(source), mpsx_gpu_bind(weight));
 }
 
 /* The source with an operand's axes. A window of one tap that needs no padding is one pixel, and
@@ -106,38 +85,52 @@ static Pieces pieces_with(int64_t offset, const int64_t *shape, const int64_t *s
     return (Pieces){offset, own[ITEM], own[GROUP], own[INPUT], own[ROW], own[COLUMN]};
 }
 
-/* An operand is read where it lies if it is made of pieces, and else is copied. `order` lists the
- * copy's axes, the fastest first. */
-static mpsx_status find_pieces(mpsx_gpu_planner *planner, const mpsx_view *operand,
-                               mpsx_dtype dtype, const int32_t order[OPERAND_AXES], Pieces *pieces,
-                               mpsx_gpu_buffer *buffer) {
-    int64_t length = piece_length(dtype), shape[OPERAND_AXES], strides[OPERAND_AXES];
+/* Copies an operand to the workspace, where it has those lengths and strides in pieces. */
+static mpsx_status copy_pieces(mpsx_gpu_planner *planner, const mpsx_view *operand,
+                               mpsx_dtype dtype, const int64_t *shape, const int64_t *strides,
+                               mpsx_gpu_buffer buffer) {
+    int64_t length = piece_length(dtype), own[OPERAND_AXES];
     for (int32_t axis = 0; axis < OPERAND_AXES; axis++) {
-        shape[axis] = mpsx_divide_up(operand->shape[axis], axis == INPUT ? length : 1);
-        strides[axis] = operand->strides[axis] * (axis == INPUT ? length : 1);
+        own[axis] = operand->strides[axis] * (axis == INPUT ? length : 1);
     }
-    int64_t counted[OPERAND_AXES], count = 1;
-    if (operand->dtype == dtype && mpsx_gpu_has_runs(operand, INPUT, length) &&
-        span_of(operand, 0) / length < SMALL) {
-        for (int32_t axis = 0; axis < OPERAND_AXES; axis++) {
-            counted[axis] = strides[axis] / length;
-        }
-        *pieces = pieces_with(operand->offset, shape, counted);
-        *buffer = mpsx_gpu_bind(operand);
-        return MPSX_OK;
-    }
-    for (int32_t place = 0; place < OPERAND_AXES; place++) {
-        counted[order[place]] = count;
-        count *= shape[order[place]];
-    }
-    *pieces = pieces_with(0, shape, counted);
-    *buffer = mpsx_gpu_reserve(planner, count * PIECE_BYTES);
-    const int64_t *all[WALK_ARRAYS] = {counted, strides, (int64_t[OPERAND_AXES]){[INPUT] = length}};
+    const int64_t *all[WALK_ARRAYS] = {strides, own, (int64_t[OPERAND_AXES]){[INPUT] = length}};
     mpsx_gpu_axes axes = mpsx_gpu_axes_of(OPERAND_AXES, shape, all, 1);
-    PieceArguments arguments = {mpsx_gpu_operand(operand), count, operand->shape[INPUT],
-                                operand->strides[INPUT],   dtype, mpsx_gpu_walk(&axes)};
-    return MPSX_GPU_LAUNCH(planner, KERNEL_MAKE_PIECES, mpsx_gpu_groups_for(count), arguments,
-                           *buffer, mpsx_gpu_bind(operand));
+    if (planner->emits && operand->shape[INPUT] % length == 0 &&
+        operand->shape[INPUT] >= SIMD_LANES && axes.at[0].length >= SIMD_LANES &&
+        axes.at[0].strides[2] == 0) {
+        /* Planes of pixels, which a transposing copy is made for. */
+        for (int32_t axis = 0; axis < OPERAND_AXES; axis++) {
+            own[axis] = axis == INPUT ? 1 : strides[axis] * length;
+        }
+        mpsx_view out = {buffer.memory, buffer.offset, dtype, OPERAND_AXES, operand->shape, own};
+        return mpsx_gpu_plan_copy(planner, &(mpsx_copy_command){*operand, out});
+    }
+    PieceArguments arguments = {mpsx_gpu_operand(operand),
+                                mpsx_gpu_positions(&axes),
+                                operand->shape[INPUT],
+                                operand->strides[INPUT],
+                                dtype,
+                                mpsx_gpu_walk(&axes)};
+    return MPSX_GPU_LAUNCH(planner, KERNEL_MAKE_PIECES, mpsx_gpu_groups_for(arguments.count),
+                           arguments, buffer, mpsx_gpu_bind(operand));
+}
+
+/* An operand is read where it lies if it is made of pieces, and else is copied. */
+static mpsx_status find_pieces(mpsx_gpu_planner *planner, const mpsx_view *operand,
+                               mpsx_dtype dtype, Pieces *pieces, mpsx_gpu_buffer *buffer) {
+    int64_t length = piece_length(dtype), shape[OPERAND_AXES], strides[OPERAND_AXES], count = 1;
+    bool stays = operand->dtype == dtype && mpsx_gpu_has_runs(operand, INPUT, length) &&
+                 mpsx_gpu_span(operand, 0) / length < MPSX_GPU_SMALL;
+    static const int32_t fastest_first[] = {INPUT, COLUMN, ROW, ITEM, GROUP};
+    for (int32_t place = 0; place < OPERAND_AXES; place++) {
+        int32_t axis = fastest_first[place];
+        shape[axis] = mpsx_divide_up(operand->shape[axis], axis == INPUT ? length : 1);
+        strides[axis] = stays && axis != INPUT ? operand->strides[axis] / length : count;
+        count *= shape[axis];
+    }
+    *pieces = pieces_with(stays ? operand->offset : 0, shape, strides);
+    *buffer = stays ? mpsx_gpu_bind(operand) : mpsx_gpu_reserve(planner, count * PIECE_BYTES);
+    return stays ? MPSX_OK : copy_pieces(planner, operand, dtype, shape, strides, *buffer);
 }
 
 /* Takes the largest tiles that still fill the GPU. */
@@ -176,11 +169,28 @@ static void slice_sums(const mpsx_gpu_planner *planner, ConvolutionArguments *ar
     arguments->groups *= arguments->slices.value;
 }
 
-/* Whether runs of 8 pixels are evenly spaced, as those of one row are. */
-static bool has_pixel_runs(const Images *images, const Results *results) {
-    int64_t width = results->width.value;
-    return width % 8 == 0 || (results->area.value % 8 == 0 && width > 1 &&
-                              images->strides[HEIGHT_AXIS] == width * images->strides[WIDTH_AXIS]);
+/* Whether pixels are evenly spaced within each image, and with `in_batch`, through all of them. */
+static bool is_flat(const Images *images, const Results *results, bool in_batch) {
+    int64_t step = images->strides[WIDTH_AXIS], area = results->area.value;
+    return (area == results->width.value ||
+            images->strides[HEIGHT_AXIS] == results->width.value * step) &&
+           (!in_batch || results->images == 1 || images->strides[IMAGE_AXIS] == area * step);
+}
+
+static bool has_stored_runs(const Images *images, const ConvolutionArguments *arguments) {
+    const Results *results = &arguments->results;
+    const int64_t *strides = images->strides;
+    int64_t boundaries = strides[IMAGE_AXIS];
+    if (results->by_channel) {
+        boundaries |= arguments->outputs | strides[HEIGHT_AXIS] | strides[WIDTH_AXIS];
+    } else {
+        boundaries |= strides[CHANNEL_AXIS] | (is_flat(images, results, false)
+                                                   ? results->area.value
+                                                   : results->width.value | strides[HEIGHT_AXIS]);
+    }
+    return images->operand.dtype == ABSENT ||
+           (strides[results->by_channel ? CHANNEL_AXIS : WIDTH_AXIS] == 1 &&
+            boundaries % STORED_RUN == 0 && images->operand.phase == 0);
 }
 
 static mpsx_status launch_tiles(mpsx_gpu_planner *planner,
@@ -201,7 +211,9 @@ static mpsx_status launch_tiles(mpsx_gpu_planner *planner,
         arguments->slice_stride = finish.slice_stride;
     }
     arguments->has_runs =
-        has_pixel_runs(&results->out, results) && has_pixel_runs(&results->residual, results);
+        has_stored_runs(&results->out, arguments) && has_stored_runs(&results->residual, arguments);
+    arguments->has_gaps = results->by_channel && !(is_flat(&results->out, results, true) &&
+                                                   is_flat(&results->residual, results, true));
     if (finish.slices == 1) {
         return MPSX_GPU_LAUNCH(planner, kernel, arguments->groups, *arguments,
                                RESULT_BUFFERS(convolution), source, weight);
@@ -224,8 +236,10 @@ mpsx_status mpsx_gpu_plan_convolution(mpsx_gpu_planner *planner,
     mpsx_view source = mpsx_layout_view(&layout);
     int64_t pixels = mpsx_view_size(out) / out->shape[CHANNEL_AXIS];
     if (weight->shape[ITEM] * weight->shape[INPUT] <= MOST_DIRECT_PAIRS ||
-        !has_small_coordinates(convolution) || pixels >= SMALL ||
-        piece_count(&source, dtype) >= SMALL || piece_count(weight, dtype) >= SMALL) {
+        !mpsx_gpu_has_small_windows(&convolution->source, out, &convolution->taps,
+                                    weight->shape + ROW) ||
+        pixels >= MPSX_GPU_SMALL || piece_count(&source, dtype) >= MPSX_GPU_SMALL ||
+        piece_count(weight, dtype) >= MPSX_GPU_SMALL) {
         return plan_direct(planner, convolution);
     }
     int64_t pieces = mpsx_divide_up(weight->shape[INPUT], piece_length(dtype));
@@ -246,11 +260,8 @@ mpsx_status mpsx_gpu_plan_convolution(mpsx_gpu_planner *planner,
     mpsx_gpu_kernel_id kernel = choose_tiles(planner, dtype, weight->shape[GROUP], &arguments);
     slice_sums(planner, &arguments);
 
-    static const int32_t by_pixel[] = {COLUMN, ROW, INPUT, GROUP, ITEM};
-    static const int32_t by_channel[] = {INPUT, COLUMN, ROW, ITEM, GROUP};
-    const int32_t *order = mpsx_gpu_is_channels_last(&convolution->source) ? by_channel : by_pixel;
     mpsx_gpu_buffer images, weights;
-    MPSX_TRY(find_pieces(planner, &source, dtype, order, &arguments.source, &images));
-    MPSX_TRY(find_pieces(planner, weight, dtype, by_channel, &arguments.weight, &weights));
+    MPSX_TRY(find_pieces(planner, &source, dtype, &arguments.source, &images));
+    MPSX_TRY(find_pieces(planner, weight, dtype, &arguments.weight, &weights));
     return launch_tiles(planner, convolution, kernel, &arguments, images, weights);
 }

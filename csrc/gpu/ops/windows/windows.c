@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define CHANNEL_RUN 4
+
 Images mpsx_gpu_images(const mpsx_view *view) {
     Images images = {.operand = mpsx_gpu_operand(view)};
     for (int32_t axis = 0; view->memory && axis < IMAGE_AXES; axis++) {
@@ -37,19 +39,50 @@ bool mpsx_gpu_has_runs(const mpsx_view *view, int32_t axis, int64_t length) {
            mpsx_gpu_operand(view).phase % (length * mpsx_item_size(view->dtype)) == 0;
 }
 
+int64_t mpsx_gpu_span(const mpsx_view *view, int32_t first_axis) {
+    int64_t span = 0;
+    for (int32_t axis = first_axis; axis < view->rank; axis++) {
+        span += (view->shape[axis] - 1) * llabs(view->strides[axis]);
+    }
+    return span;
+}
+
+bool mpsx_gpu_has_small_windows(const mpsx_view *source, const mpsx_view *out,
+                                const mpsx_taps *taps, const int64_t size[2]) {
+    bool are_small = true;
+    for (int32_t axis = 0; axis < 2; axis++) {
+        int64_t windows = out->shape[HEIGHT_AXIS + axis] + DIRECT_PIXELS(1);
+        are_small &=
+            source->shape[HEIGHT_AXIS + axis] < MPSX_GPU_SMALL &&
+            llabs(taps->before[axis]) < MPSX_GPU_SMALL &&
+            windows * taps->stride[axis] + size[axis] * taps->dilation[axis] < MPSX_GPU_SMALL;
+    }
+    return are_small;
+}
+
 WindowArguments mpsx_gpu_window_arguments(const mpsx_view *source, const mpsx_view *out,
                                           const mpsx_taps *taps, const int64_t size[2],
-                                          int64_t channels, int64_t pixels) {
+                                          mpsx_gpu_channel_kernel *kernel) {
+    if (!mpsx_gpu_has_small_windows(source, out, taps, size) ||
+        mpsx_view_size(out) >= 2 * MPSX_GPU_SMALL ||
+        mpsx_gpu_span(source, HEIGHT_AXIS) >= MPSX_GPU_SMALL) {
+        *kernel = MPSX_GPU_HUGE;
+    } else if (*kernel == MPSX_GPU_CHANNEL_RUNS &&
+               !mpsx_gpu_has_runs(source, CHANNEL_AXIS, CHANNEL_RUN)) {
+        *kernel = MPSX_GPU_ONE_CHANNEL;
+    }
+    int64_t channels = *kernel == MPSX_GPU_CHANNEL_RUNS ? CHANNEL_RUN : 1;
     WindowArguments arguments = {
         .results = mpsx_gpu_results(out, source),
         .source = mpsx_gpu_images(source),
         .channel_runs = mpsx_gpu_divisor(out->shape[CHANNEL_AXIS] / channels),
+        .grid = {mpsx_gpu_divisor(out->shape[HEIGHT_AXIS]),
+                 mpsx_gpu_divisor(out->shape[WIDTH_AXIS])},
     };
-    arguments.pixel_threads =
-        mpsx_gpu_divisor(mpsx_divide_up(arguments.results.area.value, pixels));
     for (int32_t axis = 0; axis < 2; axis++) {
         arguments.axes[axis] = (WindowAxis){
             .length = source->shape[HEIGHT_AXIS + axis],
+            .windows = out->shape[HEIGHT_AXIS + axis],
             .taps = size[axis],
             .stride = taps->stride[axis],
             .before = taps->before[axis],
