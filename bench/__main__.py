@@ -23,6 +23,8 @@ SUITES = (
     "layers",
     "cpu_attention",
     "onnx_models",
+    "elementwise",
+    "reductions",
     "convolution",
     "ordering",
     "layouts",

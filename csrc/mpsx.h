@@ -457,6 +457,8 @@ MPSX_API mpsx_status mpsx_kernel_softmax(int32_t axis, mpsx_kernel **kernel);
 MPSX_API mpsx_status mpsx_kernel_log_softmax(int32_t axis, mpsx_kernel **kernel);
 /* x: int64, or int32 if the destination is. The first maximum wins, and NaN is the greatest. */
 MPSX_API mpsx_status mpsx_kernel_argmax(int32_t axis, bool keep_axis, mpsx_kernel **kernel);
+/* x; since version 2. The same for the first minimum, where NaN is the least. */
+MPSX_API mpsx_status mpsx_kernel_argmin(int32_t axis, bool keep_axis, mpsx_kernel **kernel);
 
 typedef struct {
     double base;

@@ -117,4 +117,5 @@ def rows(setup: Setup) -> Iterator[Row]:
 
     yield from (running_sum(setup, (size,), dtype) for dtype in ("float32", "int32", "int64"))
     yield from (running_sum(setup, (size // length, length)) for length in (4, 32, 1024))
-    yield from (running_sum(setup, (size // width, width), axis=0) for width in (4, 1024))
+    yield from (running_sum(setup, (size // width, width), axis=0) for width in (64, 1024))
+    yield running_sum(setup, (size // 64, 4), axis=0)

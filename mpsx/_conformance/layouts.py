@@ -22,22 +22,36 @@ ACROSS = Layout(transposed=True)
 CHANNELS_LAST = Layout(channels_last=True)
 
 
-def moved(rng: Random, shape: Shape, dtype: str, layout: Layout, out_layout: Layout = PLAIN) -> Problem:
+def moved(
+    rng: Random, shape: Shape, dtype: str, layout: Layout, out_layout: Layout = PLAIN
+) -> Problem:
     x = any_bits(rng, shape, dtype, layout)
     return Problem(mpsx.Identity, [x], x.values, dtype, out_layout)
 
 
 def padded(
-    rng: Random, shape: Shape, widths: tuple[int, ...], mode: str, dtype: str, layout: Layout = WHOLE
+    rng: Random,
+    shape: Shape,
+    widths: tuple[int, ...],
+    mode: str,
+    dtype: str,
+    layout: Layout = WHOLE,
 ) -> Problem:
     x, after = any_bits(rng, shape, dtype, layout), tuple(2 * width for width in widths)
-    edge_mode = {"constant": "ZERO", "edge": "CLAMP", "reflect": "MIRROR", "symmetric": "MIRROR_WITH_EDGE"}[mode]
+    edge_mode = {
+        "constant": "ZERO",
+        "edge": "CLAMP",
+        "reflect": "MIRROR",
+        "symmetric": "MIRROR_WITH_EDGE",
+    }[mode]
     expected = np.pad(x.values, list(zip(widths, after, strict=True)), mode)  # type: ignore[call-overload]
     kernel = partial(mpsx.Pad, widths, after, edge_mode=mpsx.EdgeMode[edge_mode])
     return Problem(kernel, [x], expected, dtype)
 
 
-def taken(rng: Random, shape: Shape, axis: int, count: int, dtype: str, layout: Layout = WHOLE) -> Problem:
+def taken(
+    rng: Random, shape: Shape, axis: int, count: int, dtype: str, layout: Layout = WHOLE
+) -> Problem:
     x = any_bits(rng, shape, dtype, layout)
     indices = Operand(rng.integers(-shape[axis] * (count % 2), shape[axis], count), "int64")
     expected = x.values.take(indices.values, axis)
@@ -55,7 +69,10 @@ def _move_cases() -> Iterator[Case]:
         ((2, 3, 23, 31), CHANNELS_LAST, PLAIN),
         ((290, 4, 4), ACROSS, PLAIN),
         ((83, 70), ACROSS, PLAIN),
-        *(((4100 // length + 9, length), Layout(row_padding=2), PLAIN) for length in (3, 7, 12, 45)),
+        *(
+            ((4100 // length + 9, length), Layout(row_padding=2), PLAIN)
+            for length in (3, 7, 12, 45)
+        ),
     )
     yield family("Identity", moved)("short-rows", _crossed_with_widths(copies))
 
@@ -88,18 +105,21 @@ def _row_cases() -> Iterator[Case]:
         ((70, 300), ACROSS, PLAIN),
     )
     strips = [{**strip, "dtype": dtype} for strip in strips for dtype in FLOATS]
-    long = {"shape": (19, 13_000), "layout": ACROSS}
+    long = each(shape=((19, 13_000), (33, 6_000)), layout=[ACROSS])
     for name, build in (("Softmax", softmax), ("LogSoftmax", log_softmax)):
         case = family(name, build, shape=(40, 9), layout=ACROSS)
         yield case("strips", [*strips, {"masked": True}, {"in_place": True, "out_layout": ACROSS}])
-        yield case("long-strips", [long], slow=True)
+        yield case("long-strips", long, slow=True)
     for name, parameters in (("RMSNorm", 1), ("LayerNorm", 2)):
         case = family(name, norm, name=name, shape=(40, 200), layout=ACROSS, parameters=parameters)
         extremes = rows("mean spread", (1000.0, 1.0), (33333.3, 0.0), (33333.3, 2e-3))
         yield case("strips", [*strips, *extremes, {"parameters": 0}])
-        yield case("long-strips", [long], mean=100.0, slow=True)
+        yield case("long-strips", long, mean=100.0, slow=True)
     case = family("ArgMax", argmax, shape=(40, 9), layout=ACROSS)
-    ties = each(among=((-inf,), (-0.0, 0.0), (1.0, inf, 2.0, inf, 0.0), (*range(9), inf, nan, -nan)))
+    ties = each(
+        among=((-inf,), (-0.0, 0.0), (1.0, inf, 2.0, inf, 0.0), (*range(9), inf, nan, -nan))
+    )
+    yield case("long-strips", each(dtype=("float16", "int32")), shape=(70, 900))
     yield case("strips", [*({**strip, "out_layout": PLAIN} for strip in strips), *ties])
 
 

@@ -15,7 +15,8 @@ import mpsx.nn
 from .arrays import any_bits, sample_indices
 from .codes import Coding
 from .functions import FUNCTIONS
-from .operand import FLOATS, PLAIN, WHOLE, Layout, Operand, Random, Shape, Values, sample
+from .arrays import any_bits
+from .operand import FLOATS, FLOATS, PLAIN, WHOLE, Layout, Operand, Random, Shape, Values, sample
 from .problem import ARITHMETIC, ROUNDOFF, Problem, Tolerance
 from .quantized import Factor
 
@@ -161,14 +162,18 @@ def argmax(
     dim: int = -1,
     keepdim: bool = False,
     among: tuple[float, ...] = (),
+    seeks_least: bool = False,
     dtype: str = "float32",
     out_dtype: str = "int64",
     layout: Layout = WHOLE,
     out_layout: Layout = PLAIN,
 ) -> Problem:
-    source = Operand(rng.choice(among, shape) if among else rng.normal(size=shape), dtype, layout)
-    expected = np.asarray(source.exact.argmax(dim, keepdims=keepdim))
-    kernel = partial(mpsx.nn.ArgMax, dim, keepdim)
+    values = rng.choice(among, shape) if among else rng.normal(size=shape)
+    is_drawn = among or dtype in FLOATS
+    source = Operand(values, dtype, layout) if is_drawn else any_bits(rng, shape, dtype, layout)
+    values = source.exact if dtype in FLOATS else source.values
+    expected = np.asarray((np.argmin if seeks_least else np.argmax)(values, dim, keepdims=keepdim))
+    kernel = partial(mpsx.nn.ArgMin if seeks_least else mpsx.nn.ArgMax, dim, keepdim)
     return Problem(kernel, [source], expected, out_dtype, out_layout, new_dtype="int64")
 
 

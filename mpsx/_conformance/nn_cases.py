@@ -71,12 +71,17 @@ def _rows() -> Iterator[Case]:
     yield case("far-from-zero", each(mean=(1e4, -1e4)))
     yield case("masked", each(shape=((4, 9), (3, 700))), masked=True)
 
-    case = family("ArgMax", argmax, shape=(5, 70))
-    yield from common_cases(case, in_place=False)
-    yield case("row-lengths", each(shape=(*_ROWS, (1, 49153))))
-    yield case("dims", each(dim=(0, 1), keepdim=(False, True)), shape=(3, 4, 5), out_dtype="int32")
-    ties = ((-inf,), (-0.0, 0.0), (*range(-400, 0), inf), (*range(400), inf, nan, -nan))
-    yield case("ties-and-nan", each(among=ties), shape=(4, 1500))
+    for name in ("ArgMax", "ArgMin"):
+        case = family(name, argmax, shape=(5, 70), seeks_least=name == "ArgMin")
+        yield from common_cases(case, in_place=False)
+        yield case("row-lengths", each(shape=(*_ROWS, (1, 49153))))
+        dims = each(dim=(0, 1), keepdim=(False, True))
+        yield case("dims", dims, shape=(3, 4, 5), out_dtype="int32")
+        ties = ((-inf,), (-0.0, 0.0), (*range(-400, 0), inf, -inf), (*range(400), inf, nan, -nan))
+        yield case("ties-and-nan", each(among=ties), shape=(4, 4500))
+        integers = ("int8", "uint16", "int32", "int64", "uint64", "bool", "int4")
+        yield case("integers", each(dtype=integers, shape=((2, 9000), (40, 9)), dim=(0, 1)))
+        yield case("integer-ends", each(among=((0,), (255,))), dtype="uint8", shape=(2, 9000))
 
     case = family("RoPE", rope, shape=(3, 5, 16), positions=(5,))
     yield from common_cases(case)

@@ -5,11 +5,11 @@ import math
 from mpsx._arrays.ndarray import NDArray
 from mpsx._base import arguments, generated_constants as constants
 from mpsx._base.dtypes import DTypeLike, as_dtype
-from mpsx._base.generated_dtypes import float16, float32
+from mpsx._base.generated_dtypes import float32
 from mpsx._functions.common import Shape, array_function, as_array, as_axes, as_axis, reduce
 from mpsx._functions.views import reshaped
 from mpsx._kernels.direct import apply
-from mpsx.nn import ArgMax
+from mpsx.nn import ArgMax, ArgMin
 
 
 def _total(
@@ -90,27 +90,23 @@ def std(
     return _spread(x, axis, correction, keepdims, is_root=True)
 
 
-def _place_of(code: int, x: NDArray, axis: int | None, keepdims: bool) -> NDArray:
-    """Makes floats whose first maximum is where `x` first has its maximum or minimum."""
+def _place_of(
+    search: type[ArgMax | ArgMin], x: NDArray, axis: int | None, keepdims: bool
+) -> NDArray:
     keepdims = arguments.flag(keepdims, "keepdims")
     if axis is None:
-        place = _place_of(code, reshaped(as_array(x), -1), 0, False)
+        place = search(0)(reshaped(as_array(x), -1))
         return place.reshape((1,) * x.ndim) if keepdims else place
-    axis = as_axis(axis, as_array(x).ndim)
-    if x.dtype._kind != "float":
-        x = (x == reduce(code, x, axis, True)).astype(float16)
-    elif code == constants.REDUCE_MIN:
-        x = -x
-    return ArgMax(axis, keepdims)(x)
+    return search(as_axis(axis, as_array(x).ndim), keepdims)(x)
 
 
 @array_function
 def argmax(x: NDArray, /, *, axis: int | None = None, keepdims: bool = False) -> NDArray:
     """The index of the first maximum along an axis, or in C order. A NaN counts as that."""
-    return _place_of(constants.REDUCE_MAX, x, axis, keepdims)
+    return _place_of(ArgMax, x, axis, keepdims)
 
 
 @array_function
 def argmin(x: NDArray, /, *, axis: int | None = None, keepdims: bool = False) -> NDArray:
     """The index of the first minimum along an axis, or in C order. A NaN counts as that."""
-    return _place_of(constants.REDUCE_MIN, x, axis, keepdims)
+    return _place_of(ArgMin, x, axis, keepdims)

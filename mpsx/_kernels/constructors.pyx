@@ -260,6 +260,12 @@ def argmax(int32_t axis, bint keep_axis):
     return handle
 
 
+def argmin(int32_t axis, bint keep_axis):
+    cdef Handle handle = Handle()
+    check(abi.mpsx_kernel_argmin(axis, keep_axis, &handle.pointer))
+    return handle
+
+
 def log_softmax(int32_t axis):
     cdef Handle handle = Handle()
     check(abi.mpsx_kernel_log_softmax(axis, &handle.pointer))

@@ -28,5 +28,5 @@ from mpsx.nn._pooling import (
     MaxPool1d as MaxPool1d,
     MaxPool2d as MaxPool2d,
 )
-from mpsx.nn._reductions import ArgMax as ArgMax
+from mpsx.nn._reductions import ArgMax as ArgMax, ArgMin as ArgMin
 from mpsx.nn._rope import RoPE as RoPE

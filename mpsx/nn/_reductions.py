@@ -1,4 +1,4 @@
-"""The base of the classes that expand from reduction_table.h, and ArgMax."""
+"""The base of the classes that expand from reduction_table.h, ArgMax and ArgMin."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -40,13 +40,7 @@ class Reduction(UnaryKernel):
         return constructors.reduce(self._code, axes, parameters["keepdim"])
 
 
-@public
-class ArgMax(UnaryKernel):
-    """The index of the first maximum along one axis, where NaN is the greatest.
-
-    `x` is floats. The result has its shape without `dim`, and is int64, or int32 if `out` is.
-    """
-
+class _Search(UnaryKernel):
     dim = Parameter(int32, "The axis that is searched.")
     keepdim = Parameter(flag, "Whether that axis stays, with length 1.")
 
@@ -60,5 +54,24 @@ class ArgMax(UnaryKernel):
     ) -> None:
         self._setup(device, dim=dim, keepdim=keepdim, label=label)
 
+
+@public
+class ArgMax(_Search):
+    """The index of the first maximum along one axis, where NaN is the greatest.
+
+    The result has the shape of `x` without `dim`, and is int64, or int32 if `out` is.
+    """
+
     def _create(self, parameters: Parameters) -> Handle:
         return constructors.argmax(parameters["dim"], parameters["keepdim"])
+
+
+@public
+class ArgMin(_Search):
+    """The index of the first minimum along one axis, where NaN is the least.
+
+    The result has the shape of `x` without `dim`, and is int64, or int32 if `out` is.
+    """
+
+    def _create(self, parameters: Parameters) -> Handle:
+        return constructors.argmin(parameters["dim"], parameters["keepdim"])

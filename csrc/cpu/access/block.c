@@ -1,143 +1,136 @@
 #include "cpu/access/block.h"
 
-#include "cpu/isa/choice.h"
+#include <stdlib.h>
 
-/* A shorter row is not worth a loop of its own. */
-#define SHORTEST_ROW 8
+/* A plane of fewer elements is not worth a call. */
+#define SMALLEST_PLANE 16
 
-void mpsx_cpu_find_block(mpsx_cpu_block_view *block, char *address, mpsx_dtype dtype, int32_t rank,
-                         const int64_t *extents, const int64_t *strides) {
-    block->address = address;
-    block->dtype = dtype;
-    block->count = block->lengths[0] = block->strides[0] = 1;
+enum { TO, FROM };
+
+void mpsx_cpu_grow_block(int32_t rank, const int64_t *shape, int64_t *extents, int32_t first,
+                         int32_t end, int64_t capacity, int64_t group) {
+    int64_t count = mpsx_shape_size(rank, extents);
+    for (int32_t axis = end - 1; axis >= first; axis--) {
+        if (extents[axis] == 1 && count * shape[axis] <= capacity) {
+            extents[axis] = shape[axis];
+            count *= shape[axis];
+        } else if (extents[axis] == 1) {
+            int64_t step = group / mpsx_min(count & -count, group);
+            int64_t extent = mpsx_max(capacity / count, 1);
+            extents[axis] = extent >= step ? extent & -step : extent;
+            return;
+        }
+    }
+}
+
+bool mpsx_cpu_is_dense(int32_t rank, const int64_t *extents, const int64_t *strides) {
+    for (int64_t axis = rank - 1, stride = 1; axis >= 0; stride *= extents[axis--]) {
+        if (extents[axis] > 1 && strides[axis] != stride) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Lists the axes, the last first, without those of length 1, and merged where they can be. */
+static void list_axes(mpsx_cpu_move *move, int32_t rank, const int64_t *extents,
+                      const int64_t *to_strides, const int64_t *from_strides) {
     int32_t last = -1;
-    for (int32_t axis = 0; axis < rank; axis++) {
-        if (extents[axis] == 1) {
-            continue;
+    for (int64_t axis = rank - 1, dense = 1; axis >= 0; dense *= extents[axis--]) {
+        int64_t to = to_strides ? to_strides[axis] : dense;
+        int64_t from = from_strides ? from_strides[axis] : dense;
+        if (last >= 0 && to == move->strides[TO][last] * move->lengths[last] &&
+            from == move->strides[FROM][last] * move->lengths[last]) {
+            move->lengths[last] *= extents[axis];
+        } else if (extents[axis] > 1) {
+            move->lengths[++last] = extents[axis];
+            move->strides[TO][last] = to;
+            move->strides[FROM][last] = from;
         }
-        if (last >= 0 && block->strides[last] == strides[axis] * extents[axis]) {
-            block->lengths[last] *= extents[axis];
-        } else {
-            block->lengths[++last] = extents[axis];
-        }
-        block->strides[last] = strides[axis];
-        block->count *= extents[axis];
     }
-    block->rank = last < 0 ? 1 : last + 1;
+    move->rank = last + 1;
 }
 
-/* One side of a copy of rows and columns. */
-typedef struct {
-    char *address;
-    int64_t row_stride, column_stride;
-} plane;
-
-static plane transposed(plane given) {
-    return (plane){given.address, given.column_stride, given.row_stride};
+/* With no axes left, it gives one of length 1. */
+static int64_t take_axis(mpsx_cpu_move *move, int32_t axis, int64_t *to, int64_t *from) {
+    if (move->rank == 0) {
+        *to = *from = 1;
+        return 1;
+    }
+    int64_t length = move->lengths[axis];
+    *to = move->strides[TO][axis];
+    *from = move->strides[FROM][axis];
+    for (move->rank--; axis < move->rank; axis++) {
+        move->lengths[axis] = move->lengths[axis + 1];
+        move->strides[TO][axis] = move->strides[TO][axis + 1];
+        move->strides[FROM][axis] = move->strides[FROM][axis + 1];
+    }
+    return length;
 }
 
-/* The usual strides are spelled out, so that the compiler vectorizes them. */
-#define MOVE_ROWS(Element)                                                                         \
-    for (int64_t row = 0; row < rows; row++) {                                                     \
-        Element *restrict out = (Element *)to.address + row * to.row_stride;                       \
-        const Element *restrict in = (const Element *)from.address + row * from.row_stride;        \
-        int64_t step = to.column_stride == 1 ? from.column_stride : INT64_MAX;                     \
-        if (step == 1) {                                                                           \
-            memcpy(out, in, (size_t)columns * sizeof *in);                                         \
-        } else if (step == 0) {                                                                    \
-            FOR_COLUMNS(out[column] = in[0]);                                                      \
-        } else if (step == -1) {                                                                   \
-            FOR_COLUMNS(out[column] = in[-column]);                                                \
-        } else if (step == 2) {                                                                    \
-            FOR_COLUMNS(out[column] = in[2 * column]);                                             \
-        } else {                                                                                   \
-            FOR_COLUMNS(out[column * to.column_stride] = in[column * from.column_stride]);         \
-        }                                                                                          \
-    }
-#define FOR_COLUMNS(statement)                                                                     \
-    for (int64_t column = 0; column < columns; column++)                                           \
-    statement
-
-static void move_plane(plane to, plane from, int32_t size, int64_t rows, int64_t columns) {
-    if (size == 4 && rows >= SHORTEST_ROW && columns >= SHORTEST_ROW) {
-        if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride != 0) {
-            mpsx_cpu_isa.load_columns((float *)to.address, to.row_stride, from.address,
-                                      from.column_stride, MPSX_FLOAT32, rows, columns);
-            return;
-        }
-        if (to.row_stride == 1 && from.column_stride == 1) {
-            move_plane(transposed(to), transposed(from), size, columns, rows);
-            return;
-        }
-    }
-    if (columns < SHORTEST_ROW && rows > columns) {
-        move_plane(transposed(to), transposed(from), size, columns, rows);
-    } else if (size == 1) {
-        MOVE_ROWS(uint8_t)
-    } else if (size == 2) {
-        MOVE_ROWS(uint16_t)
-    } else if (size == 4) {
-        MOVE_ROWS(uint32_t)
-    } else {
-        MOVE_ROWS(uint64_t)
-    }
-}
-
-/* The axis that makes a plane with the last one: the densest if that is not the last, and otherwise
- * the longest, so that there are few planes. */
-static int32_t row_axis(const mpsx_cpu_block_view *block) {
-    int32_t last = block->rank - 1, chosen = 0;
-    for (int32_t axis = 0; axis < last; axis++) {
-        if (block->strides[axis] == 1 && block->lengths[axis] >= SHORTEST_ROW) {
+/* The source's contiguous axis if that makes a plane to transpose, and otherwise the longest. */
+static int32_t row_axis(const mpsx_cpu_move *move) {
+    int32_t chosen = 0;
+    for (int32_t axis = 0; axis < move->rank; axis++) {
+        if (move->strides[FROM][axis] == 1 &&
+            move->lengths[axis] * move->plane.columns >= SMALLEST_PLANE) {
             return axis;
         }
-        chosen = block->lengths[axis] >= block->lengths[chosen] ? axis : chosen;
+        chosen = move->lengths[axis] > move->lengths[chosen] ? axis : chosen;
     }
     return chosen;
 }
 
-static void move(const mpsx_cpu_block_view *block, char *values, bool loads) {
-    int32_t size = mpsx_item_size(block->dtype), last = block->rank - 1, down = row_axis(block);
-    int64_t dense[MPSX_MAX_RANK], planes[MPSX_MAX_RANK];
-    for (int64_t axis = last, stride = 1; axis >= 0; stride *= block->lengths[axis--]) {
-        dense[axis] = stride;
-        planes[axis] = axis == down ? 1 : block->lengths[axis];
+void mpsx_cpu_plan_move(mpsx_cpu_move *move, int32_t size, int32_t rank, const int64_t *extents,
+                        const int64_t *to_strides, const int64_t *from_strides) {
+    list_axes(move, rank, extents, to_strides, from_strides);
+    int32_t densest = 0;
+    for (int32_t axis = 1; axis < move->rank; axis++) {
+        densest =
+            llabs(move->strides[TO][axis]) < llabs(move->strides[TO][densest]) ? axis : densest;
     }
-    int64_t rows = last > 0 ? block->lengths[down] : 1, columns = block->lengths[last];
-    mpsx_cpu_walk walk;
-    mpsx_cpu_walk_start(&walk, last, planes, 2, (const int64_t *[]){block->strides, dense}, 0);
-    for (int64_t done = 0; done < block->count; done += rows * columns, mpsx_cpu_walk_next(&walk)) {
-        plane array = {block->address + walk.offsets[0] * size, block->strides[down],
-                       block->strides[last]};
-        plane packed = {values + walk.offsets[1] * size, dense[down], 1};
-        move_plane(loads ? packed : array, loads ? array : packed, size, rows, columns);
+    mpsx_cpu_plane *plane = &move->plane;
+    plane->size = size;
+    plane->columns = take_axis(move, densest, &plane->to_column, &plane->from_column);
+    plane->rows = take_axis(move, row_axis(move), &plane->to_row, &plane->from_row);
+}
+
+static void move_planes(const mpsx_cpu_move *move, int32_t rank, char *to, const char *from) {
+    if (rank == 0) {
+        mpsx_cpu_isa.move_plane(to, from, &move->plane);
+        return;
+    }
+    int64_t size = move->plane.size;
+    for (int64_t i = 0; i < move->lengths[rank - 1]; i++) {
+        move_planes(move, rank - 1, to + i * move->strides[TO][rank - 1] * size,
+                    from + i * move->strides[FROM][rank - 1] * size);
     }
 }
 
-static bool is_contiguous(const mpsx_cpu_block_view *block) {
-    return block->rank == 1 && block->strides[0] == 1;
+void mpsx_cpu_run_move(const mpsx_cpu_move *move, void *to, const void *from) {
+    move_planes(move, move->rank, to, from);
 }
 
 void mpsx_cpu_read_block(void *values, const mpsx_cpu_block_view *block, void *spare) {
-    if (mpsx_cpu_working_dtype(block->dtype) == block->dtype) {
-        move(block, values, true);
-        return;
+    bool is_half = mpsx_cpu_working_dtype(block->dtype) != block->dtype;
+    mpsx_cpu_move move;
+    mpsx_cpu_plan_move(&move, mpsx_item_size(block->dtype), block->rank, block->extents, NULL,
+                       block->strides);
+    mpsx_cpu_run_move(&move, is_half ? spare : values, block->address);
+    if (is_half) {
+        mpsx_cpu_isa.load_rows(values, 0, spare, 0, block->dtype, 1,
+                               mpsx_shape_size(block->rank, block->extents));
     }
-    if (!is_contiguous(block)) {
-        move(block, spare, true);
-    }
-    mpsx_cpu_isa.load_rows(values, 0, is_contiguous(block) ? block->address : spare, 0,
-                           block->dtype, 1, block->count);
 }
 
 void mpsx_cpu_write_block(const mpsx_cpu_block_view *block, const void *values, void *spare) {
-    if (mpsx_cpu_working_dtype(block->dtype) == block->dtype) {
-        move(block, (char *)values, false);
-        return;
+    if (mpsx_cpu_working_dtype(block->dtype) != block->dtype) {
+        mpsx_cpu_isa.store_halves(spare, block->dtype, values,
+                                  mpsx_shape_size(block->rank, block->extents));
+        values = spare;
     }
-    void *halves = is_contiguous(block) ? block->address : spare;
-    mpsx_cpu_isa.store_halves(halves, block->dtype, values, block->count);
-    if (!is_contiguous(block)) {
-        move(block, spare, false);
-    }
+    mpsx_cpu_move move;
+    mpsx_cpu_plan_move(&move, mpsx_item_size(block->dtype), block->rank, block->extents,
+                       block->strides, NULL);
+    mpsx_cpu_run_move(&move, block->address, values);
 }

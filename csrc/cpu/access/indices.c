@@ -5,6 +5,14 @@ bool mpsx_cpu_load_indices(int64_t *values, const mpsx_cpu_indices *indices, int
     mpsx_cpu_line line = mpsx_cpu_line_from(indices->line, start);
     mpsx_cpu_load_integers(values, &line, count);
     uint64_t length = (uint64_t)indices->length;
+    /* Its top bit is set if any index is negative or too large. This loop vectorizes. */
+    uint64_t signs = 0;
+    for (int64_t position = 0; position < count; position++) {
+        signs |= (uint64_t)values[position] | (length - 1 - (uint64_t)values[position]);
+    }
+    if (signs >> 63 == 0) {
+        return true;
+    }
     bool all_valid = true;
     for (int64_t position = 0; position < count; position++) {
         if (__builtin_expect((uint64_t)values[position] < length, 1)) {

@@ -1,7 +1,7 @@
 /* Runs an op on each row of a row command. A row is read in pieces, so it may have any length. */
 #pragma once
 
-#include "cpu/access/line.h"
+#include "cpu/access/block.h"
 
 #define MPSX_CPU_ROW_PIECE 8192
 
@@ -27,5 +27,12 @@ static inline const float *mpsx_cpu_read_piece(mpsx_cpu_row *at, int64_t start) 
     return values;
 }
 
+/* An op has two forms, and `option` is the second argument of each. */
+typedef struct {
+    void (*of_row)(mpsx_cpu_row *at, bool option);
+    void (*of_strip)(const mpsx_cpu_strip *strip, bool option);
+    bool option;
+} mpsx_cpu_row_op;
+
 void mpsx_cpu_for_whole_rows(const mpsx_cpu_context *context, const mpsx_row_command *command,
-                             void (*run)(mpsx_cpu_row *at));
+                             mpsx_cpu_row_op op);

@@ -42,6 +42,13 @@ static void run_pieces(const void *argument, int64_t begin, int64_t end, void *s
 #endif
 }
 
+bool mpsx_cpu_outgrows_cache(const mpsx_view *view) {
+    int32_t size = mpsx_item_size(view->dtype);
+    return mpsx_view_size(view) * size > LARGEST_CACHED_SIZE &&
+           mpsx_cpu_row_length(view) * size >= SHORTEST_UNCACHED_ROW_SIZE &&
+           mpsx_cpu_view_row(view, 0).stride == 1;
+}
+
 void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *views,
                        int32_t view_count, double element_cost, mpsx_cpu_row_task *task,
                        const void *argument) {
@@ -58,10 +65,7 @@ void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *
         job.strides[view] = views[view]->strides;
     }
     int64_t rows = mpsx_shape_size(views[0]->rank - 1, views[0]->shape);
-    int64_t row_size = length * mpsx_item_size(views[0]->dtype);
-    job.outgrows_cache = rows * row_size > LARGEST_CACHED_SIZE &&
-                         row_size >= SHORTEST_UNCACHED_ROW_SIZE &&
-                         mpsx_cpu_view_row(views[0], 0).stride == 1;
+    job.outgrows_cache = mpsx_cpu_outgrows_cache(views[0]);
     double piece_cost = ROW_COST + element_cost * (double)length / (double)job.pieces_per_row;
     mpsx_cpu_parallel(context, rows * job.pieces_per_row, piece_cost, run_pieces, &job);
 }

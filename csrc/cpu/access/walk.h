@@ -133,6 +133,9 @@ static inline mpsx_cpu_line mpsx_cpu_out_piece(const mpsx_view *out, const mpsx_
     return line;
 }
 
+/* Whether it exceeds the cache, in contiguous rows that are long enough for streaming stores. */
+bool mpsx_cpu_outgrows_cache(const mpsx_view *view);
+
 /* Splits views of one shape into pieces of rows, and runs the task on them in parallel. */
 void mpsx_cpu_for_rows(const mpsx_cpu_context *context, const mpsx_view *const *views,
                        int32_t view_count, double element_cost, mpsx_cpu_row_task *task,

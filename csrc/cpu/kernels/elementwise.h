@@ -124,6 +124,30 @@ THE_BOOL(FROM_TYPE, )
 EACH_INTEGER(TO_TYPE, )
 CONVERSION(float_to_BOOL, float, uint8_t, a != 0)
 
+#define HALF_CONVERSIONS(DTYPE, store_half)                                                        \
+    LOOP(DTYPE##_to_float) {                                                                       \
+        for (int64_t at = 0; at < count; at += LANES) {                                            \
+            store((float *)out + at, load_as_floats(first, at, MPSX_##DTYPE, LANES));              \
+        }                                                                                          \
+    }                                                                                              \
+    LOOP(float_to_##DTYPE) {                                                                       \
+        for (int64_t at = 0; at < count; at += LANES) {                                            \
+            store_half((uint16_t *)out + at, load((const float *)first + at));                     \
+        }                                                                                          \
+    }                                                                                              \
+    LOOP(round_to_##DTYPE) {                                                                       \
+        for (int64_t at = 0; at < count; at += LANES) {                                            \
+            uint16_t narrow[LANES];                                                                \
+            store_half(narrow, load((const float *)first + at));                                   \
+            store((float *)out + at, load_as_floats(narrow, 0, MPSX_##DTYPE, LANES));              \
+        }                                                                                          \
+    }
+HALF_CONVERSIONS(FLOAT16, store_float16)
+HALF_CONVERSIONS(BFLOAT16, store_bfloat16)
+
+#define HALF_ENTRIES(DTYPE)                                                                        \
+    [MPSX_FLOAT32][MPSX_##DTYPE] = float_to_##DTYPE,                                               \
+    [MPSX_##DTYPE] = {[MPSX_FLOAT32] = DTYPE##_to_float, [MPSX_##DTYPE] = round_to_##DTYPE},
 #define X(unused, DTYPE, ...)                                                                      \
     [MPSX_FLOAT32][MPSX_##DTYPE] = float_to_##DTYPE,                                               \
     [MPSX_##DTYPE] = {[MPSX_INT8] = DTYPE##_to_8,    [MPSX_UINT8] = DTYPE##_to_8,                  \
@@ -132,69 +156,5 @@ CONVERSION(float_to_BOOL, float, uint8_t, a != 0)
                       [MPSX_INT64] = DTYPE##_to_64,  [MPSX_UINT64] = DTYPE##_to_64,                \
                       [MPSX_BOOL] = DTYPE##_to_bool, [MPSX_FLOAT32] = DTYPE##_to_float},
 static mpsx_cpu_loop *const conversion_loops[MPSX_CPU_DTYPES][MPSX_CPU_DTYPES] = {
-    EACH_INTEGER(X, ) THE_BOOL(X, )};
-#undef X
-
-/* ---- Reductions ------------------------------------------------------------------------------ */
-
-/* It keeps several chains of results, so that one need not wait for another. */
-INLINE float fold_floats(floats (*join)(floats, floats, floats), float identity,
-                         const float *values, int64_t count) {
-    enum { CHAINS = 4 };
-    floats chains[CHAINS] = {splat(identity), splat(identity), splat(identity), splat(identity)};
-    for (; count >= CHAINS * LANES; count -= CHAINS * LANES) {
-        UNROLL for (int i = 0; i < CHAINS; i++, values += LANES) {
-            chains[i] = join(chains[i], load(values), chains[i]);
-        }
-    }
-    floats total = join(chains[0], chains[1], chains[0]);
-    total = join(total, join(chains[2], chains[3], total), total);
-    FOR_VECTORS(index, some, count,
-                total = join(total, load_padded(values + index, some, identity), total));
-    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) {
-        total = join(total, spread(total, lane_numbers() ^ distance), total);
-    }
-    return total[0];
-}
-
-#define FOLD(name) static void name(void *out, const void *values, int64_t rows, int64_t length)
-
-#define FOLD_OF_FLOATS(ID, join, identity)                                                         \
-    FOLD(fold_##ID##_FLOAT32) {                                                                    \
-        for (int64_t row = 0; row < rows; row++) {                                                 \
-            const float *first = (const float *)values + row * length;                             \
-            ((float *)out)[row] = fold_floats(join##_of_FLOAT32, identity, first, length);         \
-        }                                                                                          \
-    }
-
-#define FOLD_OF_TYPE(ID, join, DTYPE, Type, ...)                                                   \
-    FOLD(fold_##ID##_##DTYPE) {                                                                    \
-        Type identity = (Type)mpsx_reduction_identity(MPSX_REDUCE_##ID, MPSX_##DTYPE);             \
-        for (int64_t row = 0; row < rows; row++) {                                                 \
-            Type total = identity;                                                                 \
-            for (int64_t index = row * length; index < (row + 1) * length; index++) {              \
-                total = join##_of_##DTYPE(total, ((const Type *)values)[index], 0);                \
-            }                                                                                      \
-            ((Type *)out)[row] = total;                                                            \
-        }                                                                                          \
-    }
-
-/* FOLDS_OF_<kind>(F, I, ...) expands F for floats and I for each integer type that it meets. */
-#define FOLDS_OF_ELEMENT(F, I, ID, join, identity) F(ID, join, identity) EACH_INTEGER(I, ID, join)
-#define FOLDS_OF_TOTAL(F, I, ID, join, identity)                                                   \
-    F(ID, join, identity) I(ID, join, INT64, int64_t, ) I(ID, join, UINT64, uint64_t, )
-#define FOLDS_OF_AVERAGE(F, I, ID, join, identity) F(ID, join, identity)
-#define FOLDS_OF_TRUTH(F, I, ID, join, identity) I(ID, join, UINT8, uint8_t, )
-
-#define X(ID, name, exposure, join, identity, gives, ...)                                          \
-    FOLDS_OF_##gives(FOLD_OF_FLOATS, FOLD_OF_TYPE, ID, join, identity)
-MPSX_REDUCTION_TABLE(X)
-#undef X
-
-#define FOLD_ENTRY(ID, join, DTYPE, ...) [MPSX_REDUCE_##ID][MPSX_##DTYPE] = fold_##ID##_##DTYPE,
-#define FLOAT_FOLD_ENTRY(ID, join, identity) FOLD_ENTRY(ID, join, FLOAT32, )
-#define X(ID, name, exposure, join, identity, gives, ...)                                          \
-    FOLDS_OF_##gives(FLOAT_FOLD_ENTRY, FOLD_ENTRY, ID, join, identity)
-static mpsx_cpu_fold *const folds[MPSX_REDUCTION_COUNT][MPSX_CPU_DTYPES] = {
-    MPSX_REDUCTION_TABLE(X)};
+    EACH_INTEGER(X, ) THE_BOOL(X, ) HALF_ENTRIES(FLOAT16) HALF_ENTRIES(BFLOAT16)};
 #undef X

@@ -130,8 +130,44 @@ typedef struct {
 #define MPSX_CPU_DTYPES (MPSX_LAST_DTYPE + 1)
 typedef void mpsx_cpu_loop(void *out, const void *first, const void *second, const void *third,
                            int64_t count);
-/* Reduces each of some contiguous rows, of any length. */
-typedef void mpsx_cpu_fold(void *out, const void *values, int64_t rows, int64_t length);
+
+/* One or more contiguous rows, of any length. */
+typedef struct {
+    const void *values;
+    mpsx_dtype dtype;
+    int64_t rows, length, stride;
+} mpsx_cpu_terms;
+
+/* Reduces each row, or each column. Halves give float32. */
+typedef void mpsx_cpu_fold(void *out, const mpsx_cpu_terms *terms);
+typedef struct {
+    mpsx_cpu_fold *rows, *columns;
+} mpsx_cpu_folds;
+
+/* For argmax and argmin, where a NaN beats any number. They take no halves. */
+typedef struct {
+    /* For the greatest, and the least. Where an element beats its column's extreme it replaces
+     * that, and `first` plus its row replaces the column's place. */
+    void (*down_columns[2])(void *extremes, int32_t *places, const mpsx_cpu_terms *terms,
+                            int32_t first);
+    /* The first place of `extreme` or of a NaN, or else the last place. */
+    int32_t (*find)(const void *values, int32_t count, const void *extreme);
+} mpsx_cpu_searches;
+
+/* Elements of `size` bytes, and their strides on each side of a move. The sides share no byte. */
+typedef struct {
+    int32_t size;
+    int64_t rows, columns, to_row, to_column, from_row, from_column;
+} mpsx_cpu_plane;
+
+/* `width` rows of `length` elements, each of which is a column of `values`. The rest is for norms,
+ * and `weight` and `bias` may be NULL. */
+typedef struct {
+    float *values;
+    int64_t length, width;
+    const float *weight, *bias;
+    float epsilon;
+} mpsx_cpu_strip;
 
 /* Floats of which element (i, j) lies rows[i] + columns[j] elements from `address`. */
 typedef struct {
@@ -167,6 +203,7 @@ typedef struct {
     /* memcpy with streaming stores where the processor has them. It prefetches as many bytes at
      * `upcoming`. It needs a fence before another thread reads the result. */
     void (*stream)(char *out, const char *source, int64_t size, const char *upcoming);
+    void (*move_plane)(void *to, const void *from, const mpsx_cpu_plane *plane);
     void (*store_halves)(uint16_t *out, mpsx_dtype dtype, const float *values, int64_t count);
 
     void (*load_nibbles)(float *out, const uint8_t *codes, bool is_signed, int64_t count);
@@ -217,11 +254,13 @@ typedef struct {
      * for each span. It needs two bytes of scratch a code. */
     void (*rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes, void *scratch);
 
-    /* By function and then the dtype of its last argument; by the dtypes from and to; and by
-     * reduction and dtype. All floats count as float32, and bools are folded as uint8. */
+    /* By function and then the dtype of its last argument; by the dtypes from and to; by
+     * reduction and dtype; and by dtype. Floats count as float32, and bools are folded as uint8.
+     * Halves convert only to and from float32; from a half to itself rounds float32 to that. */
     mpsx_cpu_loop *const (*function_loops)[MPSX_CPU_DTYPES];
     mpsx_cpu_loop *const (*conversion_loops)[MPSX_CPU_DTYPES];
-    mpsx_cpu_fold *const (*folds)[MPSX_CPU_DTYPES];
+    const mpsx_cpu_folds (*folds)[MPSX_CPU_DTYPES];
+    const mpsx_cpu_searches *searches;
 
     /* In all of these, `out` may be a source. */
     /* Adds the differences from `mean` to sums[0], and their squares to sums[1]. */
@@ -235,6 +274,9 @@ typedef struct {
     float (*exponentiate)(float *out, const float *values, float shift, int64_t count);
     /* Adds those that are 1 to sums[0], and the rest, which a 1 could round away, to sums[1]. */
     void (*sum_exponentials)(double sums[2], const float *values, float shift, int64_t count);
+    /* In place. */
+    void (*softmax_strip)(const mpsx_cpu_strip *strip, bool takes_logarithm);
+    void (*normalize_strip)(const mpsx_cpu_strip *strip, bool is_centered);
     /* Of the float32 products of the position and the frequencies. */
     void (*find_angles)(float *cosines, float *sines, float position, const float *frequencies,
                         int64_t count);

@@ -69,7 +69,7 @@ INLINE void combine_code_band_of(int bits, bool is_signed, const mpsx_cpu_block 
                                  const mpsx_cpu_next_band *next) {
     const uint8_t *codes = block->b, *ahead = next->codes;
     int64_t tile_size = BAND_COLUMNS * bits / 8, stride = block->b_stride * bits / 8;
-    floats total = splat(fold_floats(ADD_of_FLOAT32, 0, block->a, block->depth));
+    floats total = splat(fold_row(MPSX_FLOAT32, ADD_of_FLOAT32, 0, block->a, 0, block->depth));
     floats excess = splat(each->code_offset + (is_signed ? (float)(1 << (bits - 1)) : 0));
     for (int64_t left = 0; left < block->columns; left += BAND_COLUMNS) {
         float products[BAND_COLUMNS];

@@ -9,10 +9,13 @@
 
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/elementwise.h"
+#include "cpu/kernels/folds.h"
 #include "cpu/kernels/gathered.h"
 #include "cpu/kernels/gemv.h"
+#include "cpu/kernels/planes.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/kernels/sort.h"
+#include "cpu/kernels/strips.h"
 
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/quantized_band.h"
@@ -28,6 +31,7 @@ const mpsx_cpu_kernels TABLE = {
     .load_rows = load_rows,
     .load_columns = load_columns,
     .stream = stream,
+    .move_plane = move_plane,
     .store_halves = store_halves,
     .load_nibbles = load_nibbles,
     .decode_groups = decode_groups,
@@ -51,11 +55,14 @@ const mpsx_cpu_kernels TABLE = {
     .function_loops = function_loops,
     .conversion_loops = conversion_loops,
     .folds = folds,
+    .searches = searches,
     .sum_deviations = sum_deviations,
     .normalize = normalize,
     .greatest = greatest,
     .exponentiate = exponentiate,
     .sum_exponentials = sum_exponentials,
+    .softmax_strip = softmax_strip,
+    .normalize_strip = normalize_strip,
     .find_angles = find_angles,
     .rotate = rotate,
     .load_gathered = load_gathered,

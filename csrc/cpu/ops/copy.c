@@ -2,8 +2,11 @@
 #include "cpu/access/line.h"
 #include "cpu/ops/step.h"
 
-/* A transposing copy goes tile by tile, so that it uses all of each cache line that it reads. */
+/* A transposing copy of 4-bit elements goes tile by tile, to use all of each cache line. */
 #define TILE 64
+/* Many shorter rows are moved faster in blocks. */
+#define LONG_ROW_BYTES 2048
+#define MANY_ROWS 8
 
 static void copy_row(const void *argument, const mpsx_cpu_walk *row, int64_t start, int64_t count) {
     const mpsx_copy_command *copy = argument;
@@ -32,15 +35,6 @@ static void copy_tile(const tiled_copy *job, const mpsx_cpu_walk *tile) {
     int64_t columns = mpsx_min(TILE, out->shape[last] - tile->position[last] * TILE);
     mpsx_cpu_line to = mpsx_cpu_view_row(out, tile->offsets[0]);
     mpsx_cpu_line from = mpsx_cpu_view_row(source, tile->offsets[1]);
-
-    bool moves_words = out->dtype == source->dtype && mpsx_bits(out->dtype) == 32;
-    bool widens = out->dtype == MPSX_FLOAT32 && mpsx_is_float(source->dtype);
-    if ((moves_words || widens) && to.stride == 1 && source->strides[axis] == 1) {
-        mpsx_cpu_isa.load_columns((float *)mpsx_cpu_line_address(&to), out->strides[axis],
-                                  mpsx_cpu_line_address(&from), from.stride,
-                                  widens ? source->dtype : MPSX_FLOAT32, rows, columns);
-        return;
-    }
     for (int64_t row = 0; row < rows; row++) {
         mpsx_cpu_copy_line(&to, &from, columns);
         to.first += out->strides[axis];
@@ -74,26 +68,39 @@ static void copy_in_tiles(const mpsx_copy_command *copy, int32_t tiled_axis, dou
     mpsx_cpu_parallel(context, tiles, cost / (double)tiles, copy_tiles, &job);
 }
 
-static void convert(const mpsx_copy_command *copy, const mpsx_cpu_context *context) {
+static void copy_in_blocks(const mpsx_copy_command *copy, const mpsx_cpu_context *context) {
     mpsx_view source = copy->source;
     mpsx_node nodes[] = {{MPSX_NODE_SOURCE, source.dtype, 0, {0}},
                          {MPSX_NODE_CONVERT, copy->out.dtype, 1, {0}}};
-    mpsx_cpu_map(
-        &(mpsx_expression_command){copy->out, &source, nodes, .source_count = 1, .node_count = 2},
-        context);
+    mpsx_cpu_map(&(mpsx_expression_command){copy->out, &source, nodes, .source_count = 1,
+                                            .node_count = source.dtype == copy->out.dtype ? 1 : 2},
+                 context);
+}
+
+static bool suits_rows(const mpsx_copy_command *copy) {
+    const mpsx_view *source = &copy->source, *out = &copy->out;
+    int64_t length = mpsx_cpu_row_length(out), step = source->strides[out->rank - 1];
+    if (source->dtype != out->dtype &&
+        !(mpsx_is_float(source->dtype) && mpsx_is_float(out->dtype))) {
+        return false;
+    }
+    if (mpsx_view_size(out) < MANY_ROWS * length && (step == 1 || length < TILE)) {
+        return true;
+    }
+    return (step == 1 && length * mpsx_item_size(out->dtype) >= LONG_ROW_BYTES) ||
+           (mpsx_cpu_outgrows_cache(out) && mpsx_cpu_densest_axis(source) == out->rank - 1);
 }
 
 void mpsx_cpu_copy(const mpsx_copy_command *copy, const mpsx_cpu_context *context) {
-    mpsx_dtype from = copy->source.dtype, to = copy->out.dtype;
-    if (from != to && !mpsx_is_4bit(from) && !mpsx_is_4bit(to) &&
-        !(mpsx_is_float(from) && mpsx_is_float(to))) {
-        convert(copy, context);
+    bool has_nibbles = mpsx_is_4bit(copy->source.dtype) || mpsx_is_4bit(copy->out.dtype);
+    if (!has_nibbles && !suits_rows(copy)) {
+        copy_in_blocks(copy, context);
         return;
     }
     int32_t bytes = mpsx_item_size(copy->source.dtype) + mpsx_item_size(copy->out.dtype);
     double cost = MPSX_CPU_BYTE_COST * bytes / 4;
     int32_t axis = mpsx_cpu_densest_axis(&copy->source);
-    if (axis != copy->out.rank - 1) {
+    if (has_nibbles && axis != copy->out.rank - 1) {
         copy_in_tiles(copy, axis, 4 * cost, context);
     } else {
         mpsx_cpu_for_rows(context, (const mpsx_view *[]){&copy->out, &copy->source}, 2, cost,

@@ -1,39 +1,74 @@
 /* Elementwise expressions. */
+#include <stdlib.h>
+
 #include "cpu/access/evaluator.h"
 #include "cpu/ops/step.h"
 
-/* Where arrays lie different ways, a block is a square, so that it uses whole cache lines of each.
- */
-#define TILE 64
-#define BLOCK_COST 30.0
+/* Where arrays lie different ways, a block is a tile that uses whole cache lines of each. */
+static int64_t knob(const char *n, int64_t d) {
+    const char *v = getenv(n);
+    return v ? atol(v) : d;
+}
+#define TILE_BYTES knob("TB", 256)
+#define TILE_CAPACITY_BYTES knob("TC", 16384)
+#define MOST_REGISTER_BYTES (512 << 10)
+/* Loops that each wait for a different array overlap only if they take turns this often. */
+#define SHORT_TURN_BYTES knob("ST", 2048)
+#define MOST_NODES_IN_SHORT_TURNS 8
+/* Such a row is worth blocks of its own, which can be used where they lie. */
+#define LONG_ROW 512
+#define BLOCK_COST 10.0
 
 static void map_blocks(const void *argument, int64_t begin, int64_t end, void *scratch) {
     mpsx_cpu_evaluator evaluator;
     mpsx_cpu_start_evaluator(&evaluator, argument, scratch);
-    for (mpsx_cpu_go_to_block(&evaluator, begin);; mpsx_cpu_go_to_next_block(&evaluator)) {
-        mpsx_cpu_block_view out;
-        mpsx_cpu_find_out(&evaluator, &out);
-        const void *values = mpsx_cpu_evaluate(&evaluator, &out);
-        if (values != out.address) {
-            mpsx_cpu_write_block(&out, values, evaluator.spare);
-        }
-        if (++begin == end) {
-            return;
-        }
-    }
+    mpsx_cpu_go_to_block(&evaluator, begin);
+    mpsx_cpu_evaluate_blocks(&evaluator, end - begin);
 }
 
 /* The densest axis of the sources that lie across `out`, and how many of them do. */
-static int32_t count_transposed(const mpsx_expression_command *command, int32_t *axis) {
+static int32_t count_transposed(const mpsx_expression_command *command, int32_t *across) {
     int32_t count = 0, last = command->out.rank - 1;
-    for (int32_t i = 0; last > 0 && i < command->source_count; i++) {
-        int32_t densest = mpsx_cpu_densest_axis(&command->sources[i]);
-        if (densest != last) {
-            *axis = densest;
-            count++;
+    for (int32_t i = 0; i < command->source_count; i++) {
+        const int64_t *strides = command->sources[i].strides;
+        /* A short last axis counts as part of each element. */
+        int32_t own = last - (last > 1 && strides[last] == 1 && command->out.shape[last] < 16);
+        int32_t densest = own;
+        for (int32_t axis = 0; axis < own; axis++) {
+            densest = strides[axis] != 0 && llabs(strides[axis]) < llabs(strides[densest])
+                          ? axis
+                          : densest;
         }
+        *across = densest != own ? densest : *across;
+        count += densest != own;
     }
     return count;
+}
+
+/* Whether the whole expression is one loop over the arrays' own memory. */
+static bool is_one_loop(const mpsx_expression_command *command) {
+    bool is_one = true;
+    for (int32_t i = 0; i < command->node_count; i++) {
+        const mpsx_node *node = &command->nodes[i];
+        is_one &= mpsx_cpu_working_dtype(node->dtype) == node->dtype &&
+                  (node->argument_count == 0 || i == command->node_count - 1);
+    }
+    for (int32_t i = 0; i < command->source_count; i++) {
+        is_one &= command->sources[i].strides[command->out.rank - 1] == 1;
+    }
+    return is_one;
+}
+
+static int64_t row_capacity(const mpsx_cpu_tiling *tiling) {
+    const mpsx_expression_command *command = tiling->command;
+    int64_t capacity = tiling->capacity, length = tiling->shape[tiling->rank - 1];
+    if (length < LONG_ROW || command->node_count == 1) {
+        return capacity;
+    }
+    if (command->node_count <= MOST_NODES_IN_SHORT_TURNS && !is_one_loop(command)) {
+        capacity = mpsx_min(capacity, SHORT_TURN_BYTES / tiling->widest);
+    }
+    return mpsx_min(capacity, length & -tiling->group);
 }
 
 void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context *context) {
@@ -49,13 +84,15 @@ void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context
     }
     mpsx_cpu_tiling tiling;
     mpsx_cpu_start_tiling(&tiling, command, order);
-    if (transposed > 0 && command->out.shape[last] >= TILE / 4) {
-        tiling.extents[across] = mpsx_min(tiling.shape[across], TILE);
-        tiling.capacity =
-            mpsx_max(tiling.capacity, mpsx_min(TILE * TILE, (64 << 10) / tiling.register_count));
+    int64_t capacity = transposed == 0 ? row_capacity(&tiling) : 0;
+    if (transposed > 0) {
+        int32_t size = mpsx_item_size(command->out.dtype);
+        capacity = mpsx_min(TILE_CAPACITY_BYTES / size,
+                            MOST_REGISTER_BYTES / (tiling.widest * (1 + tiling.register_count)));
+        tiling.extents[across] = mpsx_min(tiling.shape[across], TILE_BYTES / size);
         tiling.element_cost *= 3;
     }
-    mpsx_cpu_grow_block(&tiling, 0);
+    mpsx_cpu_grow_tiling(&tiling, 0, tiling.rank, capacity);
     double cost = tiling.element_cost * (double)mpsx_shape_size(tiling.rank, tiling.extents);
     mpsx_cpu_parallel(context, mpsx_shape_size(tiling.rank, tiling.grid), BLOCK_COST + cost,
                       map_blocks, &tiling);

@@ -53,18 +53,12 @@ static void normalize(mpsx_cpu_row *at, bool is_centered) {
     }
 }
 
-static void rms_norm(mpsx_cpu_row *at) {
-    normalize(at, false);
-}
-
-static void layer_norm(mpsx_cpu_row *at) {
-    normalize(at, true);
-}
-
 void mpsx_cpu_run_rms_norm(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
-    mpsx_cpu_for_whole_rows(context, &step->command->row, rms_norm);
+    mpsx_cpu_for_whole_rows(context, &step->command->row,
+                            (mpsx_cpu_row_op){normalize, mpsx_cpu_isa.normalize_strip, false});
 }
 
 void mpsx_cpu_run_layer_norm(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
-    mpsx_cpu_for_whole_rows(context, &step->command->row, layer_norm);
+    mpsx_cpu_for_whole_rows(context, &step->command->row,
+                            (mpsx_cpu_row_op){normalize, mpsx_cpu_isa.normalize_strip, true});
 }

@@ -1,6 +1,9 @@
 /* Padding, in every edge mode. */
-#include "cpu/access/line.h"
+#include "cpu/access/block.h"
 #include "cpu/ops/step.h"
+
+#define BLOCK_BYTES (32 << 10)
+#define LONG_ROW_BYTES 4096
 
 /* Elements of the result that come from the source at equal steps, or from the fill. */
 typedef struct {
@@ -50,8 +53,87 @@ static void pad_row(const void *argument, const mpsx_cpu_walk *row, int64_t star
     }
 }
 
+/* With shorter rows, each block of the result is cut into boxes that are one run on every axis. */
+typedef struct {
+    const mpsx_pad_command *command;
+    int64_t extents[MPSX_MAX_RANK], grid[MPSX_MAX_RANK];
+} pad_job;
+
+typedef struct {
+    int64_t starts[MPSX_MAX_RANK], extents[MPSX_MAX_RANK], source_strides[MPSX_MAX_RANK];
+} box;
+
+static void move_box(const mpsx_pad_command *pad, const box *part, const mpsx_view *source,
+                     int64_t offset, const int64_t *strides) {
+    const mpsx_view *out = &pad->out;
+    int64_t size = mpsx_item_size(out->dtype), place = 0;
+    for (int32_t axis = 0; axis < out->rank; axis++) {
+        place += part->starts[axis] * out->strides[axis];
+    }
+    mpsx_cpu_move move;
+    mpsx_cpu_plan_move(&move, (int32_t)size, out->rank, part->extents, out->strides, strides);
+    mpsx_cpu_run_move(&move, mpsx_view_address(out) + place * size,
+                      mpsx_view_address(source) + offset * size);
+}
+
+/* The box is one run on each axis before `axis`, which put it at `offset` in the source. */
+static void pad_box(const mpsx_pad_command *pad, box *part, int32_t axis, int64_t offset) {
+    const mpsx_view *source = &pad->source;
+    int32_t last = source->rank - 1;
+    if (axis > last) {
+        move_box(pad, part, source, offset, part->source_strides);
+        return;
+    }
+    int64_t start = part->starts[axis], end = start + part->extents[axis];
+    for (; part->starts[axis] < end; part->starts[axis] += part->extents[axis]) {
+        run next =
+            run_at(part->starts[axis] - pad->before[axis], source->shape[axis], pad->edge_mode);
+        part->extents[axis] = mpsx_min(next.count, end - part->starts[axis]);
+        part->source_strides[axis] = next.step * source->strides[axis];
+        if (next.is_fill) {
+            move_box(pad, part, &pad->fill, part->starts[last] * pad->fill.strides[last],
+                     pad->fill.strides);
+        } else {
+            pad_box(pad, part, axis + 1, offset + next.index * source->strides[axis]);
+        }
+    }
+    part->starts[axis] = start;
+    part->extents[axis] = end - start;
+}
+
+static void pad_blocks(const void *argument, int64_t begin, int64_t end, void *scratch) {
+    (void)scratch;
+    const pad_job *job = argument;
+    const mpsx_view *out = &job->command->out;
+    mpsx_cpu_walk walk;
+    mpsx_cpu_walk_start(&walk, out->rank, job->grid, 0, NULL, begin);
+    for (; begin < end; begin++, mpsx_cpu_walk_next(&walk)) {
+        box block;
+        for (int32_t axis = 0; axis < out->rank; axis++) {
+            block.starts[axis] = walk.position[axis] * job->extents[axis];
+            block.extents[axis] =
+                mpsx_min(job->extents[axis], out->shape[axis] - block.starts[axis]);
+        }
+        pad_box(job->command, &block, 0, 0);
+    }
+}
+
 void mpsx_cpu_run_pad(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     const mpsx_pad_command *pad = &step->command->pad;
-    mpsx_cpu_for_rows(context, (const mpsx_view *[]){&pad->out}, 1,
-                      MPSX_CPU_BYTE_COST * mpsx_item_size(pad->out.dtype), pad_row, pad);
+    const mpsx_view *out = &pad->out;
+    int32_t size = mpsx_item_size(out->dtype);
+    if (mpsx_cpu_outgrows_cache(out) || mpsx_cpu_row_length(out) * size >= LONG_ROW_BYTES) {
+        mpsx_cpu_for_rows(context, &out, 1, MPSX_CPU_BYTE_COST * size, pad_row, pad);
+        return;
+    }
+    pad_job job = {.command = pad};
+    for (int32_t axis = 0; axis < out->rank; axis++) {
+        job.extents[axis] = 1;
+    }
+    mpsx_cpu_grow_block(out->rank, out->shape, job.extents, 0, out->rank, BLOCK_BYTES / size, 1);
+    for (int32_t axis = 0; axis < out->rank; axis++) {
+        job.grid[axis] = mpsx_divide_up(out->shape[axis], job.extents[axis]);
+    }
+    double cost = MPSX_CPU_BYTE_COST * (double)(size * mpsx_shape_size(out->rank, job.extents));
+    mpsx_cpu_parallel(context, mpsx_shape_size(out->rank, job.grid), cost, pad_blocks, &job);
 }

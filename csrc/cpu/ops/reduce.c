@@ -1,14 +1,21 @@
 /* Reductions of expressions.
  *
  * The axes are put in three runs: outer results, terms, and inner results. With no inner results, a
- * block is rows of terms, each of which is folded. Otherwise it is terms that each have a row of
- * results, and rows are joined element by element. */
+ * block is rows of terms, each of which is folded. Otherwise each term has a row of results, and
+ * the columns are folded; but where those rows are narrow, whole blocks are first joined. */
 #include "core/base/functions.h"
 #include "cpu/access/evaluator.h"
 #include "cpu/ops/step.h"
 
-#define SHORTEST_FOLDED_ROW 24
+#define SHORTEST_FOLDED_FLOATS 8
+#define SHORTEST_FOLDED_INTEGERS 24
 #define FEWEST_JOINED_ELEMENTS 512
+#define NARROW_ROW_BYTES 64
+/* A lone source needs no registers, so its blocks can be larger. */
+#define LONE_SOURCE_BLOCK_BYTES (64 << 10)
+/* The terms of a column in one block, which are added one after another. */
+#define FEWEST_COLUMN_TERMS 8
+#define MOST_COLUMN_TERMS 128
 #define BLOCK_COST 30.0
 #define LEAST_SLICE_COST 10e3
 #define PARTS_PER_THREAD 4
@@ -16,7 +23,7 @@
 typedef struct {
     mpsx_cpu_tiling tiling;
     mpsx_dtype dtype; /* in which terms are joined */
-    bool folds_rows;
+    enum { FOLD_ROWS, FOLD_COLUMNS, JOIN_BLOCKS } method;
     /* Counts of blocks. Where there are few of results, their terms are cut into slices. */
     int64_t outer, terms, inner, slices;
     char *partials; /* the results of each slice of each block of results */
@@ -38,57 +45,79 @@ static void join_rows(const reduce_job *job, char *values, int64_t rows, int64_t
     }
 }
 
+/* The present block of `out`, without the axes that it repeats along. */
+typedef struct {
+    mpsx_cpu_block_view view;
+    int64_t extents[MPSX_MAX_RANK], count;
+} out_block;
+
+static void find_out(const mpsx_cpu_evaluator *evaluator, out_block *out) {
+    const mpsx_cpu_tiling *tiling = evaluator->tiling;
+    for (int32_t axis = 0; axis < tiling->rank; axis++) {
+        out->extents[axis] = tiling->strides[0][axis] != 0 ? evaluator->routine->extents[axis] : 1;
+    }
+    out->count = mpsx_shape_size(tiling->rank, out->extents);
+    out->view = (mpsx_cpu_block_view){evaluator->slots[0], tiling->command->out.dtype, tiling->rank,
+                                      out->extents, tiling->strides[0]};
+}
+
+typedef struct {
+    mpsx_cpu_accumulator totals;
+    _Alignas(64) char folded[MPSX_CPU_ACCUMULATOR_BYTES];
+} workspace;
+
 /* The evaluator is at the block of term `first`, which has `length` results. */
 static char *join_terms(const reduce_job *job, mpsx_cpu_evaluator *evaluator, int64_t result,
-                        int64_t first, int64_t end, int64_t length, mpsx_cpu_accumulator *totals) {
+                        int64_t first, int64_t end, int64_t length, workspace *room) {
     const mpsx_cpu_tiling *tiling = &job->tiling;
     mpsx_reduction reduction = tiling->command->reduction;
-    int64_t rows = 1;
-    for (int32_t axis = 0; !job->folds_rows && axis < tiling->rank; axis++) {
-        rows *= tiling->strides[0][axis] == 0 ? tiling->extents[axis] : 1;
-    }
-    mpsx_cpu_accumulator_start(totals, reduction, job->dtype, rows * length);
+    const mpsx_cpu_folds *folds = &mpsx_cpu_isa.folds[reduction][job->dtype];
+    int64_t rows =
+        job->method == JOIN_BLOCKS ? mpsx_shape_size(tiling->row_axis, tiling->extents) : 1;
+    mpsx_cpu_accumulator_start(&room->totals, reduction, job->dtype, rows * length);
     for (int64_t term = first; term < end; term++) {
         if (term > first) {
             go_to(job, evaluator, result, term);
         }
-        const void *values = mpsx_cpu_evaluate(evaluator, NULL);
-        if (job->folds_rows) {
-            mpsx_cpu_isa.folds[reduction][job->dtype](evaluator->spare, values, length,
-                                                      evaluator->count / length);
-            mpsx_cpu_accumulator_add(totals, evaluator->spare, length);
-        } else {
-            mpsx_cpu_accumulator_add(totals, values, evaluator->count);
+        mpsx_cpu_terms terms = mpsx_cpu_evaluate_terms(evaluator);
+        if (job->method == JOIN_BLOCKS) {
+            mpsx_cpu_accumulator_add(&room->totals, terms.values, terms.rows * terms.length);
+            continue;
         }
+        (job->method == FOLD_ROWS ? folds->rows : folds->columns)(room->folded, &terms);
+        if (end - first == 1) {
+            return room->folded;
+        }
+        mpsx_cpu_accumulator_add(&room->totals, room->folded, length);
     }
-    char *joined = mpsx_cpu_accumulator_finish(totals);
+    char *joined = mpsx_cpu_accumulator_finish(&room->totals);
     join_rows(job, joined, rows, length);
     return joined;
 }
 
-static void store(const mpsx_cpu_block_view *out, char *results, void *spare) {
+static void store(const out_block *out, char *results, void *spare) {
     /* Bools were joined as bytes, and any that is not 0 is true. */
-    for (int64_t index = 0; out->dtype == MPSX_BOOL && index < out->count; index++) {
+    for (int64_t index = 0; out->view.dtype == MPSX_BOOL && index < out->count; index++) {
         results[index] = results[index] != 0;
     }
-    mpsx_cpu_write_block(out, results, spare);
+    mpsx_cpu_write_block(&out->view, results, spare);
 }
 
 static void reduce_slices(const void *argument, int64_t begin, int64_t end, void *scratch) {
     const reduce_job *job = argument;
-    mpsx_cpu_accumulator *totals = scratch;
+    workspace *room = scratch;
     mpsx_cpu_evaluator evaluator;
-    mpsx_cpu_start_evaluator(&evaluator, &job->tiling, totals + 1);
+    mpsx_cpu_start_evaluator(&evaluator, &job->tiling, room + 1);
     for (int64_t item = begin; item < end; item++) {
         int64_t result = item / job->slices, slice = item % job->slices;
         int64_t first = job->terms * slice / job->slices;
         go_to(job, &evaluator, result, first);
-        mpsx_cpu_block_view out;
-        mpsx_cpu_find_out(&evaluator, &out);
+        out_block out;
+        find_out(&evaluator, &out);
         char *results = join_terms(job, &evaluator, result, first,
-                                   job->terms * (slice + 1) / job->slices, out.count, totals);
+                                   job->terms * (slice + 1) / job->slices, out.count, room);
         if (job->slices == 1) {
-            store(&out, results, evaluator.spare);
+            store(&out, results, evaluator.slots[MPSX_CPU_SPARE]);
         } else {
             memcpy(job->partials + item * job->partial_size, results,
                    (size_t)(out.count * mpsx_item_size(job->dtype)));
@@ -103,14 +132,14 @@ static void join_slices(const void *argument, int64_t begin, int64_t end, void *
     mpsx_cpu_start_evaluator(&evaluator, &job->tiling, scratch);
     for (int64_t result = begin; result < end; result++) {
         go_to(job, &evaluator, result, 0);
-        mpsx_cpu_block_view out;
-        mpsx_cpu_find_out(&evaluator, &out);
+        out_block out;
+        find_out(&evaluator, &out);
         char *first = job->partials + result * job->slices * job->partial_size;
         for (int64_t slice = 1; slice < job->slices; slice++) {
             mpsx_cpu_combine(join, job->dtype, first, first, first + slice * job->partial_size,
                              out.count);
         }
-        store(&out, first, evaluator.spare);
+        store(&out, first, evaluator.slots[MPSX_CPU_SPARE]);
     }
 }
 
@@ -125,10 +154,12 @@ static int32_t order_axes(reduce_job *job, const mpsx_view *out, int32_t *order)
             terms *= out->shape[axis];
         }
     }
-    job->folds_rows = kept_count == 0 || (out->strides[last] == 0 && terms >= SHORTEST_FOLDED_ROW);
+    int64_t shortest =
+        mpsx_is_float(out->dtype) ? SHORTEST_FOLDED_FLOATS : SHORTEST_FOLDED_INTEGERS;
+    bool folds_rows = kept_count == 0 || (out->strides[last] == 0 && terms >= shortest);
+    job->method = folds_rows ? FOLD_ROWS : FOLD_COLUMNS;
     int32_t outer = kept_count;
-    for (int64_t joined = terms; !job->folds_rows && outer > 0;
-         joined *= out->shape[kept[--outer]]) {
+    for (int64_t joined = terms; !folds_rows && outer > 0; joined *= out->shape[kept[--outer]]) {
         if (outer < kept_count && joined >= FEWEST_JOINED_ELEMENTS) {
             break;
         }
@@ -147,16 +178,49 @@ static int32_t order_axes(reduce_job *job, const mpsx_view *out, int32_t *order)
     return outer;
 }
 
+static void choose_blocks(reduce_job *job, int32_t outer_rank) {
+    mpsx_cpu_tiling *tiling = &job->tiling;
+    int32_t rank = tiling->rank, inner = outer_rank, size = mpsx_item_size(job->dtype);
+    int64_t terms = 1, most_results = MPSX_CPU_ACCUMULATOR_BYTES / size;
+    for (; inner < rank && tiling->strides[0][inner] == 0; inner++) {
+        terms *= tiling->shape[inner];
+    }
+    const mpsx_expression_command *command = tiling->command;
+    bool is_lone =
+        command->node_count == 1 && command->source_count == 1 && tiling->strides[1][rank - 1] == 1;
+    int64_t capacity = is_lone ? LONE_SOURCE_BLOCK_BYTES / size : tiling->capacity;
+    tiling->gives_terms = tiling->takes_any_terms = true;
+    if (job->method == FOLD_ROWS) {
+        tiling->row_axis = outer_rank;
+        mpsx_cpu_grow_tiling(tiling, 0, rank, mpsx_min(capacity, most_results * terms));
+        return;
+    }
+    tiling->row_axis = inner;
+    /* Terms that lie side by side go in one block, which then uses whole cache lines. */
+    bool are_adjacent = command->out.strides[rank - 1] == 0;
+    int64_t rows = are_adjacent ? terms : mpsx_min(terms, is_lone ? FEWEST_COLUMN_TERMS : 2);
+    mpsx_cpu_grow_tiling(tiling, inner, rank, mpsx_min(capacity / rows, most_results));
+    int64_t length = mpsx_shape_size(rank, tiling->extents);
+    if (length * size < NARROW_ROW_BYTES && terms > MOST_COLUMN_TERMS) {
+        job->method = JOIN_BLOCKS;
+        tiling->takes_any_terms = false;
+        mpsx_cpu_grow_tiling(tiling, outer_rank, inner, tiling->capacity / 2);
+    } else {
+        mpsx_cpu_grow_tiling(tiling, outer_rank, inner,
+                             mpsx_min(capacity, length * MOST_COLUMN_TERMS));
+    }
+}
+
 void mpsx_cpu_run_reduce(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     const mpsx_expression_command *command = &step->command->expression;
     reduce_job job;
     mpsx_cpu_tiling *tiling = &job.tiling;
-    int32_t order[MPSX_MAX_RANK], outer_rank = order_axes(&job, &command->out, order);
-    mpsx_cpu_start_tiling(tiling, command, order);
-    mpsx_cpu_grow_block(tiling, job.folds_rows ? 0 : outer_rank);
-
     job.dtype =
         command->out.dtype == MPSX_BOOL ? MPSX_UINT8 : mpsx_cpu_working_dtype(command->out.dtype);
+    int32_t order[MPSX_MAX_RANK], outer_rank = order_axes(&job, &command->out, order);
+    mpsx_cpu_start_tiling(tiling, command, order);
+    choose_blocks(&job, outer_rank);
+
     job.outer = job.terms = job.inner = 1;
     job.partial_size = mpsx_item_size(job.dtype);
     for (int32_t axis = 0; axis < tiling->rank; axis++) {

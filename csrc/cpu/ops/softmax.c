@@ -35,10 +35,6 @@ static void softmax(mpsx_cpu_row *at) {
     }
 }
 
-void mpsx_cpu_run_softmax(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
-    mpsx_cpu_for_whole_rows(context, &step->command->row, softmax);
-}
-
 static void log_softmax(mpsx_cpu_row *at) {
     float greatest = greatest_of(at);
     double sums[2] = {0, 0};
@@ -57,6 +53,16 @@ static void log_softmax(mpsx_cpu_row *at) {
     }
 }
 
+static void of_row(mpsx_cpu_row *at, bool takes_logarithm) {
+    (takes_logarithm ? log_softmax : softmax)(at);
+}
+
+void mpsx_cpu_run_softmax(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
+    mpsx_cpu_for_whole_rows(context, &step->command->row,
+                            (mpsx_cpu_row_op){of_row, mpsx_cpu_isa.softmax_strip, false});
+}
+
 void mpsx_cpu_run_log_softmax(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
-    mpsx_cpu_for_whole_rows(context, &step->command->row, log_softmax);
+    mpsx_cpu_for_whole_rows(context, &step->command->row,
+                            (mpsx_cpu_row_op){of_row, mpsx_cpu_isa.softmax_strip, true});
 }

@@ -143,8 +143,11 @@
     MPSX_GPU_NORMALIZE_KERNELS(X, RMS_NORM, "rms_norm") \
     MPSX_GPU_NORMALIZE_KERNELS(X, LAYER_NORM, "layer_norm") \
     MPSX_GPU_NORMALIZE_KERNELS(X, SOFTMAX, "softmax") \
-    X(ARGMAX, "argmax", layers, argmax, GROUP_THREADS, "#define FINISH 0\n") \
-    X(ARGMAX_FINISH, "argmax_finish", layers, argmax, GROUP_THREADS, "#define FINISH 1\n") \
+    X(ARGMAX, "argmax", layers, argmax, GROUP_THREADS, "#define FINISH 0\n#define INTEGERS 0\n") \
+    X(INTEGER_ARGMAX, "integer_argmax", layers, argmax, GROUP_THREADS, \
+      "#define FINISH 0\n#define INTEGERS 1\n") \
+    X(ARGMAX_FINISH, "argmax_finish", layers, argmax, GROUP_THREADS, \
+      "#define FINISH 1\n#define INTEGERS 0\n") \
     X(ATTENTION, "attention", attention, attention, ATTENTION_THREADS, \
       "#define BLOCKS 1\n#define WIDE 1\n") \
     X(GENERAL_ATTENTION, "general_attention", attention, attention, ATTENTION_THREADS, \

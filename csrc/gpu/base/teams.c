@@ -14,6 +14,7 @@ Teams mpsx_gpu_teams(int64_t rows, int64_t length, int64_t per_thread) {
         .slice_length = length,
         .team_shift = mpsx_min(shift, mpsx_gpu_log2_up(GROUP_THREADS)),
         .slices = mpsx_gpu_divisor(1),
+        .across = mpsx_gpu_divisor(rows),
     };
 }
 
@@ -25,6 +26,10 @@ bool mpsx_gpu_lies_across(const mpsx_gpu_axes *rows, int64_t stride) {
 void mpsx_gpu_slice_rows(const mpsx_gpu_planner *planner, Teams *teams) {
     int64_t pass = MPSX_GPU_PASS_PER_THREAD << teams->team_shift;
     int64_t slices = mpsx_gpu_slices(planner, mpsx_gpu_team_groups(teams), teams->length, pass);
+    /* A lone thread may have to merge all of its row's slices. */
+    while (teams->team_shift == 0 && slices * slices > teams->length) {
+        slices = (slices + 1) / 2;
+    }
     teams->slice_length = mpsx_round_up(mpsx_divide_up(teams->length, slices), pass);
     teams->slices = mpsx_gpu_divisor(mpsx_divide_up(teams->length, teams->slice_length));
 }
@@ -35,7 +40,7 @@ RowArguments mpsx_gpu_row_arguments(const mpsx_row_command *row) {
     const int64_t *strides[WALK_ARRAYS] = {out->strides, source->strides};
     mpsx_gpu_axes axes = mpsx_gpu_axes_of(last, source->shape, strides, 1);
     int64_t rows = mpsx_gpu_positions(&axes), length = source->shape[last];
-    bool thread_each = mpsx_gpu_lies_across(&axes, source->strides[last]) && rows >= length;
+    bool thread_each = mpsx_gpu_lies_across(&axes, source->strides[last]);
     return (RowArguments){
         .out = mpsx_gpu_operand(out),
         .source = mpsx_gpu_operand(source),

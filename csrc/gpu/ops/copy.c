@@ -5,6 +5,7 @@
 #include "gpu/ops/ops.h"
 
 #define CONVERSIONS_PER_THREAD 4
+#define FEWEST_GENERATED_CONVERSIONS (1 << 16)
 /* Along a shorter axis, too much of a transposing tile would be empty. */
 #define LEAST_TRANSPOSED_LENGTH 16
 
@@ -85,8 +86,22 @@ static mpsx_status transpose(mpsx_gpu_planner *planner, const mpsx_copy_command 
                            mpsx_gpu_bind(&copy->out), mpsx_gpu_bind(&copy->source));
 }
 
+/* The general kernel for conversions is slow, so a large one gets a generated kernel. */
+static bool suits_expression(const mpsx_copy_command *copy) {
+    mpsx_dtype from = copy->source.dtype, to = copy->out.dtype;
+    return from != to && !(mpsx_is_float(from) && mpsx_is_float(to)) && !mpsx_is_4bit(from) &&
+           !mpsx_is_4bit(to) && mpsx_view_size(&copy->out) >= FEWEST_GENERATED_CONVERSIONS;
+}
+
 mpsx_status mpsx_gpu_plan_copy(mpsx_gpu_planner *planner, const mpsx_copy_command *copy) {
     mpsx_view source = copy->source, out = copy->out;
+    if (suits_expression(copy)) {
+        mpsx_node nodes[] = {{MPSX_NODE_SOURCE, source.dtype, 0, {0}},
+                             {MPSX_NODE_CONVERT, out.dtype, 1, {0}}};
+        return mpsx_gpu_plan_elementwise(
+            planner,
+            &(mpsx_expression_command){out, &source, nodes, .source_count = 1, .node_count = 2});
+    }
     const int64_t *strides[WALK_ARRAYS] = {out.strides, source.strides};
     mpsx_gpu_axes axes = mpsx_gpu_axes_of(out.rank, out.shape, strides, 0);
     /* 4-bit rows of one element each have a byte to themselves. */

@@ -4,9 +4,8 @@
 
 /* Slicing a norm or a softmax takes a second launch, which a shorter row does not repay. */
 #define MAX_UNSLICED_LENGTH (3 * MPSX_GPU_PASS_PER_THREAD * GROUP_THREADS)
+#define MAX_UNSLICED_ACROSS (4 * MPSX_GPU_PASS_PER_THREAD)
 #define HALVES_PER_THREAD (HALF_ROW_RUNS * HALF_RUN)
-
-_Static_assert(MPSX_GPU_MAX_SLICES <= GROUP_THREADS, "a thread merges one slice's Moments");
 
 static mpsx_status launch_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel,
                                     const mpsx_row_command *row, const RowArguments *arguments,
@@ -37,7 +36,7 @@ mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id who
                                mpsx_gpu_bind(&row->source), mpsx_gpu_bind(&row->weight),
                                mpsx_gpu_bind(&row->bias));
     }
-    if (teams->length > MAX_UNSLICED_LENGTH && 1 << teams->team_shift == GROUP_THREADS) {
+    if (teams->length > (teams->team_shift == 0 ? MAX_UNSLICED_ACROSS : MAX_UNSLICED_LENGTH)) {
         mpsx_gpu_slice_rows(planner, teams);
     }
     mpsx_gpu_buffer out = mpsx_gpu_bind(&row->out), unused = {0};

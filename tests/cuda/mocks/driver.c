@@ -144,3 +144,8 @@ int cuFuncGetAttribute(int *value, int attribute, CUfunction function) {
 int cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
     return INVALID_VALUE;
 }
+
+/* NVIDIA's own NVRTC asks any driver that it finds for this. */
+int cuGetExportTable(const void **table, const void *id) {
+    return INVALID_VALUE;
+}

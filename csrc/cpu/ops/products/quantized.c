@@ -241,7 +241,8 @@ static float dequantized_sum(const mpsx_cpu_product *product, int64_t row, int64
 void mpsx_cpu_redo_non_finite(float *sums, const mpsx_cpu_product *product, int64_t row,
                               mpsx_cpu_range columns) {
     float total;
-    mpsx_cpu_isa.folds[MPSX_REDUCE_SUM][MPSX_FLOAT32](&total, sums, 1, columns.count);
+    mpsx_cpu_isa.folds[MPSX_REDUCE_SUM][MPSX_FLOAT32].rows(
+        &total, &(mpsx_cpu_terms){sums, MPSX_FLOAT32, 1, columns.count, 0});
     if (isfinite(total)) {
         return;
     }

@@ -273,10 +273,11 @@ enum { MPSX_REDUCTION_TABLE(X) };
 #define HALF_RUN 8
 #define HALF_ROW_RUNS 4
 
-/* A team of 2^team_shift threads works on one slice of one row. */
+/* A team of 2^team_shift threads works on one slice of one row. Neighbouring teams have
+ * neighbouring slices; but lone threads have neighbouring rows, of which `across` is the count. */
 typedef struct {
     int64_t rows, length, slice_length, team_shift;
-    Divisor slices;
+    Divisor slices, across;
 } Teams;
 
 /* A thread has this many runs in flight. */
@@ -288,7 +289,7 @@ typedef struct {
     int64_t out_stride, source_stride, weight_stride, bias_stride;
     Teams teams;
     float epsilon;
-    int32_t takes_logarithm; /* of a softmax */
+    uint16_t takes_logarithm, seeks_least; /* of a softmax; of argmax */
     Walk walk;
 } RowArguments;
 
@@ -302,7 +303,7 @@ typedef struct {
 /* The greatest value in a slice, as a key that sorts like it, and its column. */
 typedef struct {
     int64_t column;
-    uint32_t key;
+    uint64_t key;
 } Greatest;
 
 /* The walk is for out, source and positions. An item is a pair, or a column after the pairs. */

@@ -17,7 +17,13 @@ FUNCTION Team join_team(constant Teams &teams, long group, uint member) {
     team.rank = (int)member & (team.threads - 1);
     team.first_simd_group = ((int)member - team.rank) / SIMD_LANES;
     team.row = (group * GROUP_THREADS + member) >> teams.team_shift;
-    team.slice = take_coordinate(team.row, teams.slices);
+    if (teams.team_shift == 0 && teams.slices.value > 1) {
+        team.slice = team.row;
+        team.row = take_coordinate(team.slice, teams.across);
+        team.row = team.slice < teams.slices.value ? team.row : teams.rows;
+    } else {
+        team.slice = take_coordinate(team.row, teams.slices);
+    }
     team.begin = team.slice * teams.slice_length;
     team.end =
         team.row < teams.rows ? smaller(team.begin + teams.slice_length, (long)teams.length) : 0;

@@ -93,35 +93,46 @@ FUNCTION Moments measure(Row row, bool takes_logarithm, threadgroup float *scrat
     return moments;
 }
 
-/* Each thread of the team takes one of its row's slices, or none. */
+/* The sum or maximum, over the slices of the team's row, of a term of their Moments. */
+template <int TERM>
+FUNCTION float reduce_slices(constant Teams &teams, Team team, const device Moments *slices,
+                             Moments row, threadgroup float *scratch) {
+    float total = TERM == MAXIMUM ? negative_infinity() : 0.0f;
+    int count = team.row < teams.rows ? (int)teams.slices.value : 0;
+    for (int number = team.rank; number < count; number += team.threads) {
+        const device Moments *slice = slices + (team.row * count + number);
+        float length = (float)smaller((long)teams.slice_length,
+                                      (long)teams.length - number * (long)teams.slice_length);
+        float distance = slice->center - row.center + slice->correction - row.correction;
+        float peaks = slice->center == row.center ? slice->correction : 0.0f;
+        float rest = slice->total + (slice->correction - peaks);
+        float term = TERM == MAXIMUM        ? slice->center
+                     : TERM == PEAKS        ? peaks
+                     : TERM == EXPONENTIALS ? rest * exponential(slice->center - row.center)
+                     : TERM == VALUES       ? length * slice->center
+                     : TERM == DEVIATIONS   ? length * distance
+                                            : slice->total + length * distance * distance;
+        total = combine<JOINING(TERM)>(total, term);
+    }
+    return reduce_team<JOINING(TERM)>(team, total, scratch);
+}
+
 FUNCTION Moments merge_slices(constant Teams &teams, Team team, const device Moments *slices,
                               threadgroup float *scratch) {
-    Moments own = {KIND == SOFTMAX ? negative_infinity() : 0.0f, 0.0f, 0.0f};
     Moments row = {0.0f, 0.0f, 0.0f};
-    float length = 0.0f;
-    if (team.row < teams.rows && team.rank < teams.slices.value) {
-        const device Moments *slice = slices + (team.row * teams.slices.value + team.rank);
-        own.center = slice->center;
-        own.correction = slice->correction;
-        own.total = slice->total;
-        length = (float)smaller((long)teams.slice_length,
-                                (long)teams.length - team.rank * (long)teams.slice_length);
-    }
     if (KIND == SOFTMAX) {
-        row.center = reduce_team<LARGER>(team, own.center, scratch);
-        float peaks = own.center == row.center ? own.correction : 0.0f;
-        own.total = (own.total + (own.correction - peaks)) * exponential(own.center - row.center);
-        row.correction = reduce_team<REDUCE_SUM>(team, peaks, scratch + 2 * SIMD_GROUPS);
-    } else if (KIND == LAYER_NORM) {
-        row.center =
-            reduce_team<REDUCE_SUM>(team, length * own.center, scratch) / (float)teams.length;
-        float distance = own.center - row.center + own.correction;
-        row.correction =
-            reduce_team<REDUCE_SUM>(team, length * distance, scratch + 2 * SIMD_GROUPS) /
-            (float)teams.length;
-        own.total += length * (distance - row.correction) * (distance - row.correction);
+        row.center = reduce_slices<MAXIMUM>(teams, team, slices, row, scratch);
+        row.total = reduce_slices<EXPONENTIALS>(teams, team, slices, row, scratch + SIMD_GROUPS);
+        row.correction = reduce_slices<PEAKS>(teams, team, slices, row, scratch + 2 * SIMD_GROUPS);
+        return row;
     }
-    row.total = reduce_team<REDUCE_SUM>(team, own.total, scratch + SIMD_GROUPS);
+    if (KIND == LAYER_NORM) {
+        row.center = reduce_slices<VALUES>(teams, team, slices, row, scratch) / (float)teams.length;
+        row.correction =
+            reduce_slices<DEVIATIONS>(teams, team, slices, row, scratch + 2 * SIMD_GROUPS) /
+            (float)teams.length;
+    }
+    row.total = reduce_slices<SQUARES>(teams, team, slices, row, scratch + SIMD_GROUPS);
     return row;
 }
 
