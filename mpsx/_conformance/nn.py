@@ -15,8 +15,7 @@ import mpsx.nn
 from .arrays import any_bits, sample_indices
 from .codes import Coding
 from .functions import FUNCTIONS
-from .arrays import any_bits
-from .operand import FLOATS, FLOATS, PLAIN, WHOLE, Layout, Operand, Random, Shape, Values, sample
+from .operand import FLOATS, PLAIN, WHOLE, Layout, Operand, Random, Shape, Values, sample
 from .problem import ARITHMETIC, ROUNDOFF, Problem, Tolerance
 from .quantized import Factor
 

@@ -1,8 +1,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+
+from tools.libmpsx import CSRC
+
+MOCKS = Path(__file__).with_name("mocks")
 
 
 def relative_error(array, expected):
@@ -27,3 +32,10 @@ def run_python(code, **environment):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def build_mock(path, functions, *arguments):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    options = ["-shared", "-fPIC", f"-I{CSRC}", f"-DFUNCTIONS={functions}"]
+    options += [f"-Wl,-soname,{path.name}", "-o", path, MOCKS / "defaults.c"]
+    subprocess.run(["cc", *options, *arguments, "-ldl"], check=True)

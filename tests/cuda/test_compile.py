@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from .nvrtc import ERROR_UNAVAILABLE, OK, compile_kernel, kernel_names
-from .support import run_python
+from .support import MOCKS, build_mock, run_python
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="macOS builds have no CUDA")
 
@@ -53,6 +53,37 @@ def test_the_guards_for_older_gpus_compile(architecture):
     names = kernel_names(architecture)
     first_of_each_family = {name[:11]: index for index, name in reversed(list(enumerate(names)))}
     assert_all_compile(sorted(first_of_each_family.values())[:6], architecture)
+
+
+EXPRESSIONS = """
+import mpsx
+
+def new(dtype, *shape):
+    return mpsx.empty(shape or (256, 256), dtype, device="cuda")
+
+x, half, whole = new("float32"), new("bfloat16"), new("int64")
+mpsx.compile(lambda a, b: mpsx.tanh(a * 2) / (b + 1))(x[0], half[0])  # too small to specialize
+x + half.T  # in tiles
+new("uint8", 99999) // 3  # an element at a time
+mpsx.where(whole < 0, x[0], 1.0), mpsx.astype(whole, "float16")
+mpsx.sum(half, axis=0), mpsx.max(whole), mpsx.any(x, axis=1)
+"""
+
+
+@pytest.mark.parametrize("architecture", [90, pytest.param(75, marks=pytest.mark.slow)])
+def test_generated_kernels_compile(architecture, tmp_path):
+    """A mock of the driver lets the planner hand its kernels to NVIDIA's own NVRTC."""
+    assert compile_kernel(0, architecture) is None
+    build_mock(tmp_path / "libcuda.so.1", "MPSX_CUDA_DRIVER_FUNCTIONS", MOCKS / "driver.c")
+    run_python(
+        EXPRESSIONS,
+        LD_LIBRARY_PATH=str(tmp_path),
+        MOCK_GPUS=str(architecture),
+        MPSX_CACHE_DIR=str(tmp_path),
+    )
+    compiled = [path.name.split("-")[0] for path in (tmp_path / "cuda").iterdir()]
+    assert compiled.count("portable_generated_elementwise") >= 6
+    assert compiled.count("portable_generated_reduce") >= 3
 
 
 def test_a_failure_carries_the_log():

@@ -1,20 +1,14 @@
 """Other GPUs and installations than this machine's, through mocks of NVIDIA's libraries."""
 
 import shutil
-import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
-from tools.libmpsx import CSRC
-
-from .support import run_python
+from .support import MOCKS, build_mock, run_python
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="macOS builds have no CUDA")
-
-MOCKS = Path(__file__).with_name("mocks")
 
 # Where each wheel puts NVRTC, and the architectures that it lists.
 NVRTC_WHEELS = {
@@ -43,28 +37,25 @@ def why_not(name):
 """
 
 
-def build(path, functions, *arguments):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    options = ["-shared", "-fPIC", f"-I{CSRC}", f"-DFUNCTIONS={functions}"]
-    options += [f"-Wl,-soname,{path.name}", "-o", path, MOCKS / "defaults.c"]
-    subprocess.run(["cc", *options, *arguments, "-ldl"], check=True)
-
-
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     """The driver, in `system`, and a site-packages for each wheel. None has a RUNPATH."""
     root = tmp_path_factory.mktemp("nvidia")
-    build(root / "system/libcuda.so.1", "MPSX_CUDA_DRIVER_FUNCTIONS", MOCKS / "driver.c")
+    build_mock(root / "system/libcuda.so.1", "MPSX_CUDA_DRIVER_FUNCTIONS", MOCKS / "driver.c")
     for name in ("nvrtc.so.12", "nvrtc.so.13", "cublas.so.12", "cublas.so.13"):
         (root / f"system/lib{name}").touch()  # ends the search before this machine's own
     for version, (directory, architectures) in NVRTC_WHEELS.items():
         major, minor = version.split(".")
         folder = root / version / directory
         defines = [f"-DMAJOR={major}", f"-DMINOR={minor}", f"-DARCHITECTURES={architectures}"]
-        build(folder / f"libnvrtc.so.{major}", "MPSX_NVRTC_FUNCTIONS", MOCKS / "nvrtc.c", *defines)
-        build(folder / f"libnvrtc-builtins.so.{version}", "MPSX_CUBLAS_FUNCTIONS")  # any will do
-    build(root / "cublas-13/nvidia/cu13/lib/libcublas.so.13", "MPSX_CUBLAS_FUNCTIONS")
-    build(root / "cublas-12/nvidia/cublas/lib/libcublas.so.12", "MPSX_CUBLAS_FUNCTIONS")
+        build_mock(
+            folder / f"libnvrtc.so.{major}", "MPSX_NVRTC_FUNCTIONS", MOCKS / "nvrtc.c", *defines
+        )
+        build_mock(
+            folder / f"libnvrtc-builtins.so.{version}", "MPSX_CUBLAS_FUNCTIONS"
+        )  # any will do
+    build_mock(root / "cublas-13/nvidia/cu13/lib/libcublas.so.13", "MPSX_CUBLAS_FUNCTIONS")
+    build_mock(root / "cublas-12/nvidia/cublas/lib/libcublas.so.12", "MPSX_CUBLAS_FUNCTIONS")
     return root
 
 

@@ -17,10 +17,15 @@
 #define IS_A_PLACE(count) ((WORD)(count) < 8 * sizeof(count))
 
 /* The least integer divided by -1 would trap. */
+#ifndef TRUNCATED_QUOTIENT
+#define TRUNCATED_QUOTIENT(a, b) (a / b)
+#endif
 #define FLOORED_QUOTIENT(a, b)                                                                     \
-    (b == 0            ? 0                                                                         \
-     : IS_MINUS_ONE(b) ? 0 - (WORD)a                                                               \
-                       : (WORD)(a / b) - (a % b != 0 && IS_NEGATIVE(a) != IS_NEGATIVE(b)))
+    (b == 0 ? 0                                                                                    \
+     : IS_MINUS_ONE(b)                                                                             \
+         ? 0 - (WORD)a                                                                             \
+         : (WORD)TRUNCATED_QUOTIENT(a, b) -                                                        \
+               ((WORD)(TRUNCATED_QUOTIENT(a, b) * b != a) & (IS_NEGATIVE(a) != IS_NEGATIVE(b))))
 
 FUNCTION uint64_t integer_power(uint64_t base, uint64_t exponent, bool is_negative_exponent,
                                 bool is_minus_one) {

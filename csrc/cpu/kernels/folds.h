@@ -4,18 +4,25 @@ typedef floats join_function(floats, floats, floats);
 
 /* Several chains of results, so that one need not wait for another. */
 #define CHAINS 4
+#define ROW_CHAINS 8
 
 INLINE float fold_row(mpsx_dtype dtype, join_function *join, float identity, const void *values,
                       int64_t at, int64_t count) {
     floats total = splat(identity);
-    if (count >= CHAINS * LANES) {
-        floats chains[CHAINS] = {total, total, total, total};
-        for (; count >= CHAINS * LANES; count -= CHAINS * LANES) {
-            UNROLL for (int i = 0; i < CHAINS; i++, at += LANES) {
+    if (count >= ROW_CHAINS * LANES) {
+        floats chains[ROW_CHAINS];
+        UNROLL for (int i = 0; i < ROW_CHAINS; i++, at += LANES, count -= LANES) {
+            chains[i] = join(total, load_as_floats(values, at, dtype, LANES), total);
+        }
+        for (; count >= ROW_CHAINS * LANES; count -= ROW_CHAINS * LANES) {
+            UNROLL for (int i = 0; i < ROW_CHAINS; i++, at += LANES) {
                 chains[i] = join(chains[i], load_as_floats(values, at, dtype, LANES), total);
             }
         }
-        total = join(join(chains[0], chains[1], total), join(chains[2], chains[3], total), total);
+        UNROLL for (int i = ROW_CHAINS - 1; i > 0; i--) {
+            chains[i / 2] = join(chains[i / 2], chains[i], total);
+        }
+        total = chains[0];
     }
     FOR_VECTORS(index, some, count, {
         floats x = load_as_floats(values, at + index, dtype, some);
@@ -34,31 +41,35 @@ INLINE void fold_float_rows(mpsx_dtype dtype, join_function *join, float identit
     }
 }
 
+/* Vectors that would pass the end of the rows overlap those before. */
 INLINE void fold_vectors(int vectors, int64_t some, mpsx_dtype dtype, join_function *join,
-                         float *out, mpsx_cpu_terms terms, int64_t column) {
+                         float *out, mpsx_cpu_terms terms, int64_t first) {
     floats totals[CHAINS];
+    int64_t columns[CHAINS];
     UNROLL for (int i = 0; i < vectors; i++) {
-        totals[i] = load_as_floats(terms.values, column + i * LANES, dtype, some);
+        columns[i] = mpsx_min(first + i * LANES, terms.length - some);
+        totals[i] = load_as_floats(terms.values, columns[i], dtype, some);
     }
     for (int64_t row = 1; row < terms.rows; row++) {
         UNROLL for (int i = 0; i < vectors; i++) {
-            int64_t at = row * terms.stride + column + i * LANES;
-            totals[i] = join(totals[i], load_as_floats(terms.values, at, dtype, some), totals[i]);
+            floats x = load_as_floats(terms.values, row * terms.stride + columns[i], dtype, some);
+            totals[i] = join(totals[i], x, x);
         }
     }
     UNROLL for (int i = 0; i < vectors; i++) {
-        store_some(out + column + i * LANES, totals[i], some);
+        store_some(out + columns[i], totals[i], some);
     }
 }
 
 INLINE void fold_float_columns(mpsx_dtype dtype, join_function *join, float *out,
                                mpsx_cpu_terms terms) {
-    int64_t done = 0;
-    for (; done + CHAINS * LANES <= terms.length; done += CHAINS * LANES) {
-        fold_vectors(CHAINS, LANES, dtype, join, out, terms, done);
+    if (terms.length <= LANES) {
+        fold_vectors(1, terms.length, dtype, join, out, terms, 0);
+        return;
     }
-    FOR_VECTORS(index, some, terms.length - done,
-                fold_vectors(1, some, dtype, join, out, terms, done + index));
+    for (int64_t first = 0; first < terms.length; first += CHAINS * LANES) {
+        fold_vectors(CHAINS, LANES, dtype, join, out, terms, first);
+    }
 }
 
 #define FOLD(name) static void name(void *out, const mpsx_cpu_terms *terms)
@@ -132,6 +143,7 @@ static const mpsx_cpu_folds folds[MPSX_REDUCTION_COUNT][MPSX_CPU_DTYPES] = {
 /* ---- The places of extremes ------------------------------------------------------------------ */
 
 #define IS_NAN(Type, x) ((Type)0.5 != 0 && (float)(x) != (float)(x))
+#define IS_MATCH(Type, x, wanted) ((int32_t)((x) == (wanted)) | IS_NAN(Type, x))
 
 #define SEEK(name, Type, beats)                                                                    \
     static void name(void *extremes, int32_t *places, const mpsx_cpu_terms *terms,                 \
@@ -141,7 +153,7 @@ static const mpsx_cpu_folds folds[MPSX_REDUCTION_COUNT][MPSX_CPU_DTYPES] = {
             const Type *values = (const Type *)terms->values + row * terms->stride;                \
             INDEPENDENT for (int64_t index = 0; index < length; index++) {                         \
                 Type x = values[index], known = ((Type *)extremes)[index];                         \
-                bool wins = (x beats known) | (IS_NAN(Type, x) & !IS_NAN(Type, known));            \
+                bool wins = (int)(x beats known) | ((int)IS_NAN(Type, x) & !IS_NAN(Type, known));  \
                 ((Type *)extremes)[index] = wins ? x : known;                                      \
                 places[index] = wins ? first + row : places[index];                                \
             }                                                                                      \
@@ -152,14 +164,21 @@ static const mpsx_cpu_folds folds[MPSX_REDUCTION_COUNT][MPSX_CPU_DTYPES] = {
     SEEK(seek_greatest_##DTYPE, Type, >)                                                           \
     SEEK(seek_least_##DTYPE, Type, <)                                                              \
     static int32_t find_##DTYPE(const void *values, int32_t count, const void *extreme) {          \
-        Type wanted = *(const Type *)extreme;                                                      \
-        int32_t found = count - 1;                                                                 \
-        for (int32_t index = 0; index < count; index++) {                                          \
-            Type x = ((const Type *)values)[index];                                                \
-            int32_t place = index | (((x == wanted) | IS_NAN(Type, x)) ? 0 : INT32_MAX);           \
-            found = place < found ? place : found;                                                 \
+        const Type wanted = *(const Type *)extreme, *given = values;                               \
+        int32_t index = 0;                                                                         \
+        for (; index + MPSX_CPU_GROUP < count; index += MPSX_CPU_GROUP) {                          \
+            int32_t matches = 0;                                                                   \
+            PRAGMA(GCC unroll 1) for (int64_t i = 0; i < MPSX_CPU_GROUP; i++) {                    \
+                matches |= IS_MATCH(Type, (given + index)[i], wanted);                             \
+            }                                                                                      \
+            if (matches != 0) {                                                                    \
+                break;                                                                             \
+            }                                                                                      \
         }                                                                                          \
-        return found;                                                                              \
+        while (index < count - 1 && !IS_MATCH(Type, given[index], wanted)) {                       \
+            index++;                                                                               \
+        }                                                                                          \
+        return index;                                                                              \
     }
 EACH_INTEGER(SEEKS, )
 SEEKS(, FLOAT32, float, )

@@ -154,6 +154,9 @@ INLINE floats cosine(floats x) {
     return cosines;
 }
 
+/* Doubles divide integers of up to 32 bits exactly enough, and have vector instructions for it. */
+#define TRUNCATED_QUOTIENT(a, b) (sizeof a <= 4 ? (__typeof__(+a))((double)a / (double)b) : a / b)
+
 #define REAL floats
 #define FUNCTION INLINE
 #include "core/base/formulas.h"

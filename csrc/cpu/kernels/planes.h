@@ -7,24 +7,35 @@
     for (int64_t row = 0; row < (rows); row++)                                                     \
         for (int64_t column = 0; column < (columns); column++)
 
+/* As a vector, since the compiler may make a slow string instruction of memcpy. */
+INLINE void move_piece(int piece, char *to, const char *from) {
+#define MOVE_IF(bytes)                                                                             \
+    if (piece == bytes) {                                                                          \
+        typedef uint32_t vector __attribute__((vector_size(bytes), aligned(1), may_alias));        \
+        *(vector *)to = *(const vector *)from;                                                     \
+        return;                                                                                    \
+    }
+    MOVE_IF(64)
+    MOVE_IF(32)
+    MOVE_IF(16)
+    memcpy(to, from, (size_t)piece);
+}
+
 /* Rows of `piece` bytes or more. The last piece of each may overlap the one before. */
 INLINE void move_rows_in(int piece, bool repeats, int size, char *to, int64_t to_stride,
                          const char *from, int64_t from_stride, int64_t rows, int64_t length) {
+    typedef uint64_t longs __attribute__((vector_size(sizeof(words))));
     for (; rows > 0; rows--, to += to_stride, from += from_stride) {
-        words pattern = {0};
-        if (repeats) {
-            typedef uint64_t longs __attribute__((vector_size(sizeof(words))));
-            uint64_t bits = 0;
-            memcpy(&bits, from, (size_t)size);
-            pattern = (words)((longs){0} + bits * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * size))));
-        }
+        uint64_t bits = 0;
+        memcpy(&bits, from, repeats ? (size_t)size : 0);
+        const longs pattern = (longs){0} + bits * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * size)));
         int64_t last = length - piece, at = 0;
         do {
-            memcpy(to + at, repeats ? (const char *)&pattern : from + at, (size_t)piece);
+            move_piece(piece, to + at, repeats ? (const char *)&pattern : from + at);
             at += piece;
             __asm__("" : "+r"(at)); /* or the compiler makes a call of this loop */
         } while (piece == sizeof(words) && at < last);
-        memcpy(to + last, repeats ? (const char *)&pattern : from + last, (size_t)piece);
+        move_piece(piece, to + last, repeats ? (const char *)&pattern : from + last);
     }
 }
 

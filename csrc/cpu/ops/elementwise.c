@@ -5,18 +5,15 @@
 #include "cpu/ops/step.h"
 
 /* Where arrays lie different ways, a block is a tile that uses whole cache lines of each. */
-static int64_t knob(const char *n, int64_t d) {
-    const char *v = getenv(n);
-    return v ? atol(v) : d;
-}
-#define TILE_BYTES knob("TB", 256)
-#define TILE_CAPACITY_BYTES knob("TC", 16384)
+#define TILE_BYTES 256
+#define TILE_CAPACITY_BYTES (64 << 10)
 #define MOST_REGISTER_BYTES (512 << 10)
 /* Loops that each wait for a different array overlap only if they take turns this often. */
-#define SHORT_TURN_BYTES knob("ST", 2048)
+#define SHORT_TURN_BYTES 2048
 #define MOST_NODES_IN_SHORT_TURNS 8
 /* Such a row is worth blocks of its own, which can be used where they lie. */
 #define LONG_ROW 512
+#define SHORT_ROW 16
 #define BLOCK_COST 10.0
 
 static void map_blocks(const void *argument, int64_t begin, int64_t end, void *scratch) {
@@ -32,7 +29,8 @@ static int32_t count_transposed(const mpsx_expression_command *command, int32_t 
     for (int32_t i = 0; i < command->source_count; i++) {
         const int64_t *strides = command->sources[i].strides;
         /* A short last axis counts as part of each element. */
-        int32_t own = last - (last > 1 && strides[last] == 1 && command->out.shape[last] < 16);
+        int32_t own =
+            last - (last > 1 && strides[last] == 1 && command->out.shape[last] < SHORT_ROW);
         int32_t densest = own;
         for (int32_t axis = 0; axis < own; axis++) {
             densest = strides[axis] != 0 && llabs(strides[axis]) < llabs(strides[densest])
@@ -84,7 +82,7 @@ void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context
     }
     mpsx_cpu_tiling tiling;
     mpsx_cpu_start_tiling(&tiling, command, order);
-    int64_t capacity = transposed == 0 ? row_capacity(&tiling) : 0;
+    int64_t capacity = row_capacity(&tiling);
     if (transposed > 0) {
         int32_t size = mpsx_item_size(command->out.dtype);
         capacity = mpsx_min(TILE_CAPACITY_BYTES / size,

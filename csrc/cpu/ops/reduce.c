@@ -10,6 +10,7 @@
 #define SHORTEST_FOLDED_FLOATS 8
 #define SHORTEST_FOLDED_INTEGERS 24
 #define FEWEST_JOINED_ELEMENTS 512
+#define LONG_PIECE 256
 #define NARROW_ROW_BYTES 64
 /* A lone source needs no registers, so its blocks can be larger. */
 #define LONE_SOURCE_BLOCK_BYTES (64 << 10)
@@ -192,6 +193,9 @@ static void choose_blocks(reduce_job *job, int32_t outer_rank) {
     tiling->gives_terms = tiling->takes_any_terms = true;
     if (job->method == FOLD_ROWS) {
         tiling->row_axis = outer_rank;
+        /* Pieces of a row that lie apart would have to be copied together. */
+        int64_t piece = tiling->shape[rank - 1];
+        capacity = piece < terms && piece >= LONG_PIECE ? mpsx_min(capacity, piece) : capacity;
         mpsx_cpu_grow_tiling(tiling, 0, rank, mpsx_min(capacity, most_results * terms));
         return;
     }

@@ -10,9 +10,10 @@
         CASE(MPSX_BFLOAT16, statement)                                                             \
         CASE(MPSX_INT64, statement)                                                                \
         CASE(MPSX_INT32, statement)                                                                \
-    CASE(MPSX_INT16, statement)                                                                    \
-    CASE(MPSX_INT8, statement) CASE(MPSX_UINT64, statement) CASE(MPSX_UINT32, statement)           \
-        CASE(MPSX_UINT16, statement) case MPSX_BOOL:                                               \
+        CASE(MPSX_INT16, statement)                                                                \
+        CASE(MPSX_INT8, statement)                                                                 \
+    CASE(MPSX_UINT64, statement)                                                                   \
+    CASE(MPSX_UINT32, statement) CASE(MPSX_UINT16, statement) case MPSX_BOOL:                      \
         CASE(MPSX_UINT8, statement)                                                                \
     }
 #define CASE(constant, statement)                                                                  \
