@@ -9,7 +9,8 @@ from mpsx._conformance import CASES
 from mpsx._conformance.operand import Operand, Placed
 from mpsx._conformance.problem import Problem
 
-QUICK_CASES = [case for case in CASES if not case.slow]
+# A compiled function has tests of its own for pickles, changed calls and overlap.
+QUICK_CASES = [case for case in CASES if not case.slow and case.kernel != "CompiledFunction"]
 KERNELS = sorted({case.kernel for case in QUICK_CASES})
 # The cases of a CustomKernel hold the address of a CPU function, which no pickle can keep.
 PICKLABLE_KERNELS = [name for name in KERNELS if name != "CustomKernel"]

@@ -24,7 +24,10 @@ def test_every_kernel_has_cases_with_names_of_their_own():
     members = [getattr(module, name) for module in (mpsx, mpsx.nn) for name in module.__all__]
     classes = [m for m in members if isinstance(m, type) and issubclass(m, mpsx.MultiaryBase)]
     kernels = {c.__name__ for c in classes if not c.__name__.endswith(("Base", "Kernel"))}
-    assert {case.kernel for case in CASES if not case.slow} == kernels | {"CustomKernel"}
+    assert {case.kernel for case in CASES if not case.slow} == kernels | {
+        "CustomKernel",
+        "CompiledFunction",
+    }
     assert len({case.name for case in CASES}) == len(CASES)
 
 

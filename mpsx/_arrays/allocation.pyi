@@ -5,10 +5,10 @@ from mpsx._base.dtypes import DTypeLike
 from mpsx._native.device import Device
 
 def empty(
-    shape: _Shape, dtype: DTypeLike = ..., *, device: Device | str | None = None
+    shape: _Shape, dtype: DTypeLike | None = None, *, device: Device | str | None = None
 ) -> NDArray: ...
 def zeros(
-    shape: _Shape, dtype: DTypeLike = ..., *, device: Device | str | None = None
+    shape: _Shape, dtype: DTypeLike | None = None, *, device: Device | str | None = None
 ) -> NDArray: ...
 def from_metal_buffer(
     handle: int,

@@ -14,6 +14,7 @@ import numpy as np
 from mpsx._base import arguments
 from mpsx._base.dtypes import as_dtype, find_dtype
 from mpsx._base.errors import InvalidValueError
+from mpsx._base.generated_dtypes import float32
 
 cdef type NUMPY_ARRAY = np.ndarray
 cdef dict codes = {}
@@ -25,18 +26,17 @@ cdef int describe(abi.mpsx_descriptor *descriptor, shape, dtype) except -1:
     return 0
 
 
-# inspect.signature reads only literal defaults, hence the dtype's name.
-def empty(shape, dtype="float32", *, device=None):
-    """A new array of that shape and dtype, in C order, with whatever values its memory had."""
+def empty(shape, dtype=None, *, device=None):
+    """A new array in C order, by default of float32, with whatever values its memory had."""
     cdef abi.mpsx_descriptor descriptor
-    describe(&descriptor, shape, dtype)
+    describe(&descriptor, shape, float32 if dtype is None else dtype)
     return allocate(as_device(device).pointer, &descriptor)
 
 
-def zeros(shape, dtype="float32", *, device=None):
-    """A new array of zeros of that shape and dtype, in C order."""
+def zeros(shape, dtype=None, *, device=None):
+    """A new array of zeros in C order, by default of float32."""
     cdef abi.mpsx_descriptor descriptor
-    describe(&descriptor, shape, dtype)
+    describe(&descriptor, shape, float32 if dtype is None else dtype)
     cdef Device target = as_device(device)
     cdef NDArray array = NDArray.__new__(NDArray)
     with nogil:

@@ -14,6 +14,7 @@ from mpsx._base.public import public
 from mpsx._kernels import constructors
 from mpsx._kernels.movement import Identity
 from mpsx._kernels.tree import MultiaryKernel
+from mpsx._tracing.compiled import compile
 
 Shape = int | Sequence[int]
 Operand = NDArray | float
@@ -21,6 +22,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _IDENTITY = Identity()
+# With fewer elements, tracing a new shape costs more than its temporaries do.
+_FEWEST_FUSED = 1 << 16
 _INNER_NAME = re.compile(r"^\w+: ")
 
 as_count = arguments.integer_between(0, 2**63 - 1)
@@ -44,6 +47,12 @@ def array_function(function: Callable[Arguments, Result]) -> Callable[Arguments,
                 raise
 
     return public(named)
+
+
+def fused_if_large(function: Callable[..., NDArray]) -> Callable[..., NDArray]:
+    """The function gets a new first argument: the size of the temporaries that compiling saves."""
+    compiled = compile(function)
+    return lambda size, *given: (function if size < _FEWEST_FUSED else compiled)(*given)
 
 
 def as_array(value: object, name: str = "x") -> NDArray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from mpsx._arrays.allocation import empty
@@ -11,7 +12,15 @@ from mpsx._base import arguments, generated_constants as constants
 from mpsx._base.dtypes import DType
 from mpsx._base.errors import InvalidTypeError, InvalidValueError
 from mpsx._base.generated_dtypes import float32
-from mpsx._functions.common import array_function, as_array, as_axes, as_axis, as_count, reduce
+from mpsx._functions.common import (
+    array_function,
+    as_array,
+    as_axes,
+    as_axis,
+    as_count,
+    fused_if_large,
+    reduce,
+)
 from mpsx._functions.dtypes import common_dtype
 from mpsx._functions.views import moveaxis, reshaped
 from mpsx._interop import host
@@ -20,11 +29,17 @@ from mpsx._kernels.matmul import MatrixMultiplication
 _MATMUL = MatrixMultiplication()
 
 
-def _sum_of_products(x1: NDArray, x2: NDArray, dtype: DType) -> NDArray:
-    """Over the last axis."""
+@fused_if_large
+def _multiply_and_sum(x1: NDArray, x2: NDArray, dtype: DType) -> NDArray:
     wide = float32 if dtype._kind == "float" else dtype
     products = x1.astype(wide, copy=False) * x2.astype(wide, copy=False)
     return reduce(constants.REDUCE_SUM, products, -1, False).astype(dtype, copy=False)
+
+
+def _sum_of_products(x1: NDArray, x2: NDArray, dtype: DType) -> NDArray:
+    """Over the last axis."""
+    lengths = zip_longest(reversed(x1.shape), reversed(x2.shape), fillvalue=1)
+    return _multiply_and_sum(math.prod(map(max, lengths)), x1, x2, dtype)
 
 
 def _check_lengths(x1: NDArray, x2: NDArray, axis1: int, axis2: int) -> None:

@@ -6,7 +6,15 @@ from mpsx._arrays.ndarray import NDArray
 from mpsx._base import arguments, generated_constants as constants
 from mpsx._base.dtypes import DTypeLike, as_dtype
 from mpsx._base.generated_dtypes import float32
-from mpsx._functions.common import Shape, array_function, as_array, as_axes, as_axis, reduce
+from mpsx._functions.common import (
+    Shape,
+    array_function,
+    as_array,
+    as_axes,
+    as_axis,
+    fused_if_large,
+    reduce,
+)
 from mpsx._functions.views import reshaped
 from mpsx._kernels.direct import apply
 from mpsx.nn import ArgMax, ArgMin
@@ -61,17 +69,24 @@ def count_nonzero(x: NDArray, /, *, axis: Shape | None = None, keepdims: bool = 
     return reduce(constants.REDUCE_SUM, as_array(x).astype("bool", copy=False), axis, keepdims)
 
 
+@fused_if_large
+def _measure_spread(
+    x: NDArray, axes: tuple[int, ...], divisor: float, keepdims: bool, is_root: bool
+) -> NDArray:
+    deviations = x - reduce(constants.REDUCE_MEAN, x, axes, True, float32)
+    squares = reduce(constants.REDUCE_SUM, deviations * deviations, axes, keepdims)
+    variance = squares / (divisor if divisor > 0 else math.nan)
+    result = apply(constants.SQRT, variance) if is_root else variance
+    return result.astype(x.dtype, copy=False) if x.dtype._kind == "float" else result
+
+
 def _spread(
     x: NDArray, axis: Shape | None, correction: float, keepdims: bool, is_root: bool
 ) -> NDArray:
-    x = as_array(x)
-    count = x.size if axis is None else math.prod(x.shape[each] for each in as_axes(axis, x.ndim))
-    freedom = count - arguments.real(correction, "correction")
-    deviations = x - reduce(constants.REDUCE_MEAN, x, axis, True, float32)
-    squares = reduce(constants.REDUCE_SUM, deviations * deviations, axis, keepdims)
-    variance = squares / (freedom if freedom > 0 else math.nan)
-    result = apply(constants.SQRT, variance) if is_root else variance
-    return result.astype(x.dtype, copy=False) if x.dtype._kind == "float" else result
+    rank = as_array(x).ndim
+    axes = tuple(range(rank) if axis is None else as_axes(axis, rank))
+    divisor = math.prod(x.shape[each] for each in axes) - arguments.real(correction, "correction")
+    return _measure_spread(x.size, x, axes, divisor, arguments.flag(keepdims, "keepdims"), is_root)
 
 
 @array_function

@@ -248,6 +248,11 @@ def test_meshgrid(device, lengths, indexing):
         assert_same(grid, expected)
 
 
+@pytest.mark.parametrize("make", [mpsx.empty, mpsx.zeros, mpsx.ones])
+def test_no_dtype_means_float32(make):
+    assert make(2, dtype=None).dtype is mpsx.float32
+
+
 def test_promotion(device):
     for a, b in itertools.product((*INTEGERS, "bool"), repeat=2):
         if np.result_type(a, b).kind != "f":

@@ -216,3 +216,11 @@ def test_bad_input_is_named(device, call, error, words):
 def test_a_long_sum_stays_accurate_on_the_cpu():
     """The slow test, where it is quick."""
     test_a_long_sum_stays_accurate(mpsx.device("cpu"), (2**25,))
+
+
+def test_products_and_spreads_that_are_large_enough_to_fuse(device):
+    values = np.random.default_rng(0).integers(-9, 9, (300, 260))
+    x = mpsx.asarray(values, device=device)
+    assert_same(x @ x.T, values @ values.T)
+    assert_same(mpsx.vecdot(x, x), (values**2).sum(-1))
+    np.testing.assert_allclose(mpsx.std(x, axis=0).numpy(), values.std(0), rtol=1e-5)

@@ -323,6 +323,7 @@ def norm(draw):
     dtype=floats,
     out_dtype=one_of(["int64", "int32"]),
     keepdim=flags,
+    seeks_least=flags,
     among=st.lists(st.floats(width=16), max_size=8).map(tuple),
     **BOTH_LAYOUTS,
 )

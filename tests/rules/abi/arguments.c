@@ -156,6 +156,7 @@ static void null_kernel_arguments(void) {
     REFUSED(mpsx_kernel_softmax(0, NULL));
     REFUSED(mpsx_kernel_reduce(MPSX_REDUCE_SUM, NULL, 0, false, NULL));
     REFUSED(mpsx_kernel_argmax(0, false, NULL));
+    REFUSED(mpsx_kernel_argmin(0, false, NULL));
     REFUSED(mpsx_kernel_rope(NULL, &out.kernel));
     REFUSED(mpsx_kernel_rope(&(mpsx_rotation){.base = 2}, NULL));
     REFUSED(mpsx_kernel_embedding(NULL, &out.kernel));

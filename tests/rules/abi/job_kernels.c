@@ -130,7 +130,8 @@ mpsx_status make_kernel(job *self, constructor make) {
     case SOFTMAX:
         return mpsx_kernel_softmax(small(self, -1), kernel);
     case ARGMAX:
-        return mpsx_kernel_argmax(small(self, -1), rarely(self), kernel);
+        return (rarely(self) ? mpsx_kernel_argmin : mpsx_kernel_argmax)(small(self, -1),
+                                                                        rarely(self), kernel);
     case REDUCE:
         return mpsx_kernel_reduce(small(self, MPSX_REDUCE_SUM),
                                   rarely(self) ? NULL

@@ -4,17 +4,19 @@
 
 /* Runs the statement with `DTYPE` as a constant. */
 #define WITH_DTYPE(dtype, statement)                                                               \
-    switch (dtype) {                                                                               \
-        CASE(MPSX_FLOAT32, statement)                                                              \
-        CASE(MPSX_FLOAT16, statement)                                                              \
-        CASE(MPSX_BFLOAT16, statement)                                                             \
-        CASE(MPSX_INT64, statement)                                                                \
-        CASE(MPSX_INT32, statement)                                                                \
-        CASE(MPSX_INT16, statement)                                                                \
-        CASE(MPSX_INT8, statement)                                                                 \
-    CASE(MPSX_UINT64, statement)                                                                   \
-    CASE(MPSX_UINT32, statement) CASE(MPSX_UINT16, statement) case MPSX_BOOL:                      \
-        CASE(MPSX_UINT8, statement)                                                                \
+    switch (dtype) { \
+        CASE(MPSX_FLOAT32, statement); \
+        CASE(MPSX_FLOAT16, statement); \
+        CASE(MPSX_BFLOAT16, statement); \
+        CASE(MPSX_INT64, statement); \
+        CASE(MPSX_INT32, statement); \
+        CASE(MPSX_INT16, statement); \
+        CASE(MPSX_INT8, statement); \
+        CASE(MPSX_UINT64, statement); \
+        CASE(MPSX_UINT32, statement); \
+        CASE(MPSX_UINT16, statement); \
+    case MPSX_BOOL: \
+        CASE(MPSX_UINT8, statement); \
     }
 #define CASE(constant, statement)                                                                  \
     case constant: {                                                                               \
@@ -82,8 +84,8 @@ SPECIALIZED bool load_narrow_keys(mpsx_dtype dtype, uint32_t *restrict keys, con
     for (int64_t index = 0; mpsx_bits(dtype) < 64 && index < count; index++) {
         uint32_t bits = narrow_bits(dtype, elements, index * stride);
         keys[index] = narrow_key(dtype, bits) ^ flips;
-        is_lossy |=
-            mpsx_is_float(dtype) ? (uint32_t)(bits == top_bit(dtype)) | is_nan(dtype, bits) : 0;
+        uint32_t is_negative_zero = bits == top_bit(dtype);
+        is_lossy |= mpsx_is_float(dtype) ? is_negative_zero | is_nan(dtype, bits) : 0;
     }
     return !is_lossy;
 }
