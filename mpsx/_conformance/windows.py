@@ -124,6 +124,8 @@ def convolution(
         sources.append(sample(rng, expected.shape, out_dtype or dtype, residual))
         addends.append(sources[1].exact)
     expected, magnitude = sum(addends, expected), sum(map(np.abs, addends), magnitude)
+    # Equal terms, as of broadcast operands, all round one way, so the error grows with their count.
+    magnitude = magnitude * max(1, held[0].values.size / max(outputs, 1) / 256)
     return Problem(
         partial(getattr(mpsx.nn, name), **settings),
         sources,

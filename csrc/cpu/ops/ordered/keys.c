@@ -4,19 +4,19 @@
 
 /* Runs the statement with `DTYPE` as a constant. */
 #define WITH_DTYPE(dtype, statement)                                                               \
-    switch (dtype) { \
-        CASE(MPSX_FLOAT32, statement); \
-        CASE(MPSX_FLOAT16, statement); \
-        CASE(MPSX_BFLOAT16, statement); \
-        CASE(MPSX_INT64, statement); \
-        CASE(MPSX_INT32, statement); \
-        CASE(MPSX_INT16, statement); \
-        CASE(MPSX_INT8, statement); \
-        CASE(MPSX_UINT64, statement); \
-        CASE(MPSX_UINT32, statement); \
-        CASE(MPSX_UINT16, statement); \
-    case MPSX_BOOL: \
-        CASE(MPSX_UINT8, statement); \
+    switch (dtype) {                                                                               \
+        CASE(MPSX_FLOAT32, statement);                                                             \
+        CASE(MPSX_FLOAT16, statement);                                                             \
+        CASE(MPSX_BFLOAT16, statement);                                                            \
+        CASE(MPSX_INT64, statement);                                                               \
+        CASE(MPSX_INT32, statement);                                                               \
+        CASE(MPSX_INT16, statement);                                                               \
+        CASE(MPSX_INT8, statement);                                                                \
+        CASE(MPSX_UINT64, statement);                                                              \
+        CASE(MPSX_UINT32, statement);                                                              \
+        CASE(MPSX_UINT16, statement);                                                              \
+    case MPSX_BOOL:                                                                                \
+        CASE(MPSX_UINT8, statement);                                                               \
     }
 #define CASE(constant, statement)                                                                  \
     case constant: {                                                                               \
