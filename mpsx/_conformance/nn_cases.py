@@ -81,6 +81,13 @@ def _rows() -> Iterator[Case]:
         yield case("ties-and-nan", each(among=ties), shape=(4, 4500))
         integers = ("int8", "uint16", "int32", "int64", "uint64", "bool", "int4")
         yield case("integers", each(dtype=integers, shape=((2, 9000), (40, 9)), dim=(0, 1)))
+        large = rows(
+            "shape dim", ((1 << 20,), 0), ((1100, 1000), 0), ((1100, 1000), 1), ((9, 5, 24000), 1)
+        )
+        kinds = rows(
+            "dtype among", ("float32", ()), ("float16", ties[-1]), ("int8", ()), ("uint32", ())
+        )
+        yield case("large", [{**size, **kind} for size in large for kind in kinds], slow=True)
         yield case("integer-ends", each(among=((0,), (255,))), dtype="uint8", shape=(2, 9000))
 
     case = family("RoPE", rope, shape=(3, 5, 16), positions=(5,))

@@ -190,6 +190,15 @@ def _sort_cases() -> Iterator[Case]:
         ((9, 200), "uint64", "close", False),
     )
     yield case("long", long)
+    # A GPU sorts these by their digits.
+    digits = rows(
+        "shape dtype pattern indices descending",
+        ((2, 8200), "int8", "random", True, False),
+        ((33_000,), "float16", "special", False, True),
+    )
+    yield case("digits", digits)
+    wide = each(dtype=("float32", "int64"), pattern=("random", "special"), indices=(False, True))
+    yield case("wide-digits", wide, shape=(1_100_000,), slow=True)
     counts = each(count=(1, 9, 600, 2100), descending=[True], pattern=("random", "rising"))
     counts += each(count=(3, 300), dtype=["int64"], pattern=["special"])
     yield case("counts", counts, shape=(4300,), indices=True)

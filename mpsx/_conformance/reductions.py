@@ -89,6 +89,8 @@ def cases() -> Iterator[Case]:
         yield case("dtypes", each(dtype=FLOATS, out_dtype=(None, "float32"), dim=(0, -1)))
         yield case("views", each(layout=SOURCE_VIEWS, dim=(1, -1)), out_layout=Layout(step=-2))
         yield case("ranks", ranks)
+        tiny = each(layout=SOURCE_VIEWS, dim=(None, 0, 1))
+        yield case("tiny-views", tiny, shape=(3, 4))
         yield case("signs", each(mean=(-9.0, 9.0), dim=(0, -1)))
         yield case("long", long)
         yield case("not-finite", each(planted=special, dim=(0, -1, None)))

@@ -66,7 +66,7 @@ mpsx.compile(lambda a, b: mpsx.tanh(a * 2) / (b + 1))(x[0], half[0])  # too smal
 x + half.T  # in tiles
 new("uint8", 99999) // 3  # an element at a time
 mpsx.where(whole < 0, x[0], 1.0), mpsx.astype(whole, "float16")
-mpsx.sum(half, axis=0), mpsx.max(whole), mpsx.any(x, axis=1)
+mpsx.sum(half, axis=0), mpsx.max(whole), mpsx.any(x, axis=1), mpsx.argmin(new("int8", 1 << 20))
 """
 
 

@@ -77,7 +77,7 @@ static bool describe_function(const mpsx_expression_command *expression, TinyOp 
 static bool describe_reduction(const mpsx_expression_command *expression, TinyOp *op) {
     int32_t last = expression->out.rank - 1;
     if (expression->node_count > 1 || expression->source_count == 0 || last > 1 ||
-        expression->out.strides[last] != 0) {
+        expression->out.strides[last] != 0 || (last == 1 && expression->out.strides[0] == 0)) {
         return false;
     }
     mpsx_view out = expression->out, terms = expression->sources[0];

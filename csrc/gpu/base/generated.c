@@ -101,6 +101,8 @@ mpsx_status mpsx_gpu_generate(mpsx_gpu_kernel_id kernel, const mpsx_expression_c
     if (kernel == KERNEL_REDUCE) {
         add(&lines, "#define REDUCTION %d\n#define RUNS_ACROSS %d\n", arguments->reduction,
             specialization->runs_across);
+        add(&lines, "#define RANKS_TERMS %d\n#define SEEKS_LEAST %d\n#define GIVES_PLACES %d\n",
+            specialization->ranks_terms, specialization->seeks_least, specialization->gives_places);
     }
     mpsx_lock();
     *variant = find_or_add(&lines, kernel);

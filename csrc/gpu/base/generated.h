@@ -8,6 +8,7 @@
 typedef struct {
     bool is_large, has_small_offsets, is_tiled, runs_across;
     int32_t run, in_flight, accesses[MOST_VIEWS];
+    bool ranks_terms, seeks_least, gives_places; /* for argmax: see reduce.h */
 } mpsx_gpu_specialization;
 
 /* Finds or adds the variant of KERNEL_ELEMENTWISE or KERNEL_REDUCE. Its source holds only numbers

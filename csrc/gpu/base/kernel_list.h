@@ -70,6 +70,14 @@
     X(WIDE_SORT_TILES, "wide_sort_tiles", ordered, sort_tiles, GROUP_THREADS, "#define WIDE 1\n") \
     X(MERGE_RUNS, "merge_runs", ordered, merge_runs, GROUP_THREADS, "#define WIDE 0\n") \
     X(WIDE_MERGE_RUNS, "wide_merge_runs", ordered, merge_runs, GROUP_THREADS, "#define WIDE 1\n") \
+    X(COUNT_DIGITS, "count_digits", ordered, place_digits, GROUP_THREADS, \
+      "#define WIDE 0\n#define COUNTS 1\n") \
+    X(WIDE_COUNT_DIGITS, "wide_count_digits", ordered, place_digits, GROUP_THREADS, \
+      "#define WIDE 1\n#define COUNTS 1\n") \
+    X(PLACE_DIGITS, "place_digits", ordered, place_digits, GROUP_THREADS, \
+      "#define WIDE 0\n#define COUNTS 0\n") \
+    X(WIDE_PLACE_DIGITS, "wide_place_digits", ordered, place_digits, GROUP_THREADS, \
+      "#define WIDE 1\n#define COUNTS 0\n") \
     X(SEARCH_SORTED, "search_sorted", ordered, search_sorted, GROUP_THREADS, "") \
     X(SCAN_SUM, "scan_sum", ordered, scan, GROUP_THREADS, "#define INTEGERS 0\n#define MULTIPLIES 0\n") \
     X(SCAN_PRODUCT, "scan_product", ordered, scan, GROUP_THREADS, \

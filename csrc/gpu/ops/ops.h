@@ -36,3 +36,8 @@ mpsx_status mpsx_gpu_sort_indices(mpsx_gpu_planner *planner, const mpsx_view *vi
 /* `whole` is the first of the three stages of a kernel of normalize.h. */
 mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id whole,
                                const mpsx_row_command *row, bool takes_logarithm);
+
+/* With `gives_places`, the expression is the maximum, as uint64, of a large source along one axis.
+ * The result is then the places of its first extremes. */
+mpsx_status mpsx_gpu_reduce(mpsx_gpu_planner *planner, const mpsx_expression_command *expression,
+                            bool gives_places, bool seeks_least);

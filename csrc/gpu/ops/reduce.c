@@ -79,14 +79,17 @@ static void divert_results(mpsx_gpu_planner *planner, mpsx_gpu_expression *launc
         mpsx_gpu_reserve(planner, size * arguments->slices.value * mpsx_item_size(dtype));
 }
 
-mpsx_status mpsx_gpu_plan_reduce(mpsx_gpu_planner *planner,
-                                 const mpsx_expression_command *expression) {
+mpsx_status mpsx_gpu_reduce(mpsx_gpu_planner *planner, const mpsx_expression_command *expression,
+                            bool gives_places, bool seeks_least) {
     mpsx_gpu_expression launch, finish;
     mpsx_gpu_start_expression(&launch, expression);
     mpsx_gpu_specialize(&launch);
     int64_t groups = share_out(planner, &launch, launch.chosen.is_large);
     int64_t slices = launch.arguments.slices.value;
+    launch.chosen.ranks_terms = gives_places;
+    launch.chosen.seeks_least = seeks_least;
     if (slices == 1) {
+        launch.chosen.gives_places = gives_places;
         return mpsx_gpu_launch_expression(planner, KERNEL_REDUCE, groups, &launch);
     }
     mpsx_dtype dtype = mpsx_is_float(expression->out.dtype) ? MPSX_FLOAT32 : expression->out.dtype;
@@ -100,6 +103,12 @@ mpsx_status mpsx_gpu_plan_reduce(mpsx_gpu_planner *planner,
     divert_results(planner, &launch, &finish, dtype);
     MPSX_TRY(mpsx_gpu_launch_expression(planner, KERNEL_REDUCE, groups * slices, &launch));
     finish.chosen.is_large = true;
+    finish.chosen.gives_places = gives_places;
     return mpsx_gpu_launch_expression(planner, KERNEL_REDUCE, share_out(planner, &finish, false),
                                       &finish);
+}
+
+mpsx_status mpsx_gpu_plan_reduce(mpsx_gpu_planner *planner,
+                                 const mpsx_expression_command *expression) {
+    return mpsx_gpu_reduce(planner, expression, false, false);
 }

@@ -52,10 +52,13 @@ FUNCTION void follow_earlier_kernels() {
 #endif
 }
 
-#define BEGIN_KERNEL_EARLY                                                                         \
-    start_next_kernel();                                                                           \
+#define BEGIN_KERNEL_ALONE                                                                         \
     const uint member = threadIdx.x;                                                               \
     const long group = (long)blockIdx.y * gridDim.x + blockIdx.x
+
+#define BEGIN_KERNEL_EARLY                                                                         \
+    start_next_kernel();                                                                           \
+    BEGIN_KERNEL_ALONE
 
 #define BEGIN_KERNEL                                                                               \
     BEGIN_KERNEL_EARLY;                                                                            \
@@ -67,6 +70,14 @@ FUNCTION void group_barrier() {
 
 FUNCTION uint swap_lanes(uint value, uint mask) {
     return __shfl_xor_sync(0xffffffffu, value, mask);
+}
+
+FUNCTION uint lanes_where(bool condition, int lane) {
+    return __ballot_sync(0xffffffffu, condition);
+}
+
+FUNCTION int count_bits(uint bits) {
+    return __popc(bits);
 }
 
 /* CUDA's own are for integers only. */

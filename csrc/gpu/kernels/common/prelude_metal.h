@@ -42,6 +42,11 @@
  * follow_earlier_kernels before it touches a buffer, and at least one thread must call it. */
 #define BEGIN_KERNEL_EARLY BEGIN_KERNEL
 
+/* The same, but the next kernel does not start until this one calls start_next_kernel, or ends. */
+#define BEGIN_KERNEL_ALONE BEGIN_KERNEL
+
+FUNCTION void start_next_kernel() {}
+
 FUNCTION void follow_earlier_kernels() {}
 
 FUNCTION void group_barrier() {
@@ -52,6 +57,19 @@ FUNCTION void group_barrier() {
  * with one mask. */
 FUNCTION uint swap_lanes(uint value, uint mask) {
     return metal::simd_shuffle_xor(value, (ushort)mask);
+}
+
+/* A bit for each lane in which the condition holds. All 32 must call it together. */
+FUNCTION uint lanes_where(bool condition, int lane) {
+    uint bits = (uint)condition << lane;
+    for (uint mask = 1; mask < 32; mask *= 2) {
+        bits |= swap_lanes(bits, mask);
+    }
+    return bits;
+}
+
+FUNCTION int count_bits(uint bits) {
+    return (int)metal::popcount(bits);
 }
 
 /* Over all 32 lanes, which must call these together. They are macros so that a GPU that lacks them

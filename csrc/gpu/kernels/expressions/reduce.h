@@ -1,12 +1,19 @@
 /* Joins the values of an expression along some axes. With RUNS_ACROSS, the elements of an item are
- * terms of different results, and otherwise of one. */
+ * terms of different results, and otherwise of one.
+ *
+ * Argmax is the maximum of 64-bit ranks. With RANKS_TERMS, each term becomes its key followed by
+ * the complement of its place; with GIVES_PLACES, that place is what is stored. */
 #define REDUCES 1
 #include "gpu/kernels/common/lanes.h"
 #include "gpu/kernels/expressions/evaluate.h"
+#include "gpu/kernels/ordered/keys.h"
 
 #ifndef NODES
 #define REDUCTION args.reduction
 #define RUNS_ACROSS 0
+#define RANKS_TERMS 0
+#define SEEKS_LEAST 0
+#define GIVES_PLACES 0
 #endif
 
 /* Terms are joined in batches of this many steps, which keeps a long sum accurate. */
@@ -17,6 +24,13 @@ FUNCTION Value join_values(constant ExpressionArguments &args, Value a, Value b)
     REDUCTION == REDUCE_##ID ? apply_##function(DTYPE_OF(0), a, b, b):
     return MPSX_REDUCTION_TABLE(X) a;
 #undef X
+}
+
+/* For a dtype of up to 32 bits. A NaN ranks highest either way. */
+FUNCTION Value rank_of(Value term, int dtype, uint place) {
+    uint flips = !SEEKS_LEAST ? 0u : is_float(dtype) ? 0x80000000u : ~0u;
+    int widened = is_float(dtype) ? FLOAT32 : is_signed_integer(dtype) ? INT32 : UINT32;
+    return (ulong)narrow_key((uint)term ^ flips, key_format(widened)) << 32 | ~place;
 }
 
 /* Every thread of the group must take part. */
@@ -86,6 +100,11 @@ KERNEL(portable_reduce, GROUP_THREADS, ExpressionArguments, WRITES(out_bytes, 1)
                 UNROLL
                 for (int i = 0; i < RUN; i++) {
                     values[i] = evaluate(args, items[k], i);
+                    if (RANKS_TERMS) {
+                        uint term = (uint)(next + k * team);
+                        values[i] =
+                            rank_of(values[i], DTYPE_OF(1), RUNS_ACROSS ? term : term * RUN + i);
+                    }
                     values[0] = i < RESULTS ? values[0] : join_values(args, values[0], values[i]);
                 }
                 UNROLL
@@ -103,6 +122,7 @@ KERNEL(portable_reduce, GROUP_THREADS, ExpressionArguments, WRITES(out_bytes, 1)
     UNROLL
     for (int i = 0; i < RESULTS; i++) {
         totals[i] = join_team(args, totals[i], member, scratch);
+        totals[i] = GIVES_PLACES ? (Value) ~(uint)totals[i] : totals[i];
     }
     if (is_inside && rank == 0) {
         store_item(args, out_bytes, origin.at[0] + slice * args.slice_stride, RESULTS, totals);

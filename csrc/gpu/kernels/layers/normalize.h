@@ -33,6 +33,11 @@ FUNCTION float centered(float x, Moments moments) {
     return KIND == LAYER_NORM ? x - moments.center - moments.correction : x - moments.center;
 }
 
+/* The exponentials past the end of a short row would take longer than its own. */
+FUNCTION bool is_worth_computing(Pass pass, int run) {
+    return KIND != SOFTMAX || run == 0 || run_count(pass, run) > 0;
+}
+
 template <int TERM> FUNCTION float reduce_pass(Pass pass, PassValues x, Moments moments) {
     const float nothing = TERM == MAXIMUM ? negative_infinity() : 0.0f;
     /* The zeros past the end do not change a plain sum. */
@@ -40,6 +45,9 @@ template <int TERM> FUNCTION float reduce_pass(Pass pass, PassValues x, Moments 
     float total = nothing;
     UNROLL
     for (int run = 0; run < ROW_RUNS; run++) {
+        if (!is_worth_computing(pass, run)) {
+            continue;
+        }
         UNROLL
         for (int i = 0; i < FLOAT_RUN; i++) {
             float term = term_of<TERM>(centered(x.runs[run].at[i], moments));
@@ -93,6 +101,11 @@ FUNCTION Moments measure(Row row, bool takes_logarithm, threadgroup float *scrat
     return moments;
 }
 
+/* Neighbouring threads use neighbouring Moments. */
+FUNCTION long place_of_slice(constant Teams &teams, long row, long slice) {
+    return teams.team_shift == 0 ? slice * teams.rows + row : row * teams.slices.value + slice;
+}
+
 /* The sum or maximum, over the slices of the team's row, of a term of their Moments. */
 template <int TERM>
 FUNCTION float reduce_slices(constant Teams &teams, Team team, const device Moments *slices,
@@ -100,7 +113,7 @@ FUNCTION float reduce_slices(constant Teams &teams, Team team, const device Mome
     float total = TERM == MAXIMUM ? negative_infinity() : 0.0f;
     int count = team.row < teams.rows ? (int)teams.slices.value : 0;
     for (int number = team.rank; number < count; number += team.threads) {
-        const device Moments *slice = slices + (team.row * count + number);
+        const device Moments *slice = slices + place_of_slice(teams, team.row, number);
         float length = (float)smaller((long)teams.slice_length,
                                       (long)teams.length - number * (long)teams.slice_length);
         float distance = slice->center - row.center + slice->correction - row.correction;
@@ -171,7 +184,7 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
     if (STAGE == MEASURE) {
         if (team.leads) {
             device Moments *slice =
-                (device Moments *)out_bytes + (team.row * args.teams.slices.value + team.slice);
+                (device Moments *)out_bytes + place_of_slice(args.teams, team.row, team.slice);
             slice->center = moments.center;
             slice->correction = moments.correction;
             slice->total = moments.total;
@@ -190,6 +203,9 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
         PassValues scales = decode_pass(weights, weight.dtype);
         UNROLL
         for (int run = 0; run < ROW_RUNS; run++) {
+            if (!is_worth_computing(pass, run)) {
+                continue;
+            }
             UNROLL
             for (int i = 0; i < FLOAT_RUN; i++) {
                 float value = centered(x.runs[run].at[i], moments);

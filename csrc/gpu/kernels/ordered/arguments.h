@@ -18,6 +18,7 @@ typedef struct {
     /* To sort tiles: 2^team_shift threads share a row's tile, whose lists stop growing at
      * 2^list_shift entries for each thread, and of which `kept` entries are stored. */
     int32_t team_shift, list_shift, kept;
+    int32_t digit_shift; /* of the 8 bits of the keys that a radix sort's pass goes by */
     /* To merge: pairs of sorted runs become runs of `run_tiles` tiles. */
     int64_t run;
     Divisor run_tiles;

@@ -1,4 +1,4 @@
-/* What the two kernels of a merge sort share. With WIDE, keys have 64 bits. No two entries of a row
+/* What the kernels that sort share. With WIDE, keys have 64 bits. No two entries of a row
  * are equal, so the sort is stable. Blanks, which come after all others, fill up the last tile. */
 #include "gpu/kernels/ordered/keys.h"
 
@@ -15,6 +15,10 @@ FUNCTION Entry make_entry(ulong key, uint column) {
 
 FUNCTION bool precedes(Entry a, Entry b) {
     return a.key < b.key || (a.key == b.key && (uint)a.column < (uint)b.column);
+}
+
+FUNCTION ulong key_of(Entry entry) {
+    return entry.key;
 }
 
 FUNCTION uint column_of(Entry entry) {
@@ -35,6 +39,10 @@ FUNCTION Entry make_entry(ulong key, uint column) {
 
 FUNCTION bool precedes(Entry a, Entry b) {
     return a < b;
+}
+
+FUNCTION uint key_of(Entry entry) {
+    return (uint)(entry >> 32);
 }
 
 FUNCTION uint column_of(Entry entry) {
@@ -77,6 +85,49 @@ FUNCTION void write_hand(threadgroup Entry *tile, int first, Hand hand) {
     }
 }
 
+/* A thread's columns are `step` apart. */
+template <typename Element>
+FUNCTION Hand load_elements(constant SortArguments &args, Source source, long row_start, long first,
+                            int step, int left) {
+    const device Element *elements = (const device Element *)source.bytes + row_start;
+    Element bits[ENTRIES];
+    UNROLL
+    for (int i = 0; i < ENTRIES; i++) {
+        bits[i] = i * step < left ? elements[(first + i * step) * args.source_stride] : 0;
+    }
+    KeyFormat format = key_format(source.dtype);
+    Hand hand;
+    UNROLL
+    for (int i = 0; i < ENTRIES; i++) {
+        ulong key = WIDE ? wide_key(bits[i], source.dtype) : narrow_key((uint)bits[i], format);
+        hand.at[i] = i * step < left
+                         ? make_entry(args.descending ? ~key : key, (uint)first + i * step)
+                         : blank();
+    }
+    return hand;
+}
+
+FUNCTION Hand load_hand(constant SortArguments &args, const device uchar *source_bytes,
+                        const device uchar *entry_bytes, long row, long first, int step) {
+    int left = row < args.rows ? count_before(first, args.length, TILE_ENTRIES) : 0;
+    if (args.is_first) {
+        Source source = open_source(source_bytes, args.source);
+        long start = locate(args.walk, row).at[1];
+        int width = width_of(source.dtype);
+        return WIDE          ? load_elements<ulong>(args, source, start, first, step, left)
+               : width == 32 ? load_elements<uint>(args, source, start, first, step, left)
+               : width == 16 ? load_elements<ushort>(args, source, start, first, step, left)
+                             : load_elements<uchar>(args, source, start, first, step, left);
+    }
+    const device Entry *entries = (const device Entry *)entry_bytes + (row * args.length + first);
+    Hand hand;
+    UNROLL
+    for (int i = 0; i < ENTRIES; i++) {
+        hand.at[i] = i * step < left ? READ_ENTRY(entries[i * step]) : blank();
+    }
+    return hand;
+}
+
 /* Two sorted lists meet at `middle`. This gives the entries that follow `skipped` in their merge.
  */
 FUNCTION Hand merge_lists(const threadgroup Entry *tile, int begin, int middle, int end,
@@ -115,7 +166,7 @@ FUNCTION ulong element_of(constant SortArguments &args, Source source, long row_
 #if WIDE
     return wide_key(args.descending ? ~entry.key : entry.key, source.dtype);
 #else
-    uint key = (uint)(entry >> 32) ^ (args.descending ? ~0u : 0u);
+    uint key = key_of(entry) ^ (args.descending ? ~0u : 0u);
     if (format.infinity == 0) {
         return key ^ format.flips;
     }
@@ -124,6 +175,16 @@ FUNCTION ulong element_of(constant SortArguments &args, Source source, long row_
     }
     return key > format.top ? key - format.top : (format.top - key) | format.top;
 #endif
+}
+
+FUNCTION void store_result(constant SortArguments &args, device uchar *out_bytes,
+                           const device uchar *source_bytes, Place place, long column,
+                           Entry entry) {
+    Source source = open_source(source_bytes, args.source);
+    store_bits(open_destination(out_bytes, args.out), place.at[0] + column * args.out_stride,
+               args.gives_indices
+                   ? column_of(entry)
+                   : element_of(args, source, place.at[1], entry, key_format(source.dtype)));
 }
 
 /* `threads` threads store `count` entries of a tile, from `begin` there to `first` in the row. */
@@ -139,14 +200,8 @@ FUNCTION void store_entries(constant SortArguments &args, device uchar *out_byte
         return;
     }
     Place place = locate(args.walk, row);
-    Source source = open_source(source_bytes, args.source);
-    Destination out = open_destination(out_bytes, args.out);
-    KeyFormat format = key_format(source.dtype);
     count = count_before(first, args.count, count);
     for (int i = rank; i < count; i += threads) {
-        Entry entry = read_tile(tile, begin + i);
-        store_bits(out, place.at[0] + (first + i) * args.out_stride,
-                   args.gives_indices ? column_of(entry)
-                                      : element_of(args, source, place.at[1], entry, format));
+        store_result(args, out_bytes, source_bytes, place, first + i, read_tile(tile, begin + i));
     }
 }

@@ -1,49 +1,6 @@
 /* Sorts each tile of each row, and keeps its first entries. Short rows share a threadgroup. */
 #include "gpu/kernels/ordered/entries.h"
 
-/* A thread's columns are `step` apart. */
-template <typename Element>
-FUNCTION Hand load_elements(constant SortArguments &args, Source source, long row_start, long first,
-                            int step, int left) {
-    const device Element *elements = (const device Element *)source.bytes + row_start;
-    Element bits[ENTRIES];
-    UNROLL
-    for (int i = 0; i < ENTRIES; i++) {
-        bits[i] = i * step < left ? elements[(first + i * step) * args.source_stride] : 0;
-    }
-    KeyFormat format = key_format(source.dtype);
-    Hand hand;
-    UNROLL
-    for (int i = 0; i < ENTRIES; i++) {
-        ulong key = WIDE ? wide_key(bits[i], source.dtype) : narrow_key((uint)bits[i], format);
-        hand.at[i] = i * step < left
-                         ? make_entry(args.descending ? ~key : key, (uint)first + i * step)
-                         : blank();
-    }
-    return hand;
-}
-
-FUNCTION Hand load_hand(constant SortArguments &args, const device uchar *source_bytes,
-                        const device uchar *entry_bytes, long row, long first, int step) {
-    int left = row < args.rows ? count_before(first, args.length, TILE_ENTRIES) : 0;
-    if (args.is_first) {
-        Source source = open_source(source_bytes, args.source);
-        long start = locate(args.walk, row).at[1];
-        int width = width_of(source.dtype);
-        return WIDE          ? load_elements<ulong>(args, source, start, first, step, left)
-               : width == 32 ? load_elements<uint>(args, source, start, first, step, left)
-               : width == 16 ? load_elements<ushort>(args, source, start, first, step, left)
-                             : load_elements<uchar>(args, source, start, first, step, left);
-    }
-    const device Entry *entries = (const device Entry *)entry_bytes + (row * args.length + first);
-    Hand hand;
-    UNROLL
-    for (int i = 0; i < ENTRIES; i++) {
-        hand.at[i] = i * step < left ? READ_ENTRY(entries[i * step]) : blank();
-    }
-    return hand;
-}
-
 /* A bitonic network. */
 FUNCTION Hand sort_hand(Hand hand) {
     UNROLL

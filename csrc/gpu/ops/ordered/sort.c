@@ -1,8 +1,10 @@
 /* Plans sorting and searching. A sort orders tiles and then merges them, and drops on the way
- * whatever can no longer be among the results. */
+ * whatever can no longer be among the results. Long rows take a radix sort instead. */
 #include "gpu/base/layout.h"
 #include "gpu/kernels/ordered/arguments.h"
 #include "gpu/ops/ops.h"
+
+#define MOST_MERGES 11
 
 typedef struct {
     mpsx_gpu_planner *planner;
@@ -11,7 +13,8 @@ typedef struct {
     bool is_wide;
     int64_t entry_bytes, per_thread, tile;
     mpsx_gpu_buffer entries, spare;
-    int32_t reserved; /* of those two */
+    int32_t reserved;       /* of those two */
+    mpsx_gpu_buffer totals; /* of a radix sort's digits */
 } sorter;
 
 static mpsx_status launch(sorter *self, mpsx_gpu_kernel_id narrow, int64_t groups) {
@@ -25,8 +28,10 @@ static mpsx_status launch(sorter *self, mpsx_gpu_kernel_id narrow, int64_t group
         out = mpsx_gpu_reserve(self->planner,
                                arguments->rows * arguments->new_length * self->entry_bytes);
     }
-    MPSX_TRY(MPSX_GPU_LAUNCH(self->planner, narrow + self->is_wide, groups, *arguments, out,
-                             mpsx_gpu_bind(&self->command->source), self->entries));
+    mpsx_gpu_buffer buffers[] = {out, mpsx_gpu_bind(&self->command->source), self->entries,
+                                 self->totals};
+    MPSX_TRY(mpsx_gpu_launch(self->planner, narrow + self->is_wide, groups, arguments,
+                             sizeof *arguments, buffers, narrow == KERNEL_PLACE_DIGITS ? 4 : 3));
     self->spare = self->entries;
     self->entries = out;
     arguments->is_first = false;
@@ -62,6 +67,32 @@ static mpsx_status merge_runs(sorter *self) {
     return MPSX_OK;
 }
 
+/* A pass for each byte of the keys, the lowest first. */
+static mpsx_status sort_by_digits(sorter *self, int32_t passes) {
+    SortArguments *arguments = &self->arguments;
+    arguments->tiles = mpsx_gpu_divisor(mpsx_divide_up(arguments->length, self->tile));
+    arguments->new_length = arguments->length;
+    int64_t groups = arguments->rows * arguments->tiles.value;
+    int64_t shape[] = {arguments->rows, GROUP_THREADS * arguments->tiles.value};
+    int64_t strides[] = {shape[1], 1}, bytes = shape[0] * shape[1] * (int64_t)sizeof(uint32_t);
+    mpsx_gpu_buffer counts = mpsx_gpu_reserve(self->planner, bytes), unused = {0};
+    self->totals = mpsx_gpu_reserve(self->planner, bytes);
+    mpsx_scan_command add_up = {
+        .source = {counts.memory, counts.offset, MPSX_UINT32, 2, shape, strides},
+        .out = {self->totals.memory, self->totals.offset, MPSX_UINT32, 2, shape, strides},
+    };
+    for (int32_t pass = 0; pass < passes; pass++) {
+        arguments->digit_shift = 8 * pass;
+        arguments->is_last = pass == passes - 1;
+        MPSX_TRY(MPSX_GPU_LAUNCH(self->planner, KERNEL_COUNT_DIGITS + self->is_wide, groups,
+                                 *arguments, counts, mpsx_gpu_bind(&self->command->source),
+                                 self->entries, unused));
+        MPSX_TRY(mpsx_gpu_plan_scan(self->planner, &add_up));
+        MPSX_TRY(launch(self, KERNEL_PLACE_DIGITS, groups));
+    }
+    return MPSX_OK;
+}
+
 mpsx_status mpsx_gpu_plan_sort(mpsx_gpu_planner *planner, const mpsx_sort_command *sort) {
     const mpsx_view *source = &sort->source, *out = &sort->out;
     int32_t last = source->rank - 1;
@@ -85,8 +116,14 @@ mpsx_status mpsx_gpu_plan_sort(mpsx_gpu_planner *planner, const mpsx_sort_comman
         .run = self.tile,
         .walk = mpsx_gpu_walk(&axes),
     };
-    /* Where tiles leave few entries, those are sorted as tiles again. */
     int64_t count = self.arguments.count;
+    /* A merge sort has a pass for each doubling of a tile, and two of those cost about one here. */
+    int32_t passes = mpsx_item_size(source->dtype);
+    if (mpsx_gpu_log2_up(mpsx_divide_up(count, self.tile)) >=
+        mpsx_min(2 * passes + 1, MOST_MERGES)) {
+        return sort_by_digits(&self, passes);
+    }
+    /* Where tiles leave few entries, those are sorted as tiles again. */
     bool keeps_few = 4 * count <= self.tile || source->shape[last] <= self.tile;
     MPSX_TRY(sort_tiles(&self, keeps_few ? count : self.tile));
     while (!self.arguments.is_last) {
