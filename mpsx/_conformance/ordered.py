@@ -47,7 +47,9 @@ def elements(rng: Random, shape: Shape, dtype: str, pattern: str, layout: Layout
         values = rng.choice(np.array([least, least + 1, 0, 1, most], host_dtype(dtype)), shape)
     elif pattern == "close":
         # Keys of 64 bits that differ in their low bits, beside a few that are far away.
-        values = np.where(rng.random(shape) < 0.02, values, values % 1000)
+        values = np.where(
+            rng.random(shape) < 0.02, values, values % (1000 if values.itemsize > 1 else 10)
+        )
     return Operand(values, dtype, layout)
 
 

@@ -29,7 +29,8 @@ PACKED = {
 def copies():
     for dtype in ("uint8", "float16", "float32", "int64"):
         yield "copy", arrays.identity, dict(shape=(130, 517), dtype=dtype, layout=PADDED)
-        yield "transpose", arrays.identity, dict(shape=(2, 70, 131), dtype=dtype, layout=TRANSPOSED)
+        kernel = "move_elements" if dtype == "int64" else "transpose"
+        yield kernel, arrays.identity, dict(shape=(2, 70, 131), dtype=dtype, layout=TRANSPOSED)
     yield "copy", arrays.identity, dict(shape=(130, 1040), layout=PADDED)
     yield "copy", arrays.identity, dict(shape=(70, 1026), out_dtype="float16", layout=PADDED)
     yield "copy", arrays.identity, dict(shape=(9, 64), dtype="int4", layout=PADDED)
@@ -53,7 +54,7 @@ def copies():
         yield "pad", arrays.pad, dict(pad, dtype=dtype, before=(1, 67), mode="MIRROR")
     yield "pad", arrays.pad, dict(pad, per_channel=True)
     yield (
-        "pad",
+        "move_elements",
         arrays.pad,
         dict(shape=(30, 40, 8), before=(2, 50, 0), after=(1, 3, 0), mode="CLAMP"),
     )
