@@ -10,6 +10,7 @@ cdef class Handle:
 
 cdef class Kernel:
     cdef Handle handle
+    cdef object traces
 
 
 cdef Handle handle_on(Kernel kernel, object device)

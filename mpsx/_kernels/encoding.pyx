@@ -13,6 +13,8 @@ from mpsx._native.fast_calls cimport (
 from mpsx._native.library cimport check, refuse_uninitialized, unpicklable
 
 import sys
+import threading
+import weakref
 
 from mpsx._base import arguments
 from mpsx._base.dtypes import BY_CODE
@@ -26,6 +28,8 @@ cdef extern from "Python.h":
     PyObject *Py_False
 
 cdef object OUT = sys.intern("out")
+# For each thread that is tracing, the kernels that it has used, by their ids.
+cdef dict kernels_in_traces = {}
 
 
 cdef class Handle:
@@ -96,7 +100,17 @@ cdef class Kernel:
             swaps = expected is None or previous is expected
             if swaps:
                 self.handle = new
+                traces, self.traces = self.traces, None
+                for trace in traces or ():
+                    trace.is_stale = True
         return swaps
+
+    def _serve(self, trace):
+        """Has a change of parameters make the trace stale."""
+        with cython.critical_section(self):
+            if self.traces is None:
+                self.traces = weakref.WeakSet()
+            self.traces.add(trace)
 
     def _describe(self, device, tuple sources not None, state):
         """The shape and dtype of the result."""
@@ -163,7 +177,23 @@ cdef inline Handle current_handle(Kernel kernel):
     return handle
 
 
+def start_noting_kernels():
+    kernels_in_traces[threading.get_ident()] = weakref.WeakValueDictionary()
+
+
+def stop_noting_kernels():
+    """The kernels that this thread has used since it started to note them, and that still live."""
+    return list(kernels_in_traces.pop(threading.get_ident()).values())
+
+
+cdef int note_use(Kernel kernel) except -1:
+    kernels_in_traces.get(threading.get_ident(), {})[id(kernel)] = kernel
+    return 0
+
+
 cdef Handle handle_on(Kernel kernel, object device):
+    if len(kernels_in_traces) > 0:
+        note_use(kernel)
     handle = current_handle(kernel)
     if handle.pointer != NULL and (handle.device is None or handle.device is device):
         return handle

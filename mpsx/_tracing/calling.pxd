@@ -10,8 +10,10 @@ cdef class Trace:
     cdef readonly Device device
     cdef readonly object structure
     cdef readonly bytes signature
-    # The positional arguments, with trees.ARRAY for each array; or None if all are arrays.
+    # The positional arguments, as trees.pattern_of gives them; or None if all are arrays.
     cdef public tuple pattern
+    cdef public bint is_stale  # a kernel that it used has other parameters now
+    cdef object __weakref__
 
 
 cdef class Caller:

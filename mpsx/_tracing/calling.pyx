@@ -21,7 +21,7 @@ from mpsx._base import arguments
 from mpsx._base.errors import InvalidValueError, OutOfMemoryError
 from mpsx._tracing import trees
 
-cdef object ARRAY = trees.ARRAY
+cdef object ARRAY = trees.ARRAY, WEAK = trees.Weak
 
 cdef enum:
     MOST_WORDS = 3 + 2 * abi.MPSX_MAX_RANK
@@ -209,6 +209,8 @@ cdef Trace latest_trace(Caller caller):
 
 
 cdef inline bint is_same_value(a, b):
+    if type(b) is WEAK:
+        return a is not None and a is b()
     return a is b or (type(a) is type(b) and type(a) in (int, str, float) and a == b and a != 0)
 
 
@@ -228,7 +230,7 @@ cdef tuple arrays_among(tuple given, tuple pattern):
 
 cdef inline tuple repeated_arrays(Trace trace, tuple given, dict named):
     """The arrays among these arguments, if they are like those that the trace was made for."""
-    if trace is None or named or abi.mpsx_is_tracing():
+    if trace is None or trace.is_stale or named or abi.mpsx_is_tracing():
         return None
     if trace.pattern is not None:
         given = arrays_among(given, trace.pattern)
@@ -270,7 +272,7 @@ cdef class Caller:
             trace, given = self._find_trace(args, kwargs, None)
         return run(trace, given)
 
-    def _use(self, Trace trace not None, bint is_plain, bint takes_numpy):
+    def _use(self, Trace trace, bint is_plain, bint takes_numpy):
         """Makes it the latest. It `is_plain` if its arguments are positional and not nested."""
         self.takes_numpy = is_plain and takes_numpy
         with cython.critical_section(self):

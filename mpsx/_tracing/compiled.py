@@ -1,12 +1,12 @@
 """Compiled functions: which trace serves a call, and the making of new ones."""
 
 import functools
-import itertools
 import sys
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,16 +18,28 @@ from mpsx._base.errors import MisuseError, SharingError
 from mpsx._base.profile import ProfileEntry
 from mpsx._base.public import public
 from mpsx._interop import copied
+from mpsx._kernels.encoding import start_noting_kernels, stop_noting_kernels
 from mpsx._native.commands import CommandBuffer, Program
 from mpsx._native.device import Device, device as as_device
 from mpsx._native.library import is_tracing
 from mpsx._tracing.calling import Caller, Trace, begin_trace, discard_trace, end_trace, signature_of
-from mpsx._tracing.trees import ARRAY, Structure, flatten, rebuild
+from mpsx._tracing.trees import Structure, flatten, pattern_of, rebuild, weak_parts
 
 MOST_TRACES = 256
 
 Positional = tuple[Any, ...]
 Named = dict[str, Any]
+
+
+class _Entry(NamedTuple):
+    """A trace, and what tells when it no longer serves."""
+
+    trace: Trace
+    copies: list[copied.Copy]
+    watchers: list[object]  # weak references, which drop the entry when an argument dies
+
+    def is_current(self) -> bool:
+        return not self.trace.is_stale and not any(copy.has_changed() for copy in self.copies)
 
 
 @public
@@ -41,7 +53,7 @@ class CompiledFunction(Caller):
         self._function = function
         self._name = ascii(getattr(function, "__name__", type(function).__name__))[1:-1]
         self._device = None if device is None else as_device(device)
-        self._traces: OrderedDict[Hashable, tuple[Trace, list[copied.Copy]]] = OrderedDict()
+        self._traces: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.RLock()
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
@@ -105,22 +117,41 @@ class CompiledFunction(Caller):
         arrays = self._adopt(values) if cb is None else tuple(values)
         key = (structure, signature_of(arrays))
         with self._lock:
-            trace, copies = self._traces.get(key, (None, []))
-        if trace is None or any(copy.has_changed() for copy in copies):
-            device = cb.device if isinstance(cb, CommandBuffer) else None
-            with copied.collecting() as copies:
-                trace = self._trace(structure, arrays, device)
-            if len(arrays) < len(args):
-                trace.pattern = tuple(rebuild(structure, itertools.repeat(ARRAY))[0])
+            entry = self._traces.get(key)
+        if entry is None or not entry.is_current():
+            entry = self._make_entry(
+                key, arrays, cb.device if isinstance(cb, CommandBuffer) else None
+            )
+        trace = entry.trace
         with self._lock:
-            self._traces[key] = trace, copies
+            self._traces[key] = entry
             self._traces.move_to_end(key)
             if len(self._traces) > MOST_TRACES:
                 self._traces.popitem(last=False)
         is_plain = not kwargs and not any(isinstance(x, tuple | list | dict) for x in args)
         is_shared = trace.device.shares_host_memory and any(type(x) is np.ndarray for x in values)
-        self._use(trace, is_plain and not copies, is_shared)
+        self._use(trace, is_plain and not entry.copies, is_shared)
         return trace, self._share_written(trace, values, arrays)
+
+    def _make_entry(
+        self, key: tuple[Structure, bytes], arrays: tuple[NDArray, ...], device: Device | None
+    ) -> _Entry:
+        structure = key[0]
+        start_noting_kernels()
+        try:
+            with copied.collecting() as copies:
+                trace = self._trace(structure, arrays, device)
+        finally:
+            kernels = stop_noting_kernels()
+        for kernel in kernels:
+            kernel._serve(trace)
+        positional = structure[2][0][2]
+        if len(arrays) < len(positional):
+            trace.pattern = pattern_of(positional)
+        forget = functools.partial(_forget, weakref.ref(self), key)
+        return _Entry(
+            trace, copies, [weakref.ref(part(), forget) for part in weak_parts(structure)]
+        )
 
     def _share_written(
         self, trace: Trace, values: list[Any], arrays: tuple[NDArray, ...]
@@ -163,6 +194,14 @@ class CompiledFunction(Caller):
             return end_trace(arrays, tuple(results), result_structure, self._name, self._latest)
         finally:
             discard_trace()
+
+
+def _forget(owner: weakref.ref[CompiledFunction], key: Hashable, dead: object) -> None:
+    function = owner()
+    # The collector may call this at any time, so it takes no lock.
+    entry = function and function._traces.pop(key, None)
+    if function and entry and entry.trace is function._latest:
+        function._use(None, False, False)
 
 
 class _Method:

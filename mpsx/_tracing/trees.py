@@ -3,7 +3,8 @@
 A structure is a hashable value. It says what kind of thing is at a place, and what is in it.
 """
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,17 @@ class _Fixed:
         return hash(self.identity)
 
 
-def _fixed_argument(value: object) -> _Fixed:
+class Weak(weakref.ref[Any]):
+    """An argument that equals only itself, such as a model. Its traces must not keep it alive."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> Any:
+        return self()
+
+
+def _fixed_argument(value: object) -> _Fixed | Weak:
     try:
         hash(value)
     except TypeError:
@@ -75,7 +86,8 @@ def _fixed_argument(value: object) -> _Fixed:
             "an argument of a compiled function must be an array, a hashable value, or a tuple, "
             f"list or dict of those, not {type(value).__name__}"
         ) from None
-    return _Fixed(value)
+    kind = type(value)
+    return Weak(value) if kind.__eq__ is object.__eq__ and kind.__weakrefoffset__ else _Fixed(value)
 
 
 def _fixed_result(value: object) -> _Fixed:
@@ -116,3 +128,18 @@ def rebuild(structure: Structure, arrays: Iterator[Any]) -> Any:
     if kind == "dict":
         return {key.value: part for key, part in zip(detail, parts, strict=True)}
     return detail(*parts) if kind == "named" else detail(parts)
+
+
+def weak_parts(structure: Structure) -> Iterator[Weak]:
+    if structure is not ARRAY:
+        _, detail, *rest = structure
+        if isinstance(detail, Weak):
+            yield detail
+        for part in rest[0] if rest else ():
+            yield from weak_parts(part)
+
+
+def pattern_of(parts: Iterable[Structure]) -> tuple[object, ...]:
+    """For arguments that are not nested: ARRAY, a Weak or the value."""
+    details = (part if part is ARRAY else part[1] for part in parts)
+    return tuple(detail.value if isinstance(detail, _Fixed) else detail for detail in details)

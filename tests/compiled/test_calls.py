@@ -454,6 +454,35 @@ def test_methods_have_each_their_own_trace(device):
     assert [Scale(factor).apply(x).item() for factor in (2.0, 3.0, 4.0)] == [2, 3, 4]
 
 
+def test_traces_do_not_outlive_their_model(device):
+    class Model:
+        def __init__(self):
+            self.weight = mpsx.ones(1 << 18, device=device)
+
+        @mpsx.compile
+        def apply(self, x):
+            return x + self.weight[0]
+
+    x = mpsx.ones(3, device=device)
+    gc.collect()
+    before = device.allocated_bytes
+    models = [Model(), Model()]
+    assert [model.apply(x[:length]).size for model in models for length in (2, 3)] == [2, 3] * 2
+    assert device.allocated_bytes >= before + (2 << 20)
+    models.clear()
+    assert device.allocated_bytes == before
+
+
+def test_a_kernel_whose_parameters_change_is_traced_again(device):
+    product = mpsx.MatrixMultiplication()
+    function, traces = counted(lambda x: product(x, x))
+    x = mpsx.ones((1, 1), device=device)
+    for alpha in (1, 2, 3):
+        product.alpha = alpha
+        assert [function(x).item(), function(x).item()] == [alpha] * 2
+    assert len(traces) == 3
+
+
 def test_empty_arrays_and_no_arrays(device):
     assert doubled(mpsx.zeros((0, 3), device=device)).shape == (0, 3)
     assert mpsx.compile(mpsx.sum)(mpsx.zeros(0, device=device)).item() == 0

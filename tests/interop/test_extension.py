@@ -24,6 +24,16 @@ with device.command_buffer() as cb:
             print("refused")
 del total
 print(result.numpy().tolist())
+
+function = mpsx.compile(lambda total, step: total + 2 * step)
+function(result, step)
+with device.command_buffer() as cb:
+    repeat.encode_many(cb, function, result, step, result, 100)
+    try:
+        repeat.encode_many(cb, mpsx.compile(mpsx.add), result, step, result, 1)
+    except mpsx.MisuseError:
+        print("refused")
+print(result.tolist())
 """
 
 
@@ -31,7 +41,8 @@ def test_an_extension_encodes_without_the_gil(examples, python, tmp_path):
     pytest.importorskip("Cython")
     shutil.copytree(examples / "extension", tmp_path, dirs_exist_ok=True)
     python("setup.py", "build_ext", "--inplace")
-    assert python("-c", USE).splitlines() == ["refused"] * 3 + ["[100.0, 200.0]"]
+    expected = [*["refused"] * 3, "[100.0, 200.0]", "refused", "[300.0, 600.0]"]
+    assert python("-c", USE).splitlines() == expected
 
 
 def test_the_declarations_cover_the_header():

@@ -58,7 +58,11 @@ def test_fuzzing(tmp_path, runs):
     run(fuzzer, *options, tmp_path, environment=limits, cwd=tmp_path)
 
 
-KERNEL_TESTS = ["tests/test_conformance.py", "tests/rules/test_properties.py"]
+KERNEL_TESTS = [
+    "tests/test_conformance.py",
+    "tests/rules/test_properties.py",
+    "tests/compiled/test_random_programs.py",
+]
 
 
 @pytest.mark.parametrize(

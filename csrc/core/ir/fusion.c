@@ -1,5 +1,6 @@
 #include "core/ir/fusion.h"
 
+#include "core/array/overlap.h"
 #include "core/base/system.h"
 #include "core/ir/expression.h"
 
@@ -201,6 +202,32 @@ static bool fuse_one(const mpsx_uses *uses, int64_t place, mpsx_expression *read
     return false;
 }
 
+/* Copies that were fused are a copy again, which keeps the bits of a NaN. */
+static void emit_copy(mpsx_ir *ir, mpsx_layout *source, mpsx_layout *out) {
+    mpsx_simplify_axes((mpsx_layout *[]){out, source}, 2);
+    mpsx_command *command = mpsx_emit(ir, MPSX_OP_COPY);
+    mpsx_add_operand(ir, command, &command->copy.out, out, MPSX_WRITE);
+    mpsx_add_operand(ir, command, &command->copy.source, source, MPSX_READ);
+}
+
+/* Returns the new command, or NULL if that would copy an array to itself. */
+static mpsx_command *emit(mpsx_ir *ir, const mpsx_command *original, mpsx_expression *fused) {
+    ir->kernel = original->kernel;
+    if (original->op == MPSX_OP_REDUCE) {
+        mpsx_emit_reduction(ir, fused, original->expression.reduction);
+    } else if (fused->node_count > 1 || fused->source_count == 0) {
+        mpsx_emit_map(ir, fused);
+    } else {
+        mpsx_view source = mpsx_layout_view(&fused->sources[0]),
+                  out = mpsx_layout_view(&fused->out);
+        if (!source.memory->is_temporary && mpsx_views_coincide(&source, &out)) {
+            return NULL;
+        }
+        emit_copy(ir, &fused->sources[0], &fused->out);
+    }
+    return ir->status == MPSX_OK ? mpsx_take_last_command(ir) : NULL;
+}
+
 static void fuse_into(const mpsx_uses *uses, int64_t place,
                       const mpsx_expression_command *command) {
     mpsx_ir *ir = uses->ir;
@@ -220,17 +247,9 @@ static void fuse_into(const mpsx_uses *uses, int64_t place,
     while (fuse_one(uses, place, &both[fusions % 2], &both[(fusions + 1) % 2])) {
         fusions++;
     }
-    if (fusions == 0) {
-        return;
-    }
-    ir->kernel = original->kernel;
-    if (original->op == MPSX_OP_REDUCE) {
-        mpsx_emit_reduction(ir, &both[fusions % 2], command->reduction);
-    } else {
-        mpsx_emit_map(ir, &both[fusions % 2]);
-    }
-    if (ir->status == MPSX_OK) {
-        mpsx_commands(ir)[place] = mpsx_take_last_command(ir);
+    if (fusions > 0) {
+        mpsx_command *fused = emit(ir, original, &both[fusions % 2]);
+        mpsx_commands(ir)[place] = fused;
     }
 }
 

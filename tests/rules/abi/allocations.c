@@ -122,6 +122,9 @@ int main(int argument_count, char **arguments) {
             }
         }
     }
+    for (int lasts = 0; lasts < 2 && chosen < 0; lasts++) {
+        failures += sweep((job_options){.kind = JOB_TRACED}, lasts);
+    }
     EXPECT(failures > 100);
     printf("%ld allocations failed\n", failures);
     check_that_a_warm_encode_allocates_nothing();

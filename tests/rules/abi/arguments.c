@@ -228,7 +228,7 @@ static void bad_enums_and_counts(int32_t bad) {
     REFUSED(mpsx_kernel_pad(&(mpsx_padding){.rank = bad, .fill_value = zero}, &out.kernel));
     REFUSED(mpsx_kernel_pad(
         &(mpsx_padding){.edge_mode = MPSX_EDGE_CONSTANT, .fill_value.dtype = bad}, &out.kernel));
-    REFUSED(mpsx_kernel_elementwise(bad, &out.kernel));
+    REFUSED(mpsx_kernel_elementwise(bad < 0 ? bad : bad | 0x1000, &out.kernel));
     REFUSED(mpsx_kernel_reduce(bad, NULL, 0, false, &out.kernel));
     REFUSED(mpsx_kernel_reduce(MPSX_REDUCE_SUM, &bad, bad, false, &out.kernel));
     REFUSED(mpsx_kernel_rms_norm(bad, fours, 0, &out.kernel));
@@ -284,6 +284,30 @@ static void near_misses(void) {
     EXPECT(mpsx_device_count("abacus", out.counts));
 }
 
+static void misused_traces(void) {
+    mpsx_array *placeholder, *none = NULL;
+    mpsx_kernel *traced;
+    FAILS(MISUSE, mpsx_trace_add_argument(x, &placeholder));
+    FAILS(MISUSE, mpsx_trace_end(&x, 1, NULL, &traced));
+    for (int mistake = 0; mistake < 4; mistake++) {
+        OK(mpsx_trace_begin());
+        FAILS(MISUSE, mpsx_trace_begin());
+        REFUSED(mpsx_trace_add_argument(NULL, &placeholder));
+        OK(mpsx_trace_add_argument(x, &placeholder));
+        EXPECT(mpsx_is_tracing() && mpsx_array_data(placeholder) == NULL);
+        REFUSED(mpsx_trace_end(mistake == 0 ? &none : &placeholder, mistake != 1,
+                               mistake == 2 ? copy : NULL, mistake == 3 ? NULL : &traced));
+        EXPECT(!mpsx_is_tracing());
+        FAILS(MISUSE, mpsx_run(device, copy, &placeholder, 1, &none));
+        mpsx_array_release(placeholder);
+    }
+    OK(job_trace(device, &traced));
+    EXPECT(mpsx_kernel_writes_source(traced, 0) && !mpsx_kernel_writes_source(traced, 2));
+    REFUSED(mpsx_run(device, traced, &x, 1, &none));
+    REFUSED(mpsx_run(device, traced, (mpsx_array *[]){x, x}, 2, &none));
+    mpsx_kernel_release(traced);
+}
+
 int main(void) {
     EXPECT(mpsx_abi_version() == MPSX_ABI_VERSION);
     EXPECT(mpsx_set_wait_hook(never) == NULL && mpsx_set_wait_hook(NULL) == never);
@@ -307,6 +331,8 @@ int main(void) {
     }
     EXPECT(memcmp(&out, &(char[sizeof out]){0}, sizeof out) == 0);
 
+    misused_traces();
+
     mpsx_program *program;
     mpsx_profile_entry entry;
     OK(mpsx_encode(buffer, copy, &x, 1, x));
@@ -315,6 +341,7 @@ int main(void) {
     EXPECT(mpsx_program_command_count(program) == 2);
     REFUSED(mpsx_program_profile(program, &entry, 1));
     REFUSED(mpsx_program_profile(program, NULL, 2));
+    REFUSED(mpsx_program_explain_step(program, 99, entry.implementation, 9));
     REFUSED(mpsx_program_encode_native(program, NULL));
     EXPECT(mpsx_program_encode_native(program, &entry));
     mpsx_array_release(x);

@@ -102,6 +102,11 @@ static mpsx_status execute(job *self) {
 
 static mpsx_status run(job *self, uint64_t *checksum) {
     static _Thread_local uint8_t result[8 * MOST_ELEMENTS];
+    if (self->options.kind == JOB_TRACED) {
+        *checksum = 0;
+        mpsx_status status = job_trace(self->device, &self->kernel);
+        return status == MPSX_OK ? job_call_traced(self->device, self->kernel) : status;
+    }
     self->lengths['m'] = number(self, self->options.rows);
     self->lengths['n'] = number(self, 40);
     self->lengths['k'] = number(self, 64);

@@ -34,4 +34,9 @@ extern const int job_kinds;
 /* Releases all that it made, also on failure. `checksum` is of the result's bytes. */
 mpsx_status job_run(mpsx_device *device, const job_options *options, uint64_t *checksum);
 
+/* The kind of a job that makes a traced kernel and calls it, with the two functions below. */
+enum { JOB_TRACED = -1 };
+mpsx_status job_trace(mpsx_device *device, mpsx_kernel **traced);
+mpsx_status job_call_traced(mpsx_device *device, mpsx_kernel *traced);
+
 #endif

@@ -115,6 +115,17 @@ static void *wait_together(void *index) {
     return NULL;
 }
 
+static mpsx_kernel *traced;
+
+static void *call_one_traced_kernel(void *index) {
+    (void)index;
+    for (int round = 0; round < 50; round++) {
+        OK(job_call_traced(device, traced));
+    }
+    OK(job_run(device, &(job_options){.kind = JOB_TRACED}, &(uint64_t){0}));
+    return NULL;
+}
+
 int main(void) {
     OK(mpsx_set_num_threads(3));
     in_threads(open_the_device);
@@ -123,6 +134,9 @@ int main(void) {
         OK(job_run(device, &options, &expected[kind]));
     }
     in_threads(run_jobs);
+    OK(job_trace(device, &traced));
+    in_threads(call_one_traced_kernel);
+    mpsx_kernel_release(traced);
 
     mpsx_command_buffer *buffer;
     OK(mpsx_kernel_elementwise(MPSX_ADD, &add));
