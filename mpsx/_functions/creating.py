@@ -89,7 +89,7 @@ def eye(
     """A matrix of zeros, with ones on the diagonal that is `k` above the main one."""
     rows = as_count(n_rows, "n_rows")
     columns = rows if n_cols is None else as_count(n_cols, "n_cols")
-    k = arguments.int64(k, "k")
+    k = min(max(arguments.integer(k, "k"), -rows), columns)
     matrix = zeros((rows, columns), float32 if dtype is None else dtype, device=device)
     corner = matrix[max(-k, 0) :, max(k, 0) :]
     diagonal = restride(corner, [min(corner.shape)], [sum(corner.strides)], 0)

@@ -71,7 +71,7 @@ def _triangle(x: NDArray, k: int, comparison: int) -> NDArray:
     if as_array(x).ndim < 2:
         raise InvalidValueError(f"needs two axes, but the shape is {x.shape}")
     rows, columns = x.shape[-2:]
-    k = min(max(arguments.int64(k, "k"), -rows - 1), columns)
+    k = min(max(arguments.integer(k, "k"), -rows - 1), columns)
     diagonal = arange(k, k + rows, device=x.device)[:, None]
     return where(apply(comparison, arange(columns, device=x.device), diagonal), x, False)
 

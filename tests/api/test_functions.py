@@ -225,6 +225,7 @@ def test_arrays_move_between_devices(device):
         ("eye", (3, 5), {"k": 3, "dtype": "int8"}, "int8"),
         ("eye", (4, 2), {"k": -1, "dtype": "bool"}, "bool"),
         ("eye", (2, 2), {"k": 5}, "float32"),
+        ("eye", (2, 2), {"k": 2**64}, "float32"),
         ("ones", ((2, 0, 3),), {}, "float32"),
         ("full", (3, True), {}, "bool"),
         ("full", ((), 2**63 - 1), {}, "int64"),

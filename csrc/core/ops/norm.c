@@ -1,8 +1,9 @@
 /* RMSNorm, LayerNorm and GroupNorm. */
 #include <math.h>
 
+#include "core/ir/expression.h"
 #include "core/ops/common/call.h"
-#include "core/ops/elementwise.h"
+#include "core/ops/common/staging.h"
 
 typedef struct {
     mpsx_op op;
@@ -122,7 +123,28 @@ static mpsx_status describe_groups(const mpsx_call *call, mpsx_descriptor *resul
     return MPSX_OK;
 }
 
-/* A layer norm of each group, and then a product and a sum for the weight and the bias. */
+/* out = normalized * weight + bias */
+static void scale_channels(mpsx_lowering *lowering, const mpsx_call *call,
+                           const mpsx_layout *normalized, const mpsx_layout *out) {
+    mpsx_expression expression;
+    mpsx_expression_start(&expression, out);
+    mpsx_view view = mpsx_layout_view(normalized);
+    int32_t value = mpsx_expression_source(&expression, &view);
+    for (int32_t i = 1; i < call->source_count; i++) {
+        mpsx_layout channels = mpsx_layout_of(call->sources[i]);
+        while (channels.rank < out->rank - 1) {
+            mpsx_insert_axis(&channels, 1);
+        }
+        view = mpsx_layout_view(&channels);
+        int32_t arguments[] = {value, mpsx_expression_source(&expression, &view)};
+        value = mpsx_expression_apply(&expression, i == 1 ? MPSX_MULTIPLY : MPSX_ADD,
+                                      i == call->source_count - 1 ? out->dtype : MPSX_FLOAT32, 2,
+                                      arguments);
+    }
+    mpsx_emit_map(lowering->ir, &expression);
+}
+
+/* A layer norm of each group, and then the weight and the bias. */
 static void lower_groups(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const group_parameters *self = mpsx_parameters(call->kernel);
     int64_t rows[] = {out->shape[0], self->groups, call->out->size / out->shape[0] / self->groups};
@@ -134,13 +156,8 @@ static void lower_groups(mpsx_lowering *lowering, const mpsx_call *call, mpsx_la
     mpsx_reshape_source(lowering, &x, 3, rows);
     mpsx_reshape_out(lowering, &normalized, 3, rows);
     mpsx_emit_rows(lowering, MPSX_OP_LAYER_NORM, &x, &normalized)->row.epsilon = self->epsilon;
-    for (int32_t i = 1; i < call->source_count; i++) {
-        mpsx_layout channels = mpsx_layout_of(call->sources[i]);
-        while (channels.rank < out->rank - 1) {
-            mpsx_insert_axis(&channels, 1);
-        }
-        mpsx_emit_elementwise(lowering, i == 1 ? MPSX_MULTIPLY : MPSX_ADD, &partial, &channels,
-                              i == call->source_count - 1 ? out : &partial);
+    if (call->source_count > 1) {
+        scale_channels(lowering, call, &partial, out);
     }
 }
 
