@@ -192,7 +192,7 @@ def rows(setup: Setup) -> Iterator[Row]:
         )
 
     quantized = partial(minilm, "model_quantized.onnx")
-    for batch, length in ((1, 16), (8, 128)):
+    for batch, length in ((1, 16), (1, 128), (8, 128)):
         inputs = sentences(batch, length)
         yield row(f"MiniLM, {batch}x{length}", warm_call, minilm, inputs)
         # It rounds its activations, so a difference in the last bit can grow to a whole step.
