@@ -15,7 +15,14 @@ from mpsx._conformance.quantized import PRECISIONS, linear, quantized_matmul
 dense = family("MatrixMultiplication", matmul)
 quantized = family("Linear", linear)
 by_rows = family("QuantizedMatrixMultiplication", quantized_matmul, b_layout=WHOLE)
+of_codes = family("QuantizedMatrixMultiplication", quantized_matmul)
 
+BYTES = [
+    Coding("uint8", PER_TENSOR, zero_point=True, floats="float32"),
+    Coding("int8", PER_ROW, zero_point=True, floats="float32"),
+    Coding("uint8", PER_ROW, floats="float32"),
+    Coding("int8", PER_TENSOR),
+]
 CODINGS = (INT4, SYMMETRIC, INT8, NF4, Coding("uint8", zero_point=True, floats="float32"))
 GROUPS = (16, 32, 48, 96, 512, 4096, 6144, PER_ROW, PER_TENSOR)
 SLABS = rows(
@@ -112,6 +119,33 @@ CASES = [
     ),
     quantized(
         "slabs", each(x=[(m, 70000) for m in (1, 5, 17)], precision=PRECISIONS), coding=INT4, n=9
+    ),
+    of_codes("integers", each(left=BYTES, right=BYTES), a=(37, 132), b=(132, 53)),
+    of_codes(
+        "integer-sizes",
+        rows(
+            "a b",
+            ((1, 4), (4, 1)),
+            ((16, 384), (384, 400)),
+            ((2, 150, 64), (2, 64, 13)),
+            ((300, 14636), (14636, 9)),
+            ((3, 130), (130, 9)),
+        ),
+        left=BYTES[0],
+        right=BYTES[1],
+    ),
+    of_codes(
+        "integer-layouts",
+        [
+            dict(a_layout=Layout(row_padding=3)),
+            dict(a_layout=Layout(row_padding=4), b_layout=Layout(transposed=True, row_padding=1)),
+            dict(out_layout=Layout(step=2), alpha=0.5),
+            dict(out_dtype="bfloat16"),
+        ],
+        a=(20, 72),
+        b=(72, 30),
+        left=BYTES[0],
+        right=BYTES[1],
     ),
     by_rows("codes-in-rows", each(a=[(m, 530) for m in (1, 32, 33)], right=CODINGS), b=(530, 566)),
     by_rows(

@@ -185,7 +185,21 @@ def test_dynamic_quantization(device):
     proto = build(text, codes=codes, zero=codes[0], scale=floats(24))
     model = load(proto, device=device)
     assert_close(model(X), reference(proto, X))
-    assert "MatMulInteger" not in kinds(model)
+    assert kinds(model) == ["DynamicQuantizeLinear", "mpsx.IntegerLinear"]
+
+
+@pytest.mark.parametrize("shape", [(), (16,)])
+def test_quantized_activations_meet_quantized_weights(device, shape):
+    text = """(int8[2, 5, 16] q) => (float[] y) {
+        x = DequantizeLinear <axis = -1> (q, x_scale, x_zero)
+        w = DequantizeLinear(codes, scale) product = MatMul(x, w) y = Add(product, bias)
+    }"""
+    codes = np.random.default_rng(0).integers(-128, 128, (16, 24), np.int8)
+    extras = {"x_scale": floats(*shape), "x_zero": np.full(shape, -7, np.int8)}
+    proto = build(text, 21, codes=codes, scale=floats(24), bias=floats(24, seed=1), **extras)
+    assert kinds(check(proto, device, codes.ravel()[:160].reshape(2, 5, 16))) == [
+        "mpsx.IntegerLinear"
+    ]
 
 
 def test_attention_with_a_bias_and_a_mask(device):

@@ -11,6 +11,13 @@ BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 
 #include "cpu/isa/avx512.h"
 
+#define HAS_UNSIGNED_PRODUCTS
+/* In assembly, since around the intrinsic GCC copies each sum to another register and back. */
+INLINE ints add_unsigned_products(ints sums, words unsigned_bytes, words signed_bytes) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+    return sums;
+}
+
 INLINE ints add_nibble_products(ints sums, words nibbles, words bytes) {
     return (ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)nibbles, (__m512i)bytes);
 }

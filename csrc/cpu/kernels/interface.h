@@ -44,6 +44,12 @@ static inline bool mpsx_cpu_holds_pairs(int64_t columns, int64_t depth, int64_t 
     return 2 * columns <= width && depth % 2 == 0;
 }
 
+/* For each line of 8-bit codes that stand for scale * (code - zero), and the sum of its codes. */
+typedef struct {
+    float *scales;
+    int32_t *zeros, *sums;
+} mpsx_cpu_code_terms;
+
 /* Contiguous codes in groups of `length`, of which the first is `skipped` codes short. They stand
  * for table[code] * scale, or without a table for scale * (code - code_offset - zero) + minimum. */
 typedef struct {
@@ -226,6 +232,13 @@ typedef struct {
     /* For an `a` that comes from memory, so prefetch_distance is ahead of its rows. The panels of
      * `b` follow each other closely, and `sums` has room for whole panels. */
     void (*streaming_gemm)(const mpsx_cpu_block *block);
+    /* These two are NULL without an instruction for them. A panel has four codes of a column in
+     * each word. The first perhaps flips their top bits, and then sums each column. The second is
+     * as `streaming_gemm`, for rows of codes of the other sign than b_dtype, whose sums it finds.
+     */
+    void (*sum_code_panel)(int32_t *sums, uint32_t *panel, int64_t steps, bool flips,
+                           bool is_signed);
+    void (*integer_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_code_terms terms[2]);
     /* `a` is float32 rows, and `b` floats in contiguous columns for one and rows for the other. */
     void (*dot_columns)(const mpsx_cpu_block *block);
     void (*combine_rows)(const mpsx_cpu_block *block);

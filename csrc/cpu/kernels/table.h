@@ -22,6 +22,9 @@
 #include "cpu/kernels/quantized_gemm.h"
 #include "cpu/kernels/quantized_gemv.h"
 #include "cpu/kernels/small_gemv.h"
+#ifdef HAS_UNSIGNED_PRODUCTS
+#include "cpu/kernels/integer_gemm.h"
+#endif
 
 const mpsx_cpu_kernels TABLE = {
     .name = ISA_NAME,
@@ -42,6 +45,10 @@ const mpsx_cpu_kernels TABLE = {
     .small_combination = small_combination,
     .gemm = gemm,
     .streaming_gemm = streaming_gemm,
+#ifdef HAS_UNSIGNED_PRODUCTS
+    .sum_code_panel = sum_code_panel,
+    .integer_gemm = integer_gemm,
+#endif
     .dot_columns = dot_columns,
     .combine_rows = combine_rows,
     .scale_add = scale_add,

@@ -269,8 +269,13 @@ void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step) {
     step->product.transposed = is_better_transposed(matmul);
     mpsx_cpu_product product = product_of(matmul, step->product.transposed);
     static const mpsx_cpu_method *(*const candidates[])(const mpsx_cpu_product *) = {
-        mpsx_cpu_quantized_gemm_method, mpsx_cpu_quantized_gemv_method, mpsx_cpu_gemv_method,
-        mpsx_cpu_accelerate_method,     mpsx_cpu_swapped_gemm_method,   mpsx_cpu_gemm_method};
+        mpsx_cpu_integer_gemm_method,
+        mpsx_cpu_quantized_gemm_method,
+        mpsx_cpu_quantized_gemv_method,
+        mpsx_cpu_gemv_method,
+        mpsx_cpu_accelerate_method,
+        mpsx_cpu_swapped_gemm_method,
+        mpsx_cpu_gemm_method};
     step->product.method = NULL;
     for (size_t index = 0; !step->product.method; index++) {
         step->product.method = candidates[index](&product);

@@ -112,6 +112,32 @@ def matmul_integer(
     return _exact_sum(lambda run: a[..., run] @ b[along(inner, run)], a.shape[-1], EXACT_TERMS)
 
 
+@op("mpsx.IntegerLinear")
+def integer_linear(
+    codes: NDArray,
+    scale: NDArray,
+    zero: NDArray,
+    weight: mpsx.QuantizedArray,
+    bias: NDArray | None = None,
+    *,
+    half: mpsx.DType | None,
+    label: str | None = None,
+) -> Tensor:
+    """A Linear of dequantized codes. Only the CPU multiplies codes faster than floats."""
+    suits = codes.device.kind == "cpu" and codes.dtype.bits == 8 and codes.ndim > 0
+    if half or not (suits and scale.dtype is mpsx.float32 and scale.size == zero.size == 1):
+        return NotImplemented
+    rows = mpsx.reshape(codes, (math.prod(codes.shape[:-1]), codes.shape[-1]))
+    left = mpsx.AffineQuantizationDescriptor(codes.dtype, has_zero_point=True)
+    right = mpsx.AffineQuantizationDescriptor(
+        weight.sources[0].dtype, has_zero_point=len(weight.sources) > 2
+    )
+    right_codes, *extras = (each.T for each in weight.sources)
+    kernel = mpsx.QuantizedMatrixMultiplication(left, right, label=label)
+    y = kernel(rows, right_codes, scale.reshape(1, 1), zero.reshape(1, 1), *extras)
+    return (y if bias is None else y + bias).reshape((*codes.shape[:-1], weight.shape[0]))
+
+
 @op("ConvInteger")
 def convolve_integer(
     x: NDArray,

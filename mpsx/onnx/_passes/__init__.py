@@ -19,6 +19,7 @@ def optimize(
     weights.fold_batch_norms(editor)
     known = values_to_know(graph)
     apply_rules(editor, [*layers.RULES, *linear.RULES], known)
+    apply_rules(editor, linear.LAST_RULES, known)
     fold_constants(editor, keeps_matrices=False)
     weights.lay_out_linears(editor, half, scheme)
     if scheme:

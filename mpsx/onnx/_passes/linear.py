@@ -135,3 +135,20 @@ RULES = [
     Rule(_RESCALED, _from_integer_product),
     Rule(Made("Add", Made("mpsx.Linear", "", "", name="linear"), "addend"), _from_sum),
 ]
+
+_DEQUANTIZED_INPUT = Made("DequantizeLinear", "", "", "", name="dequantize")
+
+
+def _from_codes(match: Match) -> list[Node]:
+    linear, dequantize = match.nodes[-1], match.named_nodes["dequantize"]
+    weight = match.editor.constants[linear.inputs[1]]
+    if not isinstance(weight, mpsx.QuantizedArray) or dequantize.attributes.get("output_dtype"):
+        return []
+    codes, scales, *_ = weight.sources
+    if codes.dtype.bits != 8 or scales.shape != (len(codes), 1):
+        return []
+    return [match.node("mpsx.IntegerLinear", [*dequantize.inputs, *linear.inputs[1:]])]
+
+
+# For when each Linear has its bias.
+LAST_RULES = [Rule(Made("mpsx.Linear", _DEQUANTIZED_INPUT, rest=True), _from_codes)]
