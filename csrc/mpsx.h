@@ -497,6 +497,35 @@ MPSX_API mpsx_status mpsx_kernel_attention(double scale, bool causal, mpsx_kerne
 MPSX_API mpsx_status mpsx_kernel_local_attention(double scale, bool causal, int64_t window,
                                                  double softcap, mpsx_kernel **kernel);
 
+/* q (..., H, T, D), k (N, G, L, D), v (N, G, L, E), tables (..., W), positions[, mask]: the same,
+ * over a cache of N blocks of L keys, where L is a multiple of 16. `tables` is int32 or int64, and
+ * a sequence's key s lies in block tables[..., s / L]. Entries before the first key or after the
+ * last that a sequence's positions and window allow may hold anything. Since version 2. */
+MPSX_API mpsx_status mpsx_kernel_paged_attention(double scale, int64_t window, double softcap,
+                                                 mpsx_kernel **kernel);
+
+typedef struct {
+    double temperature; /* 0 takes the first of the greatest logits */
+    int64_t top_k;      /* 0 or less for no limit */
+    double top_p, min_p;
+} mpsx_sampling;
+
+/* logits (..., V), seeds, positions[, temperature[, top_k[, top_p[, min_p]]]]: for each row, a
+ * column drawn from softmax(logits / temperature), as int64, or int32 if the destination is. The
+ * other sources broadcast to (...), and an optional one replaces that member of `sampling`.
+ *
+ * Columns below the top_k greatest are dropped; then those for which the greater ones hold top_p of
+ * the remaining probability; then those less likely than min_p times the likeliest. A draw depends
+ * only on its row and its integer seed and position. The result is -1 for a row that has a NaN or
+ * +inf, or is all -inf, or whose settings are out of range. Since version 2. */
+MPSX_API mpsx_status mpsx_kernel_sample(const mpsx_sampling *sampling, mpsx_kernel **kernel);
+
+/* x (..., K), integer indices that broadcast with (...): each row of x times the transpose of the
+ * matrix that its index picks from an (E, N, K) weight. A negative index is out of range. Since
+ * version 2. */
+MPSX_API mpsx_status mpsx_kernel_indexed_linear(const mpsx_weight *weight, mpsx_precision precision,
+                                                mpsx_kernel **kernel);
+
 /* ---- Kernels for images, since version 2 ---------------------------------------------------- */
 /* The source x is floats (N, C, ...) or (C, ...), with any strides. Results are torch's. */
 

@@ -60,7 +60,8 @@ def embed_kernels(gpu: str | None, build_directory: Path) -> Path:
     """Writes the C file that defines mpsx_embedded_source, and returns its path."""
     directories = _gpu_directories(gpu)
     files = sorted(path for directory in directories for path in directory.glob("kernels/**/*.*"))
-    files += sorted([*CSRC.glob("core/base/*_table.h"), CSRC / "core/base/formulas.h"])
+    shared = [CSRC / "core/base" / name for name in ("formulas.h", "noise.h")]
+    files += sorted([*CSRC.glob("core/base/*_table.h"), *shared])
     lines = ['#include <string.h>\n#include "core/base/system.h"']
     lines.append("const char *mpsx_embedded_source(const char *path) {\n(void)path;")
     for path in files:

@@ -47,6 +47,9 @@ static double command_cost(const mpsx_command *command) {
     switch (command->op) {
     case MPSX_OP_MATMUL:
         return matmul_cost(&command->matmul);
+    case MPSX_OP_INDEXED_MATMUL:
+        return size_of(&command->indexed_matmul.out) * (double)command->indexed_matmul.a.shape[2] *
+               (MPSX_CPU_MULTIPLY_ADD_COST + MPSX_CPU_BYTE_COST);
     case MPSX_OP_ATTENTION:
         return attention_cost(&command->attention);
     case MPSX_OP_CONVOLUTION:

@@ -1,9 +1,12 @@
-"""Problems and cases for nn.Attention."""
+"""Problems and cases for nn.Attention and nn.PagedAttention."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -125,7 +128,74 @@ def attention(
     )
 
 
+def paged_attention(
+    rng: Random,
+    *,
+    batch: Shape = (2,),
+    block: int = 16,
+    blocks: int = 3,
+    filled: int | None = None,
+    table_dtype: str = "int32",
+    table_layout: Layout = WHOLE,
+    in_order: bool = False,
+    **options: Any,
+) -> Problem:
+    """A problem of `attention`, cut into blocks. Entries that need not be read are out of range."""
+    keys = block * blocks
+    whole = attention(rng, batch=batch, keys=keys, filled=filled or keys - 5, **options)
+    q, k, v, positions, *mask = whole.sources
+    count = math.prod(batch) * blocks
+    places = np.arange(1, count + 1) if in_order else rng.permutation(count + 2)[:count]
+
+    def cut(cache: Operand) -> Operand:
+        *_, groups, _, width = cache.values.shape
+        pieces = cache.values.reshape(-1, groups, blocks, block, width).swapaxes(1, 2)
+        pool = np.full((count + 2, groups, block, width), np.nan)
+        pool[places] = pieces.reshape(count, groups, block, width)
+        return Operand(pool, cache.dtype, cache.layout)
+
+    window, entries = options.get("window"), np.arange(blocks)
+    first = positions.values.min(-1, keepdims=True) + 1 - (window or keys)
+    is_read = (entries >= first // block) & (
+        entries <= positions.values.max(-1)[..., None] // block
+    )
+    unread = rng.choice([-1, count + 2, 2**31 - 1], is_read.shape)
+    tables = np.where(is_read, places.reshape(*batch, blocks), unread)
+    return replace(
+        whole,
+        kernel=partial(
+            mpsx.nn.PagedAttention,
+            options.get("scale"),
+            window=window,
+            softcap=options.get("softcap"),
+        ),
+        sources=[q, cut(k), cut(v), Operand(tables, table_dtype, table_layout), positions, *mask],
+    )
+
+
+def _paged() -> Iterator[Case]:
+    case = family("PagedAttention", paged_attention)
+    yield from common_cases(case, in_place=False)
+    yield case("block-sizes", each(block=(16, 48, 256), queries=(1, 18)), blocks=2, heads=2)
+    yield case("tables", each(table_layout=(WHOLE, Layout(step=-2))), table_dtype="int64")
+    yield case("batches", each(batch=((), (2, 2))))
+    yield case("neighbouring-blocks", each(queries=(1, 14)), in_order=True, groups=1, blocks=10)
+    yield case("decode", each(filled=(1, 16, 17, 300)), queries=1, blocks=20, heads=2, groups=1)
+    yield case("prefill", each(dtype=FLOATS[::2]), queries=35, blocks=6, heads=2, groups=1, size=32)
+    yield case("window", each(window=(1, 21), queries=(1, 20)), blocks=6, heads=2)
+    yield case("everything", each(queries=(2, 20)), mask="heads", blocks=9, window=70, softcap=2.0)
+    yield case(
+        "long",
+        each(queries=(1, 70), dtype=FLOATS, window=(None, 1001)),
+        heads=8,
+        size=128,
+        blocks=130,
+        slow=True,
+    )
+
+
 def cases() -> Iterator[Case]:
+    yield from _paged()
     case = family("Attention", attention)
     yield from common_cases(case, in_place=False)
     yield case("causal", each(causal=(False, True), queries=(1, 9, 12)), scale=0.3)

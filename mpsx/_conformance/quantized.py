@@ -176,6 +176,50 @@ def linear(
     )
 
 
+def indexed_linear(
+    rng: Random,
+    x: Shape,
+    indices: Shape,
+    n: int,
+    *,
+    matrices: int = 4,
+    coding: Coding | None = None,
+    dtype: str = "float32",
+    index_dtype: str = "int32",
+    x_layout: Layout = WHOLE,
+    weight_layout: Layout = WHOLE,
+    out_layout: Layout = PLAIN,
+    precision: str = "exact",
+) -> Problem:
+    """No row picks matrix 1, and many pick the last."""
+    weight = Factor(rng, (matrices, n, x[-1]), coding, dtype, -1, weight_layout)
+    picks = np.minimum(rng.integers(0, 2 * matrices, indices), matrices - 1)
+    picks = np.where(picks == 1, 0, picks)
+    sources = [sample(rng, x, dtype, x_layout), Operand(picks, index_dtype)]
+    inputs = sources[0].exact[..., None, :]
+    values, magnitude = (each[picks].swapaxes(-1, -2) for each in (weight.values, weight.magnitude))
+    rounding = dtype if coding else "float32"
+    bound = _product_tolerance(inputs, values, np.abs(inputs) @ magnitude, rounding, precision, "a")
+    expected = inputs @ values
+
+    def of_rows(values: Values | float) -> Values:
+        return np.broadcast_to(values, expected.shape)[..., 0, :]
+
+    def kernel(*arrays: mpsx.NDArray, device: mpsx.Device) -> mpsx.nn.IndexedLinear:
+        return mpsx.nn.IndexedLinear(weight.as_weight(*arrays), precision=precision, device=device)
+
+    return Problem(
+        kernel,
+        sources,
+        of_rows(expected),
+        dtype,
+        out_layout,
+        replace(bound, elementwise=of_rows(bound.elementwise), typical=of_rows(bound.typical)),
+        held=weight.operands,
+        new_dtype=dtype,
+    )
+
+
 def dequantize(
     rng: Random,
     shape: Shape,
@@ -359,6 +403,37 @@ def _linear() -> Iterator[Case]:
     yield case("ranks", each(x=((128,), (2, 3, 128), (0, 128))), coding=INT4, bias="float32")
 
 
+def _indexed_linear() -> Iterator[Case]:
+    case = family("IndexedLinear", indexed_linear, x=(3, 1, 64), indices=(3, 2), n=21)
+    heights = rows("x indices", ((3, 1, 64), (3, 2)), ((75, 1, 64), (75, 2)))
+    yield case("dense", heights + each(dtype=FLOATS[1:]))
+    for name, coding in {"int4": INT4, "symmetric": SYMMETRIC, "int8": INT8, "nf4": NF4}.items():
+        yield case(name, [*heights, {"precision": "fast"}], coding=coding)
+    codings = (
+        Coding(zero_point=True),
+        Coding(across=2),
+        Coding(group=PER_TENSOR),
+        Coding(table="blocked"),
+        Coding(table="shared", vector_axis=0, vector_length=2),
+        Coding(table="shared", vector_axis=2, vector_length=2),
+    )
+    yield case("codings", each(coding=codings))
+    yield case("long-and-odd", each(coding=(None, INT4), indices=((2,), (64,))), x=(333,), n=70)
+    shapes = rows("x indices", ((64,), ()), ((2, 3, 64), (3,)), ((0, 64), (0,)), ((2, 0), (2,)))
+    yield case("shapes", shapes, index_dtype="int64")
+    yield case("one-matrix", matrices=1, indices=(3, 5), coding=INT4)
+    views = each(x_layout=SOURCE_VIEWS[:4]) + each(out_layout=DESTINATION_VIEWS)
+    yield case("views", views + each(weight_layout=DESTINATION_VIEWS[:4], coding=(None, INT8)))
+    yield case(
+        "experts",
+        each(indices=((1, 8), (300, 8)), coding=(None, INT4), dtype=FLOATS[::2]),
+        x=(1, 256),
+        n=96,
+        matrices=32,
+        slow=True,
+    )
+
+
 def _dequantizers() -> Iterator[Case]:
     case = family("AffineInt4Dequantize", dequantize, shape=(6, 64))
     for dtype in CODE_DTYPES:
@@ -395,5 +470,5 @@ def _dequantizers() -> Iterator[Case]:
 
 
 def cases() -> Iterator[Case]:
-    for part in (_affine_products, _table_products, _linear, _dequantizers):
+    for part in (_affine_products, _table_products, _linear, _indexed_linear, _dequantizers):
         yield from part()

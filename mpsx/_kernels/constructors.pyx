@@ -348,6 +348,27 @@ def attention(double scale, bint causal, int64_t window, double softcap):
     return handle
 
 
+def paged_attention(double scale, int64_t window, double softcap):
+    cdef Handle handle = Handle()
+    check(abi.mpsx_kernel_paged_attention(scale, window, softcap, &handle.pointer))
+    return handle
+
+
+def sample(double temperature, int64_t top_k, double top_p, double min_p):
+    cdef Handle handle = Handle()
+    cdef abi.mpsx_sampling sampling = abi.mpsx_sampling(temperature, top_k, top_p, min_p)
+    check(abi.mpsx_kernel_sample(&sampling, &handle.pointer))
+    return handle
+
+
+def indexed_linear(descriptor, tuple arrays not None, precision):
+    cdef Handle handle = Handle()
+    cdef Weight weight
+    check(abi.mpsx_kernel_indexed_linear(
+        store_weight(&weight, descriptor, arrays), PRECISIONS[precision], &handle.pointer))
+    return handle
+
+
 def custom(
     Device device not None, bytes entry_point not None, bytes source, uintptr_t function, owner,
     tuple scalars not None, info, result, grid, threadgroup

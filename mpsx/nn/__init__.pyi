@@ -1,5 +1,5 @@
 from mpsx._quantization.products import Linear as Linear
-from mpsx.nn._attention import Attention as Attention
+from mpsx.nn._attention import Attention as Attention, PagedAttention as PagedAttention
 from mpsx.nn._convolution import (
     Conv1d as Conv1d,
     Conv2d as Conv2d,
@@ -8,7 +8,12 @@ from mpsx.nn._convolution import (
 )
 from mpsx.nn._elementwise import GELU as GELU
 from mpsx.nn._generated_kernels import *
-from mpsx.nn._indexing import Embedding as Embedding, GatherAlong as GatherAlong, Scatter as Scatter
+from mpsx.nn._indexing import (
+    Embedding as Embedding,
+    GatherAlong as GatherAlong,
+    IndexedLinear as IndexedLinear,
+    Scatter as Scatter,
+)
 from mpsx.nn._normalization import (
     GroupNorm as GroupNorm,
     LayerNorm as LayerNorm,
@@ -30,3 +35,4 @@ from mpsx.nn._pooling import (
 )
 from mpsx.nn._reductions import ArgMax as ArgMax, ArgMin as ArgMin
 from mpsx.nn._rope import RoPE as RoPE
+from mpsx.nn._sampling import Sample as Sample

@@ -1,7 +1,7 @@
-"""Kernels that read or write rows at indices."""
+"""Kernels that read or write rows, or pick weights, at indices."""
 
 from mpsx._arrays.creation import DeviceLike
-from mpsx._base.arguments import int32
+from mpsx._base.arguments import int32, one_of
 from mpsx._base.public import public
 from mpsx._kernels import constructors
 from mpsx._kernels.base import Parameter, Parameters
@@ -64,3 +64,30 @@ class GatherAlong(BinaryKernel):
 
     def _create(self, parameters: Parameters) -> Handle:
         return constructors.gather_along(parameters["dim"])
+
+
+@public
+class IndexedLinear(WeightedKernel):
+    """`x @ weight[index].T` for each row, from the sources `x, indices`: a mixture of experts.
+
+    `weight` is an (E, N, K) array or QuantizedArray, and the kernel runs on its device. Floats `x`
+    (..., K) and integer `indices` (...) broadcast, and give (..., N) in `x`'s dtype. So `x`
+    (T, 1, K) and `indices` (T, C) send each of T tokens to C experts. A negative index is out of
+    range.
+    """
+
+    precision = Parameter(one_of("exact", "fast"), "As for `Linear`.")
+
+    def __init__(
+        self,
+        weight: object,
+        *,
+        precision: str = "exact",
+        device: DeviceLike = None,
+        label: str | None = None,
+    ) -> None:
+        self._setup(device, weight=weight, precision=precision, label=label)
+
+    def _create(self, parameters: Parameters) -> Handle:
+        weight = split_weight(parameters["weight"])
+        return constructors.indexed_linear(*weight, parameters["precision"])

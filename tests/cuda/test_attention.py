@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mpsx
-from mpsx._conformance.attention import attention
+from mpsx._conformance.attention import attention, paged_attention
 from mpsx._conformance.operand import Layout
 from mpsx._conformance.problem import verify
 
@@ -93,3 +93,22 @@ def test_few_queries_get_only_the_infinities_that_they_see(hopper):
     v[:, 301, 3], k[:, 702, 0] = np.inf, np.nan
     expected[:, 1, 3], expected[:, 2] = np.inf, np.nan
     np.testing.assert_allclose(attend(), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arguments"),
+    [
+        ("wgmma", dict(size=128, queries=70, blocks=30)),
+        ("wgmma", dict(size=64, queries=70, block=48, blocks=9, window=100, table_dtype="int64")),
+        ("wgmma", dict(size=256, queries=70, block=256, blocks=2)),
+        ("few", dict(size=128, blocks=60)),
+        ("few", dict(size=64, block=48, blocks=30, window=333, table_dtype="int64")),
+        ("few", dict(size=64, queries=4, blocks=20, batch=(70,))),
+    ],
+    ids=repr,
+)
+def test_caches_in_blocks(hopper, kernel, arguments):
+    heads = dict(heads=8, groups=2, queries=1) if kernel == "few" else dict(heads=36, groups=18)
+    problem = paged_attention(np.random.default_rng(0), dtype="bfloat16", **heads | arguments)
+    (name,) = verify(problem, hopper)
+    assert name.startswith(f"cuda_attention_{kernel}")

@@ -37,11 +37,13 @@ typedef struct {
         mpsx_embedding_command embedding;
         mpsx_expression_command expression;
         mpsx_index_command index;
+        mpsx_indexed_matmul_command indexed_matmul;
         mpsx_matmul_command matmul;
         mpsx_pad_command pad;
         mpsx_pooling_command pooling;
         mpsx_rope_command rope;
         mpsx_row_command row;
+        mpsx_sample_command sample;
         mpsx_scan_command scan;
         mpsx_search_command search;
         mpsx_slice_command slice;

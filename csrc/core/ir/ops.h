@@ -85,6 +85,14 @@ typedef struct {
     mpsx_precision precision;
 } mpsx_matmul_command;
 
+/* out[r, c] = a[r, c] @ b[indices[r, c]], for floats a (R, C, K) and out (R, C, N), and b (E, K,
+ * N), which may be codes. `indices` is (R * C,), and valid from 0 to E - 1. */
+typedef struct {
+    mpsx_view a, b, indices, out;
+    const mpsx_codebook *b_codebook;
+    mpsx_precision precision;
+} mpsx_indexed_matmul_command;
+
 /* The rank is at least 1, and `out` is floats. */
 typedef struct {
     mpsx_view codes, out;
@@ -179,14 +187,32 @@ typedef struct {
  * too. If it sees none, it gives zeros.
  *
  * A score is scale * q . k; then softcap * tanh(score / softcap), unless `softcap` is 0; and then
- * that plus the mask, if the mask is floats. */
+ * that plus the mask, if the mask is floats.
+ *
+ * With `tables` (B, W), which is int32 or int64, k and v are N blocks of L keys: (N, G, L, ...). L
+ * is a multiple of MPSX_BLOCK_UNIT, S is W * L, and key s of batch b lies in block tables[b, s /
+ * L]. Only the entries from the first key that a batch's positions and window allow to the last are
+ * read. One that is out of range is a fault, and stands for block 0. */
 #define MPSX_MAX_HEAD_SIZE 512
+#define MPSX_BLOCK_UNIT 16
 typedef struct {
-    mpsx_view q, k, v, positions, mask, out;
+    mpsx_view q, k, v, positions, mask, tables, out;
     int64_t window; /* from 1 to S */
     float scale, softcap;
     bool causal;
 } mpsx_attention_command;
+
+/* S. */
+static inline int64_t mpsx_key_count(const mpsx_attention_command *attention) {
+    return attention->k.shape[2] * (attention->tables.memory ? attention->tables.shape[1] : 1);
+}
+
+/* out (R,), int64 or int32, is a column drawn from each row of logits (R, V), floats with V below
+ * 2^31, as mpsx_kernel_sample says. The other views are (R,): `seeds`, `positions` and `top_k` are
+ * integers, and the rest floats. core/base/noise.h has the random numbers. */
+typedef struct {
+    mpsx_view logits, seeds, positions, temperature, top_k, top_p, min_p, out;
+} mpsx_sample_command;
 
 /* On each of an image's two axes, tap k of window i lies at i * stride + k * dilation - before. It
  * may lie outside the image, and `before` may be negative. Strides and dilations are below 2^31. */
@@ -270,6 +296,7 @@ typedef struct {
     X(GATHER, gather, index)                                                                       \
     X(GATHER_ALONG, gather_along, index)                                                           \
     X(GATHER_GRADIENT, gather_gradient, index)                                                     \
+    X(INDEXED_MATMUL, indexed_matmul, indexed_matmul)                                              \
     X(LAYER_NORM, layer_norm, row)                                                                 \
     X(LOG_SOFTMAX, log_softmax, row)                                                               \
     X(MATMUL, matmul, matmul)                                                                      \
@@ -278,6 +305,7 @@ typedef struct {
     X(REDUCE, reduce, expression)                                                                  \
     X(RMS_NORM, rms_norm, row)                                                                     \
     X(ROPE, rope, rope)                                                                            \
+    X(SAMPLE, sample, sample)                                                                      \
     X(SCAN, scan, scan)                                                                            \
     X(SCATTER, scatter, index)                                                                     \
     X(SEARCH, search, search)                                                                      \

@@ -20,6 +20,14 @@ mpsx_text mpsx_failure_text(const mpsx_recording *recording, const mpsx_outcome 
     } else {
         snprintf(index, sizeof index, "%" PRId64, outcome->fault_index);
     }
+    if (command->op == MPSX_OP_ATTENTION && command->attention.tables.memory) {
+        snprintf(message.text, sizeof message.text,
+                 "%.250s: position or block %s is out of range for %" PRId64
+                 " positions and %" PRId64 " blocks (command %" PRId32 ")",
+                 mpsx_kernel_text(command->kernel).text, index, command->indexed_length,
+                 command->attention.k.shape[0], command->record);
+        return message;
+    }
     snprintf(message.text, sizeof message.text,
              "%.250s: %s %s is out of range for a length of %" PRId64 " (command %" PRId32 ")",
              mpsx_kernel_text(command->kernel).text,

@@ -52,6 +52,21 @@ static mpsx_cpu_matrix group_of(const mpsx_view *view, const place *at) {
     return matrix;
 }
 
+static mpsx_cpu_cache cache_of(const mpsx_attention_command *command, const mpsx_view *view,
+                               const place *at) {
+    const mpsx_view *tables = &command->tables;
+    if (!tables->memory) {
+        return (mpsx_cpu_cache){.rows = group_of(view, at)};
+    }
+    return (mpsx_cpu_cache){
+        .rows = group_of(view, &(place){.group = at->group}),
+        .table = mpsx_cpu_view_row(tables, at->batch * tables->strides[0]),
+        .page_keys = view->shape[2],
+        .page_stride = view->strides[0],
+        .page_count = view->shape[0],
+    };
+}
+
 static mpsx_cpu_line row_of(const attention_job *job, const mpsx_view *view, const place *at) {
     int64_t head = at->group * job->heads_per_group + at->head;
     return mpsx_cpu_view_row(view, at->batch * view->strides[0] + head * view->strides[1] +
@@ -70,7 +85,7 @@ static int64_t position_of(const mpsx_attention_command *command, int64_t batch,
 }
 
 static bool is_valid(const mpsx_attention_command *command, int64_t position) {
-    return position >= 0 && position < command->k.shape[2];
+    return position >= 0 && position < mpsx_key_count(command);
 }
 
 static mpsx_cpu_sight sight_of(const attention_job *job, const place *at) {
@@ -127,8 +142,8 @@ static void start_tile(mpsx_cpu_tile *tile, const attention_job *job, int64_t ti
         tile->rows < FEWEST_ROWS_FOR_PANELS ? 1 : MPSX_CPU_PANEL_VECTORS * mpsx_cpu_isa.lanes;
     tile->key_size = command->k.shape[3];
     tile->value_size = command->v.shape[3];
-    tile->keys = group_of(&command->k, &at);
-    tile->values = group_of(&command->v, &at);
+    tile->keys = cache_of(command, &command->k, &at);
+    tile->values = cache_of(command, &command->v, &at);
     tile->mask_dtype = command->mask.dtype;
     tile->softcap = command->softcap;
     tile->wanted.count = 0;
@@ -194,9 +209,10 @@ static void want_rows(mpsx_cpu_tile *tile, const attention_job *job, const mpsx_
 static void want_tile(mpsx_cpu_tile *tile, const attention_job *job, int64_t tile_index) {
     const mpsx_attention_command *command = job->command;
     place at = place_of(job, tile_index);
-    mpsx_cpu_range keys = mpsx_cpu_part_of((mpsx_cpu_range){0, command->k.shape[2]},
+    mpsx_cpu_range keys = mpsx_cpu_part_of((mpsx_cpu_range){0, mpsx_key_count(command)},
                                            sight_of(job, &at).start, BLOCK_KEYS);
-    mpsx_cpu_matrix key_rows = group_of(&command->k, &at), value_rows = group_of(&command->v, &at);
+    mpsx_cpu_cache key_rows = cache_of(command, &command->k, &at);
+    mpsx_cpu_cache value_rows = cache_of(command, &command->v, &at);
     mpsx_cpu_want_block(tile, &value_rows, keys, tile->value_size);
     mpsx_cpu_want_block(tile, &key_rows, keys, tile->key_size);
     want_rows(tile, job, &command->q, tile_index);
@@ -242,19 +258,37 @@ static void merge_shares(const void *argument, int64_t begin, int64_t end, void 
     }
 }
 
-/* Reports positions out of range, and returns how many keys a query may see on average. */
+static void check_table(const mpsx_attention_command *command, int64_t batch, int64_t first_key,
+                        int64_t last_key, mpsx_cpu_context *context) {
+    mpsx_cpu_cache cache = cache_of(command, &command->k, &(place){.batch = batch});
+    for (int64_t at = first_key / cache.page_keys; at <= last_key / cache.page_keys; at++) {
+        int64_t page = mpsx_cpu_integer_at(&cache.table, at);
+        if (page < 0 || page >= cache.page_count) {
+            mpsx_cpu_fault(context, page);
+        }
+    }
+}
+
+/* Reports positions and blocks out of range, and returns how many keys a query may see on average.
+ */
 static double check_positions(const mpsx_attention_command *command, mpsx_cpu_context *context) {
     int64_t batches = command->positions.memory ? command->q.shape[0] : 1;
     int64_t queries = command->q.shape[2];
     double total = 0;
     for (int64_t batch = 0; batch < batches; batch++) {
+        int64_t least = INT64_MAX, most = -1;
         for (int64_t query = 0; query < queries; query++) {
             int64_t position = position_of(command, batch, query);
             if (is_valid(command, position)) {
                 total += (double)mpsx_min(position + 1, command->window);
+                least = mpsx_min(least, position);
+                most = mpsx_max(most, position);
             } else {
                 mpsx_cpu_fault(context, position);
             }
+        }
+        if (command->tables.memory && most >= 0) {
+            check_table(command, batch, mpsx_max(least + 1 - command->window, 0), most, context);
         }
     }
     return total / (double)(batches * queries);
@@ -266,7 +300,8 @@ static int64_t choose_tile_rows(const attention_job *job, int64_t width) {
     int64_t most = mpsx_min(TILE_FLOATS / mpsx_max(k->shape[3], v->shape[3]), TILE_ROWS);
     int64_t tiles = mpsx_divide_up(job->rows_per_group, most - most % MOST_PANEL_ROWS);
     if (width > 1) {
-        int64_t wanted = mpsx_divide_up(TILES_PER_THREAD * width, k->shape[0] * k->shape[1]);
+        int64_t wanted =
+            mpsx_divide_up(TILES_PER_THREAD * width, job->command->q.shape[0] * k->shape[1]);
         tiles = mpsx_max(tiles, wanted);
     }
     int64_t rows = mpsx_round_up(mpsx_divide_up(job->rows_per_group, tiles), MOST_PANEL_ROWS);
@@ -291,7 +326,7 @@ void mpsx_cpu_run_attention(const mpsx_cpu_step *step, mpsx_cpu_context *context
     job.rows_per_group = job.heads_per_group * command->q.shape[2];
     job.tile_rows = choose_tile_rows(&job, width);
     job.tiles_per_group = mpsx_divide_up(job.rows_per_group, job.tile_rows);
-    int64_t tiles = command->k.shape[0] * command->k.shape[1] * job.tiles_per_group;
+    int64_t tiles = command->q.shape[0] * command->k.shape[1] * job.tiles_per_group;
     double keys = check_positions(command, context);
     job.shares = count_shares(tiles, width, keys);
 

@@ -227,13 +227,16 @@ static void run_batch_alone(const void *argument, int64_t begin, int64_t end, vo
     run_batch(argument, begin, end, &context);
 }
 
+static const mpsx_cpu_method *usable_method(const mpsx_cpu_method *method,
+                                            const mpsx_cpu_product *product) {
+    return method->fails_after_fork && mpsx_cpu_fork_count() > 0 ? mpsx_cpu_gemm_method(product)
+                                                                 : method;
+}
+
 void mpsx_cpu_run_matmul(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     const mpsx_matmul_command *matmul = &step->command->matmul;
-    const mpsx_cpu_method *method = step->product.method;
     batch_job job = {.step = step, .first = product_of(matmul, step->product.transposed)};
-    if (method->fails_after_fork && mpsx_cpu_fork_count() > 0) {
-        method = mpsx_cpu_gemm_method(&job.first);
-    }
+    const mpsx_cpu_method *method = usable_method(step->product.method, &job.first);
     job.method = method;
     job.shape = shape_slabs(&job.first, method);
 
@@ -261,13 +264,7 @@ static bool is_better_transposed(const mpsx_matmul_command *matmul) {
     return !mpsx_cpu_is_row_major(&out);
 }
 
-void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step) {
-    if (mpsx_cpu_prepare_small_matmul(step)) {
-        return;
-    }
-    const mpsx_matmul_command *matmul = &step->command->matmul;
-    step->product.transposed = is_better_transposed(matmul);
-    mpsx_cpu_product product = product_of(matmul, step->product.transposed);
+static const mpsx_cpu_method *choose_method(const mpsx_cpu_product *product) {
     static const mpsx_cpu_method *(*const candidates[])(const mpsx_cpu_product *) = {
         mpsx_cpu_integer_gemm_method,
         mpsx_cpu_quantized_gemm_method,
@@ -276,9 +273,28 @@ void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step) {
         mpsx_cpu_accelerate_method,
         mpsx_cpu_swapped_gemm_method,
         mpsx_cpu_gemm_method};
-    step->product.method = NULL;
-    for (size_t index = 0; !step->product.method; index++) {
-        step->product.method = candidates[index](&product);
+    const mpsx_cpu_method *method = NULL;
+    for (size_t index = 0; !method; index++) {
+        method = candidates[index](product);
     }
+    return method;
+}
+
+void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step) {
+    if (mpsx_cpu_prepare_small_matmul(step)) {
+        return;
+    }
+    const mpsx_matmul_command *matmul = &step->command->matmul;
+    step->product.transposed = is_better_transposed(matmul);
+    mpsx_cpu_product product = product_of(matmul, step->product.transposed);
+    step->product.method = choose_method(&product);
     step->name = step->product.method->name;
+}
+
+void mpsx_cpu_multiply(const mpsx_cpu_product *product, mpsx_cpu_context *context) {
+    const mpsx_cpu_method *method = usable_method(choose_method(product), product);
+    slab_shape shape = shape_slabs(product, method);
+    if (mpsx_cpu_reserve(context, shape.shared_size)) {
+        run_product(product, method, &shape, context);
+    }
 }

@@ -26,6 +26,11 @@ MPSX_OPS(X)
 /* Chooses a product's method, and may set another `run` and `name`. */
 void mpsx_cpu_prepare_matmul(mpsx_cpu_step *step);
 
+struct mpsx_cpu_product;
+/* One product whose shape is known only when it runs. It may replace the context's shared memory.
+ */
+void mpsx_cpu_multiply(const struct mpsx_cpu_product *product, mpsx_cpu_context *context);
+
 void mpsx_cpu_copy(const mpsx_copy_command *copy, const mpsx_cpu_context *context);
 
 void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context *context);

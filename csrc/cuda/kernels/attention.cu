@@ -5,6 +5,7 @@
 // products with the keys become weights, the step before is being multiplied with its values.
 #define MAY_BE_SLICED 0
 #define ARE_WIDE 1
+#include "cuda/kernels/cached_rows.cuh"
 #include "cuda/kernels/warp_groups.cuh"
 #include "gpu/kernels/attention/results.h"
 
@@ -90,15 +91,14 @@ struct Loader {
     }
 
     // All that lies past `end` or the head is zeros.
-    FUNCTION void load_rows(Cache cache, int first, int end, Slot slot) const {
-        const uchar *from =
-            cache.source.bytes + 2 * (cache.start + steps(first + row, cache.row_stride) + column);
+    FUNCTION void load_rows(const AttentionArguments &args, Cache cache, int first, int end,
+                            Slot slot) const {
+        CachedRows rows(args, cache, first, end, row, column);
         slot.await_room();
 #pragma unroll
         for (int i = 0; i < KEYS; i += ROW_STEP) {
-            copy_row(slot.bytes() + i * PANEL_ROW_BYTES, PANEL_BYTES, from,
+            copy_row(slot.bytes() + i * PANEL_ROW_BYTES, PANEL_BYTES, rows.next(i, ROW_STEP),
                      i < end - first - row ? cache.size : 0);
-            from += 2 * ROW_STEP * cache.row_stride;
         }
         arrive_after_copies(slot.filled());
     }
@@ -111,15 +111,18 @@ FUNCTION void load_tiles(const AttentionArguments &args, Job &job, int rounds) {
         if (!open_tile(args, job, round) || job.begin >= job.end) {
             continue;
         }
-        Cache k = open_cache(job.k_bytes, args.k, args.k_strides, args.key_size, job.tile);
-        Cache v = open_cache(job.v_bytes, args.v, args.v_strides, args.value_size, job.tile);
-        loader.load_rows(k, job.begin, job.end, slots.next());
+        Cache k = open_keys(args, job.k_bytes, job.table_bytes, job.tile);
+        Cache v = open_values(args, job.v_bytes, job.table_bytes, job.tile);
+        loader.load_rows(args, k, job.begin, job.end, slots.next());
         loader.load_queries(args, job, slots.next_queries());
+        check_blocks(args, k, job.begin, job.end, threadIdx.x % GROUP_SIZE, GROUP_SIZE,
+                     job.fault_bytes);
+        __syncwarp();
         for (int first = job.begin; first < job.end; first += KEYS) {
             if (first + KEYS < job.end) {
-                loader.load_rows(k, first + KEYS, job.end, slots.next());
+                loader.load_rows(args, k, first + KEYS, job.end, slots.next());
             }
-            loader.load_rows(v, first, job.end, slots.next());
+            loader.load_rows(args, v, first, job.end, slots.next());
         }
     }
     close_copies();

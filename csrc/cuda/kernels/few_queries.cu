@@ -6,6 +6,7 @@
 // for it.
 #define MAY_BE_SLICED 1
 #define ARE_WIDE 1
+#include "cuda/kernels/cached_rows.cuh"
 #include "cuda/kernels/clusters.cuh"
 #include "gpu/kernels/attention/operands.h"
 #include "gpu/kernels/attention/results.h"
@@ -21,13 +22,14 @@ FUNCTION Sight part_of(Sight slice) {
 
 // A lane copies one piece of every 64 columns, in every fourth row. All that lies past `end` or the
 // head is zeros.
-FUNCTION void copy_rows(uchar *to, Cache cache, int first, int end, int lane) {
+FUNCTION void copy_rows(const AttentionArguments &args, uchar *to, Cache cache, int first, int end,
+                        int lane) {
     int row = lane / 8, column = lane % 8 * 8;
-    const uchar *from =
-        cache.source.bytes + 2 * (cache.start + steps(first + row, cache.row_stride) + column);
+    CachedRows rows(args, cache, first, end, row, column);
     to += row * PITCH + 2 * column;
 #pragma unroll
-    for (int i = 0; i < KEYS; i += 4, from += 2 * 4 * cache.row_stride) {
+    for (int i = 0; i < KEYS; i += 4) {
+        const uchar *from = rows.next(i, 4);
 #pragma unroll
         for (int left = 0; left < HEAD; left += 64) {
             start_copy(to + i * PITCH + 2 * left, from + 2 * left,
@@ -37,17 +39,26 @@ FUNCTION void copy_rows(uchar *to, Cache cache, int first, int end, int lane) {
 }
 
 FUNCTION void attend(const AttentionArguments &args, Job &job, Strip &strip) {
-    Cache k = open_cache(job.k_bytes, args.k, args.k_strides, args.key_size, job.tile);
-    Cache v = open_cache(job.v_bytes, args.v, args.v_strides, args.value_size, job.tile);
+    Cache k = open_keys(args, job.k_bytes, job.table_bytes, job.tile);
+    Cache v = open_values(args, job.v_bytes, job.table_bytes, job.tile);
     uchar *stages = (uchar *)shared_memory + job.slice * SLOTS * STAGE_BYTES;
     auto start_stage = [&](int stage, int first) {
         if (first < job.end) {
-            copy_rows(stages + stage * STAGE_BYTES, k, first, job.end, job.lane);
-            copy_rows(stages + stage * STAGE_BYTES + KEYS * PITCH, v, first, job.end, job.lane);
+            copy_rows(args, stages + stage * STAGE_BYTES, k, first, job.end, job.lane);
+            copy_rows(args, stages + stage * STAGE_BYTES + KEYS * PITCH, v, first, job.end,
+                      job.lane);
         }
         close_copies();
     };
     follow_earlier_kernels();
+    if (IS_PAGED) {
+        // The table then arrives with the positions, and not a wait later.
+        long entry = job.lane * SIMD_LANES;
+        if (entry * args.block_size.value < args.range.length) {
+            long at = entry * args.table_strides[1] * (TABLE_DTYPE == INT32 ? 4 : 8);
+            asm volatile("prefetch.global.L1 [%0];" ::"l"(k.table + at));
+        }
+    }
     RawQueries raw_queries = fetch_queries(args, job, 0);
     find_keys(args, job, TILE);
     Sight own = part_of({job.begin, job.end});
@@ -57,6 +68,8 @@ FUNCTION void attend(const AttentionArguments &args, Job &job, Strip &strip) {
     for (int stage = 0; stage < SLOTS; stage++) {
         start_stage(stage, job.begin + stage * KEYS);
     }
+    check_blocks(args, k, job.begin, job.end, job.lane, SIMD_LANES, job.fault_bytes);
+    __syncwarp();
     open_strip(args, job, 0, strip);
     Factors queries = decode_queries(raw_queries);
 #pragma unroll 1

@@ -28,7 +28,7 @@ typedef union {
     struct {
         uint32_t dtype : 4, mask_dtype : 4, panels : 3, has_softcap : 1, has_plain_scores : 1;
         uint32_t cluster : 4, warps : 4; /* both 0 for many queries */
-        uint32_t unused : 11;
+        uint32_t table_dtype : 4, unused : 7;
     };
     uint32_t bits;
 } variant;
@@ -60,9 +60,11 @@ static void describe(uint32_t bits, mpsx_cuda_source *source) {
     snprintf(source->defines, sizeof source->defines,
              "#define TILE_DTYPE %d\n#define HEAD %d\n#define QUERIES %d\n#define KEYS %d\n"
              "#define SLOTS %d\n#define MASK_DTYPE %d\n#define HAS_SOFTCAP %d\n"
-             "#define HAS_PLAIN_SCORES %d\n#define CLUSTER %d\n#define WARPS %d\n",
+             "#define HAS_PLAIN_SCORES %d\n#define CLUSTER %d\n#define WARPS %d\n"
+             "#define TABLE_DTYPE %d\n",
              choice.dtype, blocks.head, QUERIES, blocks.keys, blocks.slots, choice.mask_dtype,
-             choice.has_softcap, choice.has_plain_scores, choice.cluster, choice.warps);
+             choice.has_softcap, choice.has_plain_scores, choice.cluster, choice.warps,
+             choice.table_dtype);
     source->entry_point = "attention";
     source->file = choice.cluster ? "cuda/kernels/few_queries.cu" : "cuda/kernels/attention.cu";
 }
@@ -70,10 +72,11 @@ static void describe(uint32_t bits, mpsx_cuda_source *source) {
 static bool example(int32_t index, int architecture, uint32_t *bits) {
     static const variant examples[] = {
         {{MPSX_FLOAT16, MPSX_BOOL, .panels = 1, .has_plain_scores = true}},
-        {{MPSX_BFLOAT16, .panels = 2, .has_plain_scores = true}},
+        {{MPSX_BFLOAT16, .panels = 2, .has_plain_scores = true, .table_dtype = MPSX_INT32}},
         {{MPSX_FLOAT16, MPSX_FLOAT16, .panels = 3}},
         {{MPSX_BFLOAT16, .panels = 4, .has_softcap = true}},
-        {{MPSX_FLOAT16, MPSX_BOOL, .panels = 1, .cluster = 1, .warps = 4}},
+        {{MPSX_FLOAT16, MPSX_BOOL, .panels = 1, .cluster = 1, .warps = 4,
+          .table_dtype = MPSX_INT64}},
         {{MPSX_BFLOAT16, .panels = 2, .has_plain_scores = true, .cluster = 8, .warps = 8}},
     };
     *bits = examples[index % MPSX_COUNT_OF(examples)].bits;
@@ -109,6 +112,7 @@ static bool choose_variant(const mpsx_cuda_device *device, const mpsx_attention_
     *choice = (variant){
         .dtype = command->out.dtype,
         .mask_dtype = arguments->mask.dtype,
+        .table_dtype = arguments->tables.dtype,
         .panels = mpsx_divide_up(size, PANEL_COLUMNS),
         .has_softcap = command->softcap != 0,
         .has_plain_scores = mpsx_gpu_has_plain_scores(command),
@@ -168,7 +172,7 @@ mpsx_status mpsx_cuda_add_attention(mpsx_cuda_steps *steps, const mpsx_attention
     char *buffers[] = {memory_of(&command->out),       memory_of(&command->q),
                        memory_of(&command->k),         memory_of(&command->v),
                        memory_of(&command->positions), memory_of(&command->mask),
-                       steps->stream->fault->address};
+                       memory_of(&command->tables),    steps->stream->fault->address};
     mpsx_cuda_parameter parameters[1 + MPSX_COUNT_OF(buffers)] = {{&arguments, sizeof arguments}};
     for (size_t index = 0; index < MPSX_COUNT_OF(buffers); index++) {
         parameters[1 + index] = (mpsx_cuda_parameter){&buffers[index], sizeof buffers[index]};

@@ -3,6 +3,8 @@
 
 #define MPSX_GPU_CODES(bits, lut) "#define BITS " #bits "\n#define LUT " #lut "\n"
 
+#define MPSX_GPU_ONE_PICK "#define ROWS 1\n#define PICKS ONE_PICK\n"
+
 /* In the order of mpsx_gpu_packed_variant. */
 #define MPSX_GPU_PACKED_KERNELS(X, id, name, folder, file, threads, defines)                       \
     X(id, "q4_" name, folder, file, threads, MPSX_GPU_CODES(4, 0) defines)                         \
@@ -127,6 +129,17 @@
                             TILED_THREADS, "") \
     MPSX_GPU_PACKED_KERNELS(X, ACROSS_TILED, "matmul_tiled_across", products, matmul_tiled_across, \
                             TILED_THREADS, "") \
+    X(PICKED_GEMV, "indexed_gemv", products, matmul_dot, DOT_THREADS, MPSX_GPU_ONE_PICK) \
+    MPSX_GPU_PACKED_KERNELS(X, PICKED_PACKED_GEMV, "indexed_gemv", products, matmul_dot_packed, \
+                            DOT_THREADS, MPSX_GPU_ONE_PICK) \
+    X(PICKED_USUAL_GEMV, "usual_q4_indexed_gemv", products, matmul_dot_packed, DOT_THREADS, \
+      MPSX_GPU_CODES(4, 0) "#define USUAL 1\n" MPSX_GPU_ONE_PICK) \
+    X(PICKED_TILED, "indexed_tiled", products, matmul_tiled_picks, TILED_THREADS, \
+      "#define WEIGHTS DENSE_WEIGHTS\n") \
+    MPSX_GPU_PACKED_KERNELS(X, PICKED_PACKED_TILED, "indexed_tiled", products, matmul_tiled_picks, \
+                            TILED_THREADS, "#define WEIGHTS PACKED_WEIGHTS\n") \
+    X(PICKED_TILED_CODEBOOK, "codebook_indexed_tiled", products, matmul_tiled_picks, TILED_THREADS, \
+      "#define WEIGHTS ANY_WEIGHTS\n") \
     MPSX_GPU_PACKED_KERNELS(X, UNPACK, "dequantize", dequantize, dequantize_packed, GROUP_THREADS, "") \
     X(UNPACK_TABLES4, "lut4_tables_dequantize", dequantize, dequantize_packed, GROUP_THREADS, \
       MPSX_GPU_CODES(4, 1) "#define BLOCK_TABLES 1\n") \
@@ -156,6 +169,7 @@
       "#define FINISH 0\n#define INTEGERS 1\n") \
     X(ARGMAX_FINISH, "argmax_finish", layers, argmax, GROUP_THREADS, \
       "#define FINISH 1\n#define INTEGERS 0\n") \
+    X(SAMPLE, "sample", layers, sample, GROUP_THREADS, "") \
     X(ATTENTION, "attention", attention, attention, ATTENTION_THREADS, \
       "#define BLOCKS 1\n#define WIDE 1\n") \
     X(GENERAL_ATTENTION, "general_attention", attention, attention, ATTENTION_THREADS, \

@@ -111,3 +111,13 @@ mpsx_status mpsx_gpu_launch_axpy(mpsx_gpu_planner *planner, mpsx_gpu_product *la
     return mpsx_gpu_launch_tiles(planner, launch, kernel, launch->product.m == 1 ? 1 : AXPY_ROWS,
                                  SIMD_LANES * run, GROUP_THREADS / SIMD_LANES * BANDED_DEPTH);
 }
+
+bool mpsx_gpu_is_usual(const Packed *packed) {
+    const PackedExtra *scale = &packed->scale, *min_value = &packed->min_value;
+    bool alike = min_value->operand.dtype == scale->operand.dtype &&
+                 min_value->row_stride == scale->row_stride &&
+                 min_value->block_stride == scale->block_stride;
+    return mpsx_is_4bit(packed->codes.dtype) && packed->table.operand.dtype == ABSENT &&
+           packed->alignment >= PACKED_CHUNK / 2 && packed->zero_point.operand.dtype == ABSENT &&
+           scale->operand.dtype != FLOAT32 && (alike || min_value->operand.dtype == ABSENT);
+}

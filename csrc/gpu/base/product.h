@@ -48,3 +48,6 @@ mpsx_status mpsx_gpu_launch_dots(mpsx_gpu_planner *planner, mpsx_gpu_product *la
 /* For those of kernels/products/axpy.h. Each lane takes `run` columns. */
 mpsx_status mpsx_gpu_launch_axpy(mpsx_gpu_planner *planner, mpsx_gpu_product *launch,
                                  mpsx_gpu_kernel_id kernel, int64_t run);
+
+/* What USUAL means in kernels/common/packed.h. */
+bool mpsx_gpu_is_usual(const Packed *packed);

@@ -12,6 +12,8 @@
 #define MMA_STEP 64
 #define MMA_GROUPS_PER_MULTIPROCESSOR 2
 
+_Static_assert(BLOCK_UNIT == MPSX_BLOCK_UNIT, "the kernels look up a block for each such run");
+
 /* The tiles are of a half type only where that rounds no operand, and no more than `out` does. */
 static mpsx_dtype tile_dtype(const mpsx_attention_command *attention) {
     mpsx_dtype dtype = attention->out.dtype;
@@ -34,14 +36,14 @@ static void copy_strides(int64_t *strides, const mpsx_view *view) {
 static int64_t section_size(const mpsx_attention_command *attention, int64_t key_sets) {
     const mpsx_view *k = &attention->k, *v = &attention->v;
     int64_t row_bytes = (k->shape[3] + v->shape[3]) * mpsx_item_size(k->dtype);
-    int64_t fitting = mpsx_max(CACHED_BYTES / row_bytes / k->shape[2], 1);
+    int64_t fitting = mpsx_max(CACHED_BYTES / row_bytes / mpsx_key_count(attention), 1);
     return mpsx_divide_up(key_sets, mpsx_divide_up(key_sets, fitting));
 }
 
 AttentionArguments mpsx_gpu_describe_attention(const mpsx_attention_command *attention,
                                                int64_t command, int64_t tile_queries) {
     const mpsx_view *q = &attention->q, *k = &attention->k, *v = &attention->v;
-    int64_t sharing = q->shape[1] / k->shape[1], key_sets = k->shape[0] * k->shape[1];
+    int64_t sharing = q->shape[1] / k->shape[1], key_sets = q->shape[0] * k->shape[1];
     int64_t tiles = mpsx_divide_up(sharing * q->shape[2], tile_queries);
     int64_t section =
         tiles == 1 || tile_queries == FEW_QUERIES ? 1 : section_size(attention, key_sets);
@@ -51,8 +53,11 @@ AttentionArguments mpsx_gpu_describe_attention(const mpsx_attention_command *att
         .v = mpsx_gpu_operand(v),
         .positions = mpsx_gpu_operand(&attention->positions),
         .mask = mpsx_gpu_operand(&attention->mask),
+        .tables = mpsx_gpu_operand(&attention->tables),
         .out = mpsx_gpu_operand(&attention->out),
-        .range = {0, k->shape[2], command},
+        .range = {0, mpsx_key_count(attention), command},
+        .block_range = {0, k->shape[0], command},
+        .block_size = mpsx_gpu_divisor(k->shape[2]),
         .groups = mpsx_round_up(key_sets, section) * tiles,
         .key_sets = key_sets,
         .queries = sharing * q->shape[2],
@@ -76,6 +81,7 @@ AttentionArguments mpsx_gpu_describe_attention(const mpsx_attention_command *att
     copy_strides(arguments.k_strides, k);
     copy_strides(arguments.v_strides, v);
     copy_strides(arguments.position_strides, &attention->positions);
+    copy_strides(arguments.table_strides, &attention->tables);
     copy_strides(arguments.mask_strides, &attention->mask);
     copy_strides(arguments.out_strides, &attention->out);
     return arguments;
@@ -84,7 +90,7 @@ AttentionArguments mpsx_gpu_describe_attention(const mpsx_attention_command *att
 bool mpsx_gpu_fits_mma(const mpsx_attention_command *attention) {
     const mpsx_view *q = &attention->q, *k = &attention->k, *v = &attention->v;
     return mpsx_max(k->shape[3], v->shape[3]) <= MPSX_GPU_MAX_MMA_HEAD &&
-           mpsx_max(k->shape[2], mpsx_view_size(q) / q->shape[3]) <= MAX_MMA_ROWS;
+           mpsx_max(mpsx_key_count(attention), mpsx_view_size(q) / q->shape[3]) <= MAX_MMA_ROWS;
 }
 
 bool mpsx_gpu_has_plain_scores(const mpsx_attention_command *attention) {
@@ -104,7 +110,7 @@ static bool is_usual_for_mma(const mpsx_attention_command *attention) {
 static bool repays_tiles(const mpsx_gpu_target *target, const mpsx_attention_command *attention) {
     const mpsx_view *q = &attention->q, *k = &attention->k;
     int64_t queries = q->shape[1] / k->shape[1] * q->shape[2];
-    int64_t keys = k->shape[0] * k->shape[1] * attention->window;
+    int64_t keys = q->shape[0] * k->shape[1] * attention->window;
     bool is_short =
         queries <= FEW_QUERIES && k->shape[3] <= ATTENTION_BLOCK && keys <= MOST_SCALAR_KEYS;
     return queries >= TILE || (target->has_tensor_cores && !is_short);
@@ -165,7 +171,8 @@ mpsx_status mpsx_gpu_plan_attention(mpsx_gpu_planner *planner,
     MPSX_TRY(MPSX_GPU_LAUNCH(planner, chosen.kernel, arguments.groups, arguments, first,
                              mpsx_gpu_bind(&attention->q), mpsx_gpu_bind(&attention->k),
                              mpsx_gpu_bind(&attention->v), mpsx_gpu_bind(&attention->positions),
-                             mpsx_gpu_bind(&attention->mask), MPSX_GPU_FAULT_BUFFER));
+                             mpsx_gpu_bind(&attention->mask), mpsx_gpu_bind(&attention->tables),
+                             MPSX_GPU_FAULT_BUFFER));
     if (slices == 1) {
         return MPSX_OK;
     }

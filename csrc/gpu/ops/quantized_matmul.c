@@ -11,24 +11,13 @@
 /* Which way packed codes run. In bands, each column has its own extras, in groups along k. */
 typedef enum { NOT_PACKED, ALONG_K, ALONG_N, ALONG_N_IN_BANDS } packing;
 
-/* What USUAL means in kernels/packed.h. */
-static bool is_usual(const Packed *packed) {
-    const PackedExtra *scale = &packed->scale, *min_value = &packed->min_value;
-    bool alike = min_value->operand.dtype == scale->operand.dtype &&
-                 min_value->row_stride == scale->row_stride &&
-                 min_value->block_stride == scale->block_stride;
-    return mpsx_is_4bit(packed->codes.dtype) && packed->table.operand.dtype == ABSENT &&
-           packed->alignment >= PACKED_CHUNK / 2 && packed->zero_point.operand.dtype == ABSENT &&
-           scale->operand.dtype != FLOAT32 && (alike || min_value->operand.dtype == ABSENT);
-}
-
 static mpsx_status launch_along_k(mpsx_gpu_planner *planner, mpsx_gpu_product *launch,
                                   Packed packed) {
     if (launch->product.m > MPSX_GPU_MAX_FEW_ROWS) {
         return mpsx_gpu_launch_tiled(planner, launch,
                                      mpsx_gpu_packed_variant(KERNEL_PACKED_TILED, &packed));
     }
-    if (is_usual(&packed)) {
+    if (mpsx_gpu_is_usual(&packed)) {
         return mpsx_gpu_launch_dots(
             planner, launch, launch->product.m == 1 ? KERNEL_USUAL_GEMV : KERNEL_USUAL_FEW_ROWS,
             PACKED_CHUNK);

@@ -23,7 +23,7 @@ double mpsx_metal_product_cost(const mpsx_matmul_command *product) {
 static double attention_cost(const mpsx_attention_command *attention) {
     double columns =
         (double)mpsx_view_size(&attention->q) + (double)mpsx_view_size(&attention->out);
-    return columns * (double)attention->k.shape[2];
+    return columns * (double)mpsx_key_count(attention);
 }
 
 double mpsx_metal_cost(const mpsx_command *command) {
@@ -36,6 +36,9 @@ double mpsx_metal_cost(const mpsx_command *command) {
         return 2 * cost_of_moving(&command->index.out);
     case MPSX_OP_SCATTER:
         return 2 * cost_of_moving(&command->index.source);
+    case MPSX_OP_INDEXED_MATMUL: /* at worst, each row reads a matrix of its own */
+        return (double)mpsx_view_size(&command->indexed_matmul.out) *
+               (double)command->indexed_matmul.a.shape[2] * (1 + COST_OF_A_BYTE);
     case MPSX_OP_SLICE:
         return 2 * cost_of_moving(&command->slice.out);
 
@@ -47,6 +50,9 @@ double mpsx_metal_cost(const mpsx_command *command) {
         break;
     case MPSX_OP_CONVOLUTION:
         cost = mpsx_convolution_terms(&command->convolution);
+        break;
+    case MPSX_OP_SAMPLE:
+        cost = SORT_PASSES * cost_of_moving(&command->sample.logits);
         break;
     case MPSX_OP_SORT:
         cost = SORT_PASSES * cost_of_moving(&command->sort.source);

@@ -237,7 +237,7 @@ mpsx_status mpsx_tensor_load(mpsx_tensor *tensor, const mpsx_quantization *quant
     return load_blocks(tensor, quantization, name);
 }
 
-static mpsx_status load_weight(mpsx_tensor *tensor, const mpsx_weight *weight) {
+mpsx_status mpsx_tensor_load_weight(mpsx_tensor *tensor, const mpsx_weight *weight) {
     MPSX_REQUIRE(weight);
     MPSX_REQUIRE(weight->arrays);
     mpsx_quantization quantization;
@@ -255,7 +255,7 @@ static mpsx_status load_weight(mpsx_tensor *tensor, const mpsx_weight *weight) {
 }
 
 mpsx_status mpsx_tensor_load_matrix(mpsx_tensor *tensor, const mpsx_weight *weight) {
-    MPSX_TRY(load_weight(tensor, weight));
+    MPSX_TRY(mpsx_tensor_load_weight(tensor, weight));
     if (tensor->values.rank != 2) {
         return mpsx_fail(MPSX_ERROR_VALUE, "the weight must be a matrix, but has shape %s",
                          mpsx_view_shape_text(&weight->arrays[0]->view).text);
@@ -266,7 +266,7 @@ mpsx_status mpsx_tensor_load_matrix(mpsx_tensor *tensor, const mpsx_weight *weig
 mpsx_status mpsx_weight_describe(const mpsx_weight *weight, mpsx_descriptor *descriptor) {
     MPSX_REQUIRE(descriptor);
     mpsx_tensor tensor;
-    MPSX_TRY(load_weight(&tensor, weight));
+    MPSX_TRY(mpsx_tensor_load_weight(&tensor, weight));
     mpsx_tensor_describe(&tensor, descriptor);
     return MPSX_OK;
 }

@@ -16,5 +16,6 @@ mpsx_status mpsx_check_array_count(const mpsx_quantization *quantization, int32_
  * swapped is taken that way, so that a weight's descriptor also serves its transpose. */
 mpsx_status mpsx_tensor_load(mpsx_tensor *tensor, const mpsx_quantization *quantization,
                              const mpsx_array *values, mpsx_array *const *extras, const char *name);
-/* The same for a caller's weight, which has not been checked and must have a rank of 2. */
+/* The same for a caller's weight, which has not been checked. A matrix must have a rank of 2. */
+mpsx_status mpsx_tensor_load_weight(mpsx_tensor *tensor, const mpsx_weight *weight);
 mpsx_status mpsx_tensor_load_matrix(mpsx_tensor *tensor, const mpsx_weight *weight);

@@ -49,7 +49,8 @@ static int64_t clear_non_finite(mpsx_cpu_tile *tile, mpsx_cpu_range keys, int64_
 static void add_non_finite(mpsx_cpu_tile *tile, int64_t key) {
     int64_t size = tile->value_size, width = tile->panel_rows;
     float buffer[MPSX_MAX_HEAD_SIZE];
-    mpsx_cpu_line line = mpsx_cpu_matrix_row(&tile->values, key, 0);
+    mpsx_cpu_matrix rows = mpsx_cpu_first_run(&tile->values, &(mpsx_cpu_range){key, 1});
+    mpsx_cpu_line line = mpsx_cpu_matrix_row(&rows, key, 0);
     const float *values = mpsx_cpu_read_floats(&line, size, buffer);
     for (int64_t row = 0; row < tile->rows; row++) {
         if (sees(tile, row, key)) {
@@ -61,10 +62,14 @@ static void add_non_finite(mpsx_cpu_tile *tile, int64_t key) {
     }
 }
 
-static void load_block(float *block, const mpsx_cpu_matrix *matrix, mpsx_cpu_range keys,
+static void load_block(float *block, const mpsx_cpu_cache *cache, mpsx_cpu_range keys,
                        int64_t size) {
-    mpsx_cpu_load_block(block, mpsx_cpu_block_stride(size), matrix, keys,
-                        (mpsx_cpu_range){0, size});
+    int64_t stride = mpsx_cpu_block_stride(size);
+    for (mpsx_cpu_range run = keys; run.count > 0; run = mpsx_cpu_after(keys, run)) {
+        mpsx_cpu_matrix rows = mpsx_cpu_first_run(cache, &run);
+        mpsx_cpu_load_block(block + (run.start - keys.start) * stride, stride, &rows, run,
+                            (mpsx_cpu_range){0, size});
+    }
 }
 
 static void attend_to_block(mpsx_cpu_tile *tile, mpsx_cpu_range keys) {
@@ -95,10 +100,13 @@ static int64_t next_key(const mpsx_cpu_tile *tile, int64_t from) {
     return next;
 }
 
-void mpsx_cpu_want_block(mpsx_cpu_tile *tile, const mpsx_cpu_matrix *matrix, mpsx_cpu_range keys,
+void mpsx_cpu_want_block(mpsx_cpu_tile *tile, const mpsx_cpu_cache *cache, mpsx_cpu_range keys,
                          int64_t size) {
-    for (int64_t key = keys.start + keys.count - 1; key >= keys.start; key--) {
-        mpsx_cpu_want_row(tile, mpsx_cpu_matrix_row(matrix, key, 0), size);
+    for (mpsx_cpu_range run = keys; run.count > 0; run = mpsx_cpu_after(keys, run)) {
+        mpsx_cpu_matrix rows = mpsx_cpu_first_run(cache, &run);
+        for (int64_t key = run.start + run.count - 1; key >= run.start; key--) {
+            mpsx_cpu_want_row(tile, mpsx_cpu_matrix_row(&rows, key, 0), size);
+        }
     }
 }
 

@@ -10,30 +10,34 @@ static mpsx_cpu_block loaded_rows(const float *block, int64_t size) {
         .b = block, .b_stride = mpsx_cpu_block_stride(size), .b_dtype = MPSX_FLOAT32};
 }
 
-/* The keys or values at `range` as contiguous rows, in `buffer` if they do not lie so. */
-static mpsx_cpu_block rows_of(const mpsx_cpu_matrix *matrix, mpsx_cpu_range range, int64_t size,
+/* The first run of `range`, which it cuts to that, as contiguous rows: in `buffer` if they do not
+ * lie so. */
+static mpsx_cpu_block rows_of(const mpsx_cpu_cache *cache, mpsx_cpu_range *range, int64_t size,
                               float *buffer) {
-    if (matrix->column_stride == 1) {
-        mpsx_cpu_block block = {.b = mpsx_cpu_matrix_address(matrix, range.start, 0),
-                                .b_stride = matrix->row_stride,
-                                .b_dtype = matrix->dtype};
+    mpsx_cpu_matrix rows = mpsx_cpu_first_run(cache, range);
+    if (rows.column_stride == 1) {
+        mpsx_cpu_block block = {.b = mpsx_cpu_matrix_address(&rows, range->start, 0),
+                                .b_stride = rows.row_stride,
+                                .b_dtype = rows.dtype};
         block.prefetch_distance = mpsx_cpu_prefetch_distance(&block, size);
         return block;
     }
-    mpsx_cpu_load_block(buffer, mpsx_cpu_block_stride(size), matrix, range,
+    mpsx_cpu_load_block(buffer, mpsx_cpu_block_stride(size), &rows, *range,
                         (mpsx_cpu_range){0, size});
     return loaded_rows(buffer, size);
 }
 
 static void find_scores(mpsx_cpu_tile *tile, mpsx_cpu_range keys) {
-    mpsx_cpu_block block = rows_of(&tile->keys, keys, tile->key_size, tile->key_block);
-    block.a = tile->queries;
-    block.a_stride = block.depth = tile->key_size;
-    block.sums = tile->scores;
-    block.sums_stride = BLOCK_KEYS;
-    block.rows = tile->rows;
-    block.columns = keys.count;
-    mpsx_cpu_isa.dot_columns(&block);
+    for (mpsx_cpu_range run = keys; run.count > 0; run = mpsx_cpu_after(keys, run)) {
+        mpsx_cpu_block block = rows_of(&tile->keys, &run, tile->key_size, tile->key_block);
+        block.a = tile->queries;
+        block.a_stride = block.depth = tile->key_size;
+        block.sums = tile->scores + run.start - keys.start;
+        block.sums_stride = BLOCK_KEYS;
+        block.rows = tile->rows;
+        block.columns = run.count;
+        mpsx_cpu_isa.dot_columns(&block);
+    }
 }
 
 /* Turns a row's scores into weights, and rescales what it has gathered so far to match. */
@@ -66,7 +70,8 @@ static void weigh(mpsx_cpu_tile *tile, int64_t row, mpsx_cpu_range keys) {
 }
 
 /* The kernel waits for memory, so it takes short bands of keys and prefetches the next. */
-static void add_values(mpsx_cpu_tile *tile, mpsx_cpu_block block, int64_t count) {
+static void add_values(mpsx_cpu_tile *tile, mpsx_cpu_block block, const float *weights,
+                       int64_t count) {
     const char *values = block.b;
     int64_t row_size = block.b_stride * mpsx_item_size(block.b_dtype);
     block.prefetch_distance = BAND_KEYS * row_size;
@@ -76,7 +81,7 @@ static void add_values(mpsx_cpu_tile *tile, mpsx_cpu_block block, int64_t count)
     block.rows = tile->rows;
     block.accumulates = true;
     for (int64_t done = 0; done < count; done += BAND_KEYS) {
-        block.a = tile->scores + done;
+        block.a = weights + done;
         block.b = values + done * row_size;
         block.depth = mpsx_min(BAND_KEYS, count - done);
         mpsx_cpu_isa.combine_rows(&block);
@@ -88,8 +93,13 @@ void mpsx_cpu_attend_by_rows(mpsx_cpu_tile *tile, mpsx_cpu_range keys, bool has_
     for (int64_t row = 0; row < tile->rows; row++) {
         weigh(tile, row, keys);
     }
-    add_values(tile,
-               has_values ? loaded_rows(tile->value_block, tile->value_size)
-                          : rows_of(&tile->values, keys, tile->value_size, tile->value_block),
-               keys.count);
+    if (has_values) {
+        add_values(tile, loaded_rows(tile->value_block, tile->value_size), tile->scores,
+                   keys.count);
+        return;
+    }
+    for (mpsx_cpu_range run = keys; run.count > 0; run = mpsx_cpu_after(keys, run)) {
+        mpsx_cpu_block block = rows_of(&tile->values, &run, tile->value_size, tile->value_block);
+        add_values(tile, block, tile->scores + run.start - keys.start, run.count);
+    }
 }

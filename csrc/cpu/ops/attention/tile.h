@@ -22,6 +22,23 @@ typedef struct {
     const char *mask;
 } mpsx_cpu_sight;
 
+/* The keys or the values of a group. With a table, they lie in the pages that it lists. (The op
+ * calls those blocks, but here a block is the keys that a tile meets at once.) */
+typedef struct {
+    mpsx_cpu_matrix rows; /* with a table, of page 0 */
+    mpsx_cpu_line table;
+    int64_t page_keys, page_stride, page_count;
+} mpsx_cpu_cache;
+
+/* Cuts `keys` down to its first run that lies evenly spaced. Key s of those is row s of the result.
+ */
+mpsx_cpu_matrix mpsx_cpu_first_run(const mpsx_cpu_cache *cache, mpsx_cpu_range *keys);
+
+/* What is left of `keys` after its part `run`. */
+static inline mpsx_cpu_range mpsx_cpu_after(mpsx_cpu_range keys, mpsx_cpu_range run) {
+    return mpsx_cpu_part_of(keys, run.start + run.count - keys.start, keys.count);
+}
+
 typedef struct {
     /* In panels of `panel_rows` rows, each transposed. Panels of 1 are plain rows. */
     _Alignas(64) float queries[TILE_FLOATS], results[TILE_FLOATS];
@@ -32,7 +49,7 @@ typedef struct {
     float greatest[TILE_ROWS], totals[TILE_ROWS];
     mpsx_cpu_sight sights[TILE_ROWS], block_sights[TILE_ROWS];
     int64_t rows, panel_rows, key_size, value_size;
-    mpsx_cpu_matrix keys, values;
+    mpsx_cpu_cache keys, values;
     mpsx_dtype mask_dtype;
     float softcap;
     mpsx_cpu_wanted_rows wanted;
@@ -62,7 +79,7 @@ static inline void mpsx_cpu_want_row(mpsx_cpu_tile *tile, mpsx_cpu_line row, int
 }
 
 /* The same for the keys or values at `keys`. */
-void mpsx_cpu_want_block(mpsx_cpu_tile *tile, const mpsx_cpu_matrix *matrix, mpsx_cpu_range keys,
+void mpsx_cpu_want_block(mpsx_cpu_tile *tile, const mpsx_cpu_cache *cache, mpsx_cpu_range keys,
                          int64_t size);
 
 /* From the first key that any of the rows sees to the last. */

@@ -17,7 +17,7 @@ typedef struct {
     const int64_t *batch_position;
 } mpsx_cpu_matrix;
 
-typedef struct {
+typedef struct mpsx_cpu_product {
     mpsx_cpu_matrix a, b, c, out;
     int64_t m, n, k;
     float alpha, beta;

@@ -42,12 +42,11 @@ struct Sums {
     Run<FLOAT_RUN> at[BLOCKS][QUERIES];
 };
 
-template <int N>
-FUNCTION RawRun<N> fetch_cached(Cache cache, long row_start, int column, bool exists) {
+template <int N> FUNCTION RawRun<N> fetch_cached(Cache cache, long start, int column, bool exists) {
     RawRun<N> raw = {};
     if (exists && column < cache.size) {
-        raw = WIDE ? fetch_wide_run<N>(cache.source, row_start + column)
-                   : fetch_run<N>(cache.source, row_start + column * cache.column_stride,
+        raw = WIDE ? fetch_wide_run<N>(cache.source, start + column)
+                   : fetch_run<N>(cache.source, start + column * cache.column_stride,
                                   cache.column_stride, smaller(cache.size - column, N));
     }
     return raw;
@@ -59,25 +58,27 @@ FUNCTION int key_column(Worker worker, int block, int run) {
            ((run / 2 * SIMD_GROUPS + worker.simd_group) * 2 + run % 2) * KEY_RUN;
 }
 
-FUNCTION RawKeys fetch_keys(Cache k, Worker worker, long first, int count, int block) {
+FUNCTION RawKeys fetch_keys(constant AttentionArguments &args, Cache k, Worker worker, long first,
+                            int count, int block) {
     RawKeys raw;
-    long row_start = k.start + (first + worker.lane) * k.row_stride;
+    long start = row_start(args, k, first + worker.lane, first + count);
     UNROLL
     for (int run = 0; run < KEY_RUNS; run++) {
-        raw.runs[run] = fetch_cached<KEY_RUN>(k, row_start, key_column(worker, block, run),
-                                              worker.lane < count);
+        raw.runs[run] =
+            fetch_cached<KEY_RUN>(k, start, key_column(worker, block, run), worker.lane < count);
     }
     return raw;
 }
 
-FUNCTION RawValues fetch_values(Cache v, Worker worker, long first, int count, int block) {
+FUNCTION RawValues fetch_values(constant AttentionArguments &args, Cache v, Worker worker,
+                                long first, int count, int block) {
     RawValues raw;
     int own = worker.simd_group * OWN_VALUES;
-    long row_start = v.start + (first + own) * v.row_stride;
+    long start = row_start(args, v, first + own, first + count);
     UNROLL
-    for (int i = 0; i < OWN_VALUES; i++, row_start += v.row_stride) {
+    for (int i = 0; i < OWN_VALUES; i++, start += v.row_stride) {
         raw.runs[i] = fetch_cached<FLOAT_RUN>(
-            v, row_start, block * ATTENTION_BLOCK + worker.lane * FLOAT_RUN, own + i < count);
+            v, start, block * ATTENTION_BLOCK + worker.lane * FLOAT_RUN, own + i < count);
     }
     return raw;
 }
@@ -186,8 +187,8 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, ATTENTION_BUFF
     long slice = take_coordinate(number, args.slices);
     QueryTile tile = query_tile(args, number, QUERIES);
     Worker worker = {(int)member / SIMD_LANES, (int)member % SIMD_LANES};
-    Cache k = open_cache(k_bytes, args.k, args.k_strides, args.key_size, tile);
-    Cache v = open_cache(v_bytes, args.v, args.v_strides, args.value_size, tile);
+    Cache k = open_keys(args, k_bytes, table_bytes, tile);
+    Cache v = open_values(args, v_bytes, table_bytes, tile);
     /* Each SIMD group keeps the softmax of one query. */
     int own = worker.simd_group;
     long q_start = query_start(args, args.q_strides, tile, own);
@@ -208,12 +209,14 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, ATTENTION_BUFF
         by_all.begin = larger(by_all.begin, (long)begins[query]);
         by_all.end = smaller(by_all.end, (long)ends[query]);
     }
+    by_any.begin = walk_start(args, by_any.begin);
     Sight range = slice_of(args, by_any, slice, SIMD_LANES);
     if (range.begin >= range.end && slice > 0) {
         store_empty_records(args, out_bytes, tile, QUERIES, slice, member);
         return;
     }
 
+    check_blocks(args, k, range.begin, range.end, member, ATTENTION_THREADS, fault_bytes);
     Sums sums = {};
     Softmax softmax = {negative_infinity(), 0.0f};
     for (long first = range.begin; first < range.end; first += SIMD_LANES) {
@@ -223,13 +226,13 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, ATTENTION_BUFF
         if (key >= sight.begin && key < sight.end) {
             bias = load_bias(open_source(mask_bytes, args.mask), mask_start + key);
         }
-        RawKeys keys = fetch_keys(k, worker, first, count, 0);
-        RawValues values = fetch_values(v, worker, first, count, 0);
+        RawKeys keys = fetch_keys(args, k, worker, first, count, 0);
+        RawValues values = fetch_values(args, v, worker, first, count, 0);
         float scores[QUERIES] = {};
         add_scores(shared, k, keys, worker, 0, scores);
         NO_UNROLL
         for (int block = 1; block < BLOCKS && block * ATTENTION_BLOCK < k.size; block++) {
-            add_scores(shared, k, fetch_keys(k, worker, first, count, block), worker, block,
+            add_scores(shared, k, fetch_keys(args, k, worker, first, count, block), worker, block,
                        scores);
         }
         UNROLL
@@ -242,7 +245,7 @@ KERNEL(portable_attention, ATTENTION_THREADS, AttentionArguments, ATTENTION_BUFF
         UNROLL
         for (int block = 0; block < BLOCKS; block++) {
             if (block > 0) {
-                values = fetch_values(v, worker, first, count, block);
+                values = fetch_values(args, v, worker, first, count, block);
             }
             /* Values past `count` were fetched as zeros, which need no mask. */
             if (BLOCKS == 1 && args.mask.dtype == ABSENT && first >= by_all.begin &&

@@ -51,12 +51,14 @@ KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_
         store_empty_records(args, out_bytes, job.tile, MANY_QUERIES, job.slice, member);
         return;
     }
-    Cache k = open_cache(k_bytes, args.k, args.k_strides, args.key_size, job.tile);
-    Cache v = open_cache(v_bytes, args.v, args.v_strides, args.value_size, job.tile);
+    Cache k = open_keys(args, k_bytes, table_bytes, job.tile);
+    Cache v = open_values(args, v_bytes, table_bytes, job.tile);
     stage_rows(args, keys, KEY_PITCH, k, job.begin, job.end, member);
     close_copies();
     stage_rows(args, values, VALUE_PITCH, v, job.begin, job.end, member);
     close_copies();
+
+    check_blocks(args, k, job.begin, job.end, member, ATTENTION_THREADS, fault_bytes);
 
     Strip strip;
     open_strip(args, job, first_query, strip);

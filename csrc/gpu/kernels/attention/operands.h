@@ -9,11 +9,14 @@ FUNCTION void stage_rows(constant AttentionArguments &args, threadgroup uchar *s
     if (ARE_WIDE || args.caches_are_wide) {
         int row = member / pieces, column = member % pieces * (16 / ELEMENT_BYTES);
         int rows = column < cache.size ? end - first - row : 0;
-        long at = cache.start + steps(first + row, cache.row_stride) + column;
-        const device uchar *from = cache.source.bytes + at * ELEMENT_BYTES;
+        const device uchar *from = cache.source.bytes;
         threadgroup uchar *to = stage + row * pitch + column * ELEMENT_BYTES;
         UNROLL
         for (int i = 0; i < KEYS; i += rows_per_pass) {
+            if (i == 0 || (i % BLOCK_UNIT == 0 && IS_PAGED)) {
+                long at = row_start(args, cache, first + row + i, end) + column;
+                from = cache.source.bytes + at * ELEMENT_BYTES;
+            }
             start_copy(to + i * pitch, from, i < rows);
             from += rows_per_pass * ELEMENT_BYTES * cache.row_stride;
         }
@@ -24,11 +27,11 @@ FUNCTION void stage_rows(constant AttentionArguments &args, threadgroup uchar *s
         for (int i = member * 8; i < KEYS * HEAD; i += ATTENTION_THREADS * 8) {
             int row = by_rows ? i / HEAD : i % KEYS, column = by_rows ? i % HEAD : i / KEYS;
             int rows = end - first - row, columns = cache.size - column;
-            Run<8> run = load_run<8>(
-                cache.source,
-                cache.start + (first + row) * cache.row_stride + column * cache.column_stride,
-                by_rows ? cache.column_stride : cache.row_stride,
-                smaller(rows, columns) > 0 ? smaller(by_rows ? columns : rows, 8) : 0);
+            Run<8> run =
+                load_run<8>(cache.source,
+                            row_start(args, cache, first + row, end) + column * cache.column_stride,
+                            by_rows ? cache.column_stride : cache.row_stride,
+                            smaller(rows, columns) > 0 ? smaller(by_rows ? columns : rows, 8) : 0);
             threadgroup uchar *to = stage + row * pitch + column * ELEMENT_BYTES;
             UNROLL
             for (int j = 0; j < 8; j++) {

@@ -4,7 +4,14 @@
 
 #define ATTENTION_BUFFERS                                                                          \
     WRITES(out_bytes, 1), READS(q_bytes, 2), READS(k_bytes, 3), READS(v_bytes, 4),                 \
-        READS(position_bytes, 5), READS(mask_bytes, 6), WRITES(fault_bytes, 7)
+        READS(position_bytes, 5), READS(mask_bytes, 6), READS(table_bytes, 7),                     \
+        WRITES(fault_bytes, 8)
+
+/* The includer may define this as a constant. It is ABSENT where the keys are not in blocks. */
+#ifndef TABLE_DTYPE
+#define TABLE_DTYPE args.tables.dtype
+#endif
+#define IS_PAGED (TABLE_DTYPE != ABSENT)
 
 /* Counts queries, keys and tiles. The matrix kernels have too little other work to hide 64-bit
  * arithmetic behind, and their planner keeps within 31 bits. */
@@ -94,6 +101,11 @@ FUNCTION Sight sight_of(constant AttentionArguments &args, const device uchar *p
     return sight;
 }
 
+/* Where a walk over keys in blocks starts. Each of its runs of BLOCK_UNIT then lies in one. */
+FUNCTION Index walk_start(constant AttentionArguments &args, Index key) {
+    return IS_PAGED ? key & -BLOCK_UNIT : key;
+}
+
 /* Shares out the keys among the slices, in whole steps. */
 FUNCTION Sight slice_of(constant AttentionArguments &args, Sight all, Index slice, int step) {
     Index length = divide_index(all.end - all.begin + (Index)args.slices.value - 1, args.slices);
@@ -105,16 +117,65 @@ FUNCTION Sight slice_of(constant AttentionArguments &args, Sight all, Index slic
 /* The keys or the values of a tile. */
 struct Cache {
     Source source;
-    long start, row_stride, column_stride;
+    long start, block_stride, row_stride, column_stride;
     int size;
+    const device uchar *table;
 };
 
-FUNCTION Cache open_cache(const device uchar *bytes, constant Operand &operand,
-                          constant int64_t *strides, int size, QueryTile tile) {
-    Cache cache = {open_source(bytes, operand),
-                   steps(tile.batch, strides[0]) + steps(tile.key_head, strides[1]), strides[2],
-                   strides[3], size};
+FUNCTION Cache open_cache(constant AttentionArguments &args, Source source,
+                          constant int64_t *strides, int size, const device uchar *table_bytes,
+                          QueryTile tile) {
+    long start = steps(tile.key_head, strides[1]) + (IS_PAGED ? 0 : steps(tile.batch, strides[0]));
+    long table_start = steps(tile.batch, args.table_strides[0]) * (TABLE_DTYPE == INT32 ? 4 : 8);
+    Cache cache = {source,
+                   start,
+                   strides[0],
+                   strides[2],
+                   strides[3],
+                   size,
+                   table_bytes + args.tables.offset + table_start};
     return cache;
+}
+
+FUNCTION Cache open_keys(constant AttentionArguments &args, const device uchar *k_bytes,
+                         const device uchar *table_bytes, QueryTile tile) {
+    return open_cache(args, open_source(k_bytes, args.k), args.k_strides, args.key_size,
+                      table_bytes, tile);
+}
+
+FUNCTION Cache open_values(constant AttentionArguments &args, const device uchar *v_bytes,
+                           const device uchar *table_bytes, QueryTile tile) {
+    return open_cache(args, open_source(v_bytes, args.v), args.v_strides, args.value_size,
+                      table_bytes, tile);
+}
+
+FUNCTION long table_entry(constant AttentionArguments &args, Cache cache, Index entry) {
+    long at = steps(entry, args.table_strides[1]);
+    return TABLE_DTYPE == INT32 ? ((const device int *)cache.table)[at]
+                                : ((const device long *)cache.table)[at];
+}
+
+/* Where a key's row starts. A key from `end` on gives a row that is not to be read. */
+FUNCTION long row_start(constant AttentionArguments &args, Cache cache, Index key, Index end) {
+    if (!IS_PAGED || key >= end) {
+        return cache.start + steps(key, cache.row_stride);
+    }
+    Index row = take_index(key, args.block_size);
+    long block = table_entry(args, cache, key);
+    block = (ulong)block < (ulong)args.block_range.length ? block : 0;
+    return cache.start + block * cache.block_stride + steps(row, cache.row_stride);
+}
+
+/* Some threads report, between them, any block of these keys that is out of range. */
+FUNCTION void check_blocks(constant AttentionArguments &args, Cache cache, Index begin, Index end,
+                           int rank, int threads, device uchar *fault_bytes) {
+    if (IS_PAGED && begin < end) {
+        Index last = divide_index(end - 1, args.block_size);
+        NO_UNROLL
+        for (Index at = divide_index(begin, args.block_size) + rank; at <= last; at += threads) {
+            check_index(table_entry(args, cache, at), INT64, args.block_range, fault_bytes);
+        }
+    }
 }
 
 /* What a mask adds to a score. -inf hides the key. */

@@ -8,28 +8,28 @@
 
 #define HEAD_BLOCKS ((HEAD + ATTENTION_BLOCK - 1) / ATTENTION_BLOCK)
 
-FUNCTION float load_cached(Cache cache, long key, int column) {
+FUNCTION float load_cached(constant AttentionArguments &args, Cache cache, int key, int column) {
     return load_float(cache.source,
-                      cache.start + key * cache.row_stride + column * cache.column_stride);
+                      row_start(args, cache, key, key + 1) + column * cache.column_stride);
 }
 
 FUNCTION float product_with(constant AttentionArguments &args, thread const Job &job, int query,
-                            long key) {
-    Cache k = open_cache(job.k_bytes, args.k, args.k_strides, args.key_size, job.tile);
+                            int key) {
+    Cache k = open_keys(args, job.k_bytes, job.table_bytes, job.tile);
     Source q = open_source(job.q_bytes, args.q);
     long start = query_start(args, args.q_strides, job.tile, query);
     float product = 0.0f;
     NO_UNROLL
     for (int column = job.lane; column < k.size; column += SIMD_LANES) {
         product = multiply_add(load_float(q, start + column * args.q_strides[3]),
-                               load_cached(k, key, column), product);
+                               load_cached(args, k, key, column), product);
     }
     return reduce_lanes<REDUCE_SUM>(product, SIMD_LANES);
 }
 
 FUNCTION void redo_block(constant AttentionArguments &args, thread const Job &job, int query,
                          int block) {
-    Cache v = open_cache(job.v_bytes, args.v, args.v_strides, args.value_size, job.tile);
+    Cache v = open_values(args, job.v_bytes, job.table_bytes, job.tile);
     Sight sight = sight_of(args, job.position_bytes, job.fault_bytes, job.tile, query);
     long mask_start = query_start(args, args.mask_strides, job.tile, query);
     Softmax softmax = {negative_infinity(), 0.0f};
@@ -48,7 +48,7 @@ FUNCTION void redo_block(constant AttentionArguments &args, thread const Job &jo
             softmax.weight = multiply_add(softmax.weight, factor, weight);
             UNROLL
             for (int i = 0; i < FLOAT_RUN; i++) {
-                float value = load_cached(v, key, smaller(column + i, v.size - 1));
+                float value = load_cached(args, v, key, smaller(column + i, v.size - 1));
                 sums.at[i] = multiply_add(weight, value, sums.at[i] * factor);
             }
         }

@@ -28,6 +28,7 @@ struct Job {
     const device uchar *v_bytes;
     const device uchar *position_bytes;
     const device uchar *mask_bytes;
+    const device uchar *table_bytes;
     device uchar *fault_bytes;
     int lane;
 
@@ -38,8 +39,9 @@ struct Job {
 };
 
 #define OPEN_JOB                                                                                   \
-    {out_bytes,      q_bytes,    k_bytes,     v_bytes,                                             \
-     position_bytes, mask_bytes, fault_bytes, (int)(member % SIMD_LANES)}
+    {out_bytes,   q_bytes,        k_bytes,                                                         \
+     v_bytes,     position_bytes, mask_bytes,                                                      \
+     table_bytes, fault_bytes,    (int)(member % SIMD_LANES)}
 
 /* Without positions the sights only move forward, so the first and the last query tell all. */
 FUNCTION void find_keys(constant AttentionArguments &args, thread Job &job, int queries) {
@@ -63,7 +65,7 @@ FUNCTION void find_keys(constant AttentionArguments &args, thread Job &job, int 
         least = uniform(least);
         most = uniform(most);
     }
-    Sight own = {larger(least - (int)args.window, 0), most};
+    Sight own = {walk_start(args, larger(least - (int)args.window, 0)), most};
     if (MAY_BE_SLICED) {
         own = slice_of(args, own, job.slice, KEYS);
     }

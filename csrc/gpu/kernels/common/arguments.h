@@ -230,6 +230,10 @@ typedef struct {
     float alpha, beta;
     int64_t team_shift; /* in the dot kernels, 2^team_shift SIMD groups share some columns */
     Matrix a, b, c, out;
+    /* Where each batch, of one row, picks its matrix: the indices, and how many rows of `b` lie
+     * between two matrices. */
+    Indices picks;
+    int64_t rows_per_matrix;
 } Product;
 
 typedef struct {
@@ -313,10 +317,19 @@ typedef struct {
     Rows rows;
 } RopeArguments;
 
+/* The settings are the seeds, positions, temperature, top_k, top_p and min_p. */
+#define SAMPLE_SETTINGS 6
+typedef struct {
+    Operand out, logits, settings[SAMPLE_SETTINGS];
+    int64_t rows, length, out_stride, row_stride, column_stride, setting_strides[SAMPLE_SETTINGS];
+} SampleArguments;
+
 #define ATTENTION_THREADS 128
 #define ATTENTION_BLOCK (SIMD_LANES * FLOAT_RUN)
 #define ATTENTION_SLICES 32
 #define FEW_QUERIES 4
+/* MPSX_BLOCK_UNIT: so many keys from a multiple of it lie in one block. */
+#define BLOCK_UNIT 16
 
 /* The matrix units work on squares of this side. Each SIMD group takes so many queries. */
 #define TILE 16
@@ -326,10 +339,11 @@ typedef struct {
  * then token. Strides are in the order of the command's axes. Where keys are cut into slices, they
  * leave their results in the workspace. */
 typedef struct {
-    Operand q, k, v, positions, mask, out;
+    Operand q, k, v, positions, mask, tables, out;
     int64_t q_strides[4], k_strides[4], v_strides[4], mask_strides[4], out_strides[4];
-    int64_t position_strides[2];
-    IndexRange range;
+    int64_t position_strides[2], table_strides[2];
+    IndexRange range, block_range;
+    Divisor block_size;
     int64_t groups, key_sets, queries, window;
     Divisor section; /* how many key sets are worked on side by side */
     Divisor slices, query_tiles, key_heads, heads_per_key_head, value_blocks;

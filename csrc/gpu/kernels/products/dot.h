@@ -27,10 +27,20 @@ FUNCTION DotTeam join_team(constant Product &product, long group, uint member) {
     return team;
 }
 
-/* Columns past the end repeat the last one, and are not stored. */
+/* Columns past the end are not stored. */
 FUNCTION long weight_row(constant Product &product, DotTeam team, int column) {
-    return smaller(team.column + column, (long)product.n - 1);
+    return weight_row(product, team.tile, team.column + column);
 }
+
+#if PICKS
+#define FIND_MATRIX(product, tile)                                                                 \
+    pick_matrix(tile,                                                                              \
+                resolve_index(product.picks, pick_bytes,                                           \
+                              tile.outer_batch *product.inner_batches.value + tile.inner_batch,    \
+                              fault_bytes))
+#else
+#define FIND_MATRIX(product, tile)
+#endif
 
 template <int N> struct RawRows {
     RawRun<N> rows[ROWS];

@@ -1,7 +1,7 @@
 /* A product of a few rows with dense weights that run along k. */
 #include "gpu/kernels/products/dot.h"
 
-KERNEL(portable_matmul_dot, DOT_THREADS, Product, PRODUCT_BUFFERS) {
+KERNEL(portable_matmul_dot, DOT_THREADS, Product, PRODUCT_BUFFERS AND_PICKS(5, 6)) {
     BEGIN_KERNEL;
     FIND_IN_PLACE(c_bytes, 2);
     SHARED float totals[DOT_SIMD_GROUPS * DOT_RESULTS];
@@ -9,6 +9,7 @@ KERNEL(portable_matmul_dot, DOT_THREADS, Product, PRODUCT_BUFFERS) {
         return;
     }
     DotTeam team = join_team(args, group, member);
+    FIND_MATRIX(args, team.tile);
     Source a = open_source(a_bytes, args.a.operand), b = open_source(b_bytes, args.b.operand);
     long a_start = offset_in(args.a, team.tile, team.tile.row, 0), b_starts[DOT_COLUMNS];
     UNROLL

@@ -127,7 +127,8 @@ FUNCTION void redo_non_finite(constant PackedProduct &args, CodeBuffers b, Sourc
     }
 }
 
-KERNEL(portable_matmul_dot_packed, DOT_THREADS, PackedProduct, PRODUCT_BUFFERS, B_EXTRAS) {
+KERNEL(portable_matmul_dot_packed, DOT_THREADS, PackedProduct, PRODUCT_BUFFERS,
+       B_EXTRAS AND_PICKS(9, 10)) {
     BEGIN_KERNEL;
     FIND_IN_PLACE(c_bytes, 2);
     SHARED float totals[DOT_SIMD_GROUPS * DOT_RESULTS];
@@ -138,6 +139,7 @@ KERNEL(portable_matmul_dot_packed, DOT_THREADS, PackedProduct, PRODUCT_BUFFERS, 
     CodeBuffers b = {b_bytes, b_scale, b_zero_point, b_min_value, b_table};
     share_table(args.packed, b, table, member, DOT_THREADS);
     DotTeam team = join_team(args.product, group, member);
+    FIND_MATRIX(args.product, team.tile);
     Source a = open_source(a_bytes, args.product.a.operand);
     PackedRow rows[DOT_COLUMNS];
     UNROLL
