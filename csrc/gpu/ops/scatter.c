@@ -1,14 +1,18 @@
 /* Plans a scatter. */
 #include "gpu/ops/ops.h"
 
-/* Up to this many, each thread of a scatter looks for repeats by itself. */
-#define MAX_UNSORTED_INDICES 16
+/* Up to this many indices, each thread may look for repeats by itself, which spares two launches.
+ */
+#define MAX_UNSORTED_INDICES GROUP_THREADS
+#define MOST_COMPARISONS (1 << 25)
 
 mpsx_status mpsx_gpu_plan_scatter(mpsx_gpu_planner *planner, const mpsx_index_command *scatter) {
     int64_t length = scatter->out.shape[scatter->axis], count = scatter->indices.shape[0];
     IndexArguments arguments =
         mpsx_gpu_indexed_move(planner, scatter, &scatter->source, -length, length);
-    arguments.flagged = count > MAX_UNSORTED_INDICES;
+    int64_t groups = mpsx_gpu_sweep_groups(&arguments.copy.rows.sweep);
+    arguments.flagged = count > MAX_UNSORTED_INDICES ||
+                        (count > SIMD_LANES && groups * GROUP_THREADS * count > MOST_COMPARISONS);
     mpsx_gpu_buffer flags = {0};
     if (arguments.flagged) {
         mpsx_gpu_buffer sorted;
@@ -18,8 +22,7 @@ mpsx_status mpsx_gpu_plan_scatter(mpsx_gpu_planner *planner, const mpsx_index_co
         MPSX_TRY(MPSX_GPU_LAUNCH(planner, KERNEL_FLAG_REPEATS, mpsx_gpu_groups_for(count), entries,
                                  flags, sorted));
     }
-    return MPSX_GPU_LAUNCH(planner, KERNEL_SCATTER,
-                           mpsx_gpu_sweep_groups(&arguments.copy.rows.sweep), arguments,
-                           mpsx_gpu_bind(&scatter->out), mpsx_gpu_bind(&scatter->source),
-                           mpsx_gpu_bind(&scatter->indices), MPSX_GPU_FAULT_BUFFER, flags);
+    return MPSX_GPU_LAUNCH(planner, KERNEL_SCATTER, groups, arguments, mpsx_gpu_bind(&scatter->out),
+                           mpsx_gpu_bind(&scatter->source), mpsx_gpu_bind(&scatter->indices),
+                           MPSX_GPU_FAULT_BUFFER, flags);
 }

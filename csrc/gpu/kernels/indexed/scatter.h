@@ -4,37 +4,38 @@
 
 #define RESIDENT_GROUPS 4
 
-FUNCTION bool repeats_later(constant Indices &indices, const device uchar *bytes,
-                            IndexEntry entry) {
-    for (long position = entry.position + 1; position < indices.count; position++) {
-        long index = load_index(indices, bytes, position);
-        if (is_in_range(index, indices.operand.dtype, indices.range) &&
-            (index == entry.index || index + indices.range.length == entry.index)) {
-            return true;
-        }
+FUNCTION bool repeats_later(const threadgroup long *indices, int position, int count) {
+    bool repeats = false;
+    for (int later = position + 1; later < count; later++) {
+        repeats |= indices[later] == indices[position];
     }
-    return false;
+    return repeats;
 }
 
 KERNEL(portable_scatter, GROUP_THREADS, IndexArguments, WRITES(out_bytes, 1),
        READS(source_bytes, 2), READS(index_bytes, 3), WRITES(fault_bytes, 4),
        READS(superseded_flags, 5)) {
     BEGIN_KERNEL_EARLY;
+    SHARED long few_indices[GROUP_THREADS];
     Share share = share_of(args.copy.rows.sweep, group, member);
+    Place place = locate(args.copy.rows.walk, share.row);
+    long position = place.at[2], count = args.indices.count;
+    follow_earlier_kernels();
+    if (args.flagged == 0) {
+        if (member < count) {
+            few_indices[member] = resolve_index(args.indices, index_bytes, member, fault_bytes);
+        }
+        group_barrier();
+    }
     if (share.count == 0) {
         return;
     }
-    Place place = locate(args.copy.rows.walk, share.row);
-    IndexEntry entry = {0, place.at[2]};
-    follow_earlier_kernels();
-    entry.index = resolve_index(args.indices, index_bytes, entry.position, fault_bytes);
-    if (entry.index < 0) {
-        return;
-    }
-    bool superseded = args.flagged != 0 ? superseded_flags[entry.position] != 0
-                                        : repeats_later(args.indices, index_bytes, entry);
-    if (!superseded) {
+    long index = args.flagged != 0 ? resolve_index(args.indices, index_bytes, position, fault_bytes)
+                                   : few_indices[position];
+    bool superseded = args.flagged != 0 ? superseded_flags[position] != 0
+                                        : repeats_later(few_indices, (int)position, (int)count);
+    if (index >= 0 && !superseded) {
         move_share(args.copy, share, source_bytes, place.at[1], out_bytes,
-                   place.at[0] + entry.index * args.axis_stride, false);
+                   place.at[0] + index * args.axis_stride, false);
     }
 }
