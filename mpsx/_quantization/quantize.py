@@ -20,15 +20,19 @@ from mpsx._base.descriptors import (
     LUTQuantizationDescriptor as LUT,
 )
 from mpsx._base.errors import InvalidValueError, own_errors
-from mpsx._base.generated_dtypes import int4, int8, uint4
+from mpsx._base.generated_dtypes import float32, int4, int8, uint4
 from mpsx._interop import host, producers
 from mpsx._interop.host import HostArray
 from mpsx._native.device import device as as_device
 from mpsx._quantization.quantized_array import QuantizedArray
 
 _CHUNK_ELEMENTS = 2**16
-# How often a 4-bit range is refitted, by least squares, to the codes that it gave.
-_REFITS = 2
+# The ranges that are tried for 4-bit codes, as the steps that each cuts off below and above.
+_CUTS = [(below, above) for below in (-0.35, 0.0, 0.4) for above in (-0.35, 0.0, 0.4)]
+# For symmetric ones, the steps in a group's largest magnitude.
+_REACHES = (6.9, 7.3, 7.7, 8.0, 8.4, 8.9)
+# No column counts for less than this part of the most important one in its group.
+_LEAST_IMPORTANCE = 1e-6
 # float16's subnormals are 2^-24 apart, so a step below this would be more than 6% too coarse.
 _SMALLEST_HALF_STEP = 2.0**-20
 
@@ -54,11 +58,12 @@ NF4_TABLE = (
 
 
 class _Groups(NamedTuple):
-    """Values with a group in each column, and each group's extremes."""
+    """Values with a group in each column, each group's extremes, and how much each error counts."""
 
     values: HostArray
     low: HostArray
     high: HostArray
+    shares: HostArray  # each column adds up to 1
 
     @property
     def magnitude(self) -> HostArray:
@@ -91,22 +96,32 @@ def _dot(a: HostArray, b: HostArray) -> HostArray:
     return products
 
 
-def _slope(levels: HostArray, errors: HostArray) -> HostArray:
-    """For each group, the multiple of `levels` that is nearest to `errors`."""
-    return _in_steps(_dot(levels, errors), _dot(levels, levels))
+def _best_of(errors: list[HostArray], *choices: list[HostArray]) -> list[HostArray]:
+    """For each group, the entry of each list where the error is least."""
+    best = np.argmin(errors, axis=0)
+    return [np.choose(best, each) for each in choices]
 
 
 def _fit_int4(groups: _Groups, kind: _ScaleType) -> _Fit:
-    low, high = groups.low, groups.high
-    for _ in range(_REFITS):
-        step = (high - low) / 15
-        steps = _in_steps(groups.values - low, step)
-        codes = np.clip(np.rint(steps), 0, 15)
-        errors = np.subtract(steps, codes, out=steps)
-        mean_code = codes.mean(axis=0)
-        stretch = _slope(np.subtract(codes, mean_code, out=codes), errors)
-        shift = errors.mean(axis=0) - stretch * mean_code
-        low, high = low + shift * step, high + (shift + 15 * stretch) * step
+    """Rounds to each range, and fits a line through those codes by least squares."""
+    width, shares = groups.high - groups.low, groups.shares
+    places = _in_steps(groups.values - groups.low, width)
+    mean_place = _dot(shares, places)
+    spread = shares * (places - mean_place)
+    errors, steps, starts = [], [], []
+    for below, above in _CUTS:
+        codes = places * (15 + below + above)
+        np.rint(np.subtract(codes, below, out=codes), out=codes).clip(0, 15, out=codes)
+        mean_code = _dot(shares, codes)
+        codes -= mean_code
+        covariance = _dot(spread, codes)
+        step = _in_steps(covariance, _dot(shares * codes, codes))
+        errors.append(-step * covariance)  # less a constant
+        steps.append(step)
+        starts.append(mean_place - step * mean_code)
+    step, start = _best_of(errors, steps, starts)
+    low = groups.low + start * width
+    high = low + 15 * step * width
     minimum = -_round_up(-low, kind)
     scale = _round_up((high - minimum) / 15, kind)
     codes = _nearest_codes(groups.values - minimum.astype(np.float32), scale, 0, 15)
@@ -116,12 +131,15 @@ def _fit_int4(groups: _Groups, kind: _ScaleType) -> _Fit:
 def _fit_int4_symmetric(groups: _Groups, kind: _ScaleType) -> _Fit:
     # The sign of the scale gives the longer side of the range, -8, to the larger extreme.
     sign = np.where(groups.high > -groups.low, kind(-1), kind(1))
-    magnitude = groups.magnitude
-    for _ in range(_REFITS):
-        steps = _in_steps(groups.values, sign * magnitude / 8)
-        codes = np.clip(np.rint(steps), -8, 7)
-        magnitude = magnitude * (1 + _slope(codes, steps - codes))
-    scale = sign * _round_up(magnitude / 8, kind)
+    places = _in_steps(groups.values, sign * groups.magnitude)
+    weighted = groups.shares * places
+    errors, steps = [], []
+    for reach in _REACHES:
+        codes = np.rint(places * reach).clip(-8, 7)
+        product = _dot(weighted, codes)
+        steps.append(_in_steps(product, _dot(groups.shares * codes, codes)))
+        errors.append(-steps[-1] * product)  # less a constant
+    scale = sign * _round_up(_best_of(errors, steps)[0] * groups.magnitude, kind)
     return _nearest_codes(groups.values, scale, -8, 7) + 8, [scale]
 
 
@@ -157,13 +175,21 @@ _SCHEMES = {
 
 
 def quantize(
-    w: object, scheme: str = "int4", *, group_size: int = 32, device: DeviceLike = None
+    w: object,
+    scheme: str = "int4",
+    *,
+    group_size: int = 32,
+    importance: object = None,
+    device: DeviceLike = None,
 ) -> QuantizedArray:
     """Rounds floats `w` (..., K) to codes of that shape, in groups along K. The last may be short.
 
     The schemes are "int4" (a scale and a minimum for each group), "int4-symmetric", "int8" and
     "nf4" (a scale for each). Those are float16 where they all fit, and otherwise float32. With no
     `device`, the result is on an NDArray's own device, or else the default one.
+
+    The two int4 schemes choose each group's range for the least squared error. `importance` (K,)
+    says how much each column's error counts: at best, the mean square of what it multiplies.
     """
     chosen = _SCHEMES[arguments.one_of(*_SCHEMES)(scheme, "scheme")]
     group_size = arguments.integer_between(1, 2**63 - 1)(group_size, "group_size")
@@ -178,8 +204,9 @@ def quantize(
 
     with own_errors("quantize"), np.errstate(all="ignore"):
         bits = descriptor.dtype.bits
-        arrays = _round(weights, chosen, group_size, bits, np.float16)
-        arrays = arrays or _round(weights, chosen, group_size, bits, np.float32)
+        shares = _shares(importance, length, group_size)
+        arrays = _round(weights, shares, chosen, bits, np.float16)
+        arrays = arrays or _round(weights, shares, chosen, bits, np.float32)
     if arrays is None:
         raise InvalidValueError("quantize: the range of a group is too wide for float32")
     if chosen.table is not None:
@@ -202,17 +229,33 @@ def _readable(w: object) -> NDArray | HostArray:
     return weights
 
 
+def _shares(importance: object, length: int, group_size: int) -> HostArray:
+    """The importance of one row's columns, with a group in each column."""
+    given = np.ones(length)
+    if importance is not None:
+        given = asarray(importance, float32, device="cpu").numpy()
+    if given.shape != (length,):
+        raise InvalidValueError(f"importance must have shape ({length},), not {given.shape}")
+    given = given.astype(np.float64)
+    if not (np.isfinite(given) & (given >= 0)).all():
+        raise InvalidValueError("importance must be finite, and not negative")
+    groups = np.pad(given, (0, -length % group_size)).reshape(-1, group_size).T
+    greatest = groups.max(axis=0, initial=0)
+    groups = np.maximum(groups / np.where(greatest == 0, 1, greatest), _LEAST_IMPORTANCE)
+    return np.ascontiguousarray(groups / groups.sum(axis=0), np.float32)
+
+
 def _round(
-    weights: NDArray | HostArray, scheme: _Scheme, group_size: int, bits: int, kind: _ScaleType
+    weights: NDArray | HostArray, shares: HostArray, scheme: _Scheme, bits: int, kind: _ScaleType
 ) -> list[HostArray] | None:
     """The bytes of the codes, and the extras; or None if the extras do not fit in `kind`."""
     *rows, length = weights.shape
-    widths = [-(-length * bits // 8)] + [-(-length // group_size)] * scheme.extra_count
+    widths = [-(-length * bits // 8)] + [shares.shape[1]] * scheme.extra_count
     kinds = [np.uint8] + [kind] * scheme.extra_count
     arrays = [np.empty((math.prod(rows), width), k) for width, k in zip(widths, kinds, strict=True)]
     done = 0
     for chunk in _row_chunks(weights):
-        groups = _group(chunk, group_size, done)
+        groups = _group(chunk, shares, done)
         codes, extras = scheme.fit(groups, kind)
         if not all(np.isfinite(extra).all() for extra in extras):
             return None
@@ -248,12 +291,12 @@ def _row_chunks(weights: NDArray | HostArray) -> Iterator[HostArray]:
         yield values.reshape(-1, weights.shape[-1])
 
 
-def _group(chunk: HostArray, group_size: int, first_row: int) -> _Groups:
-    rows = chunk.astype(np.float32, copy=False)
+def _group(chunk: HostArray, shares: HostArray, first_row: int) -> _Groups:
+    rows, group_size = chunk.astype(np.float32, copy=False), len(shares)
     if shortfall := -rows.shape[1] % group_size:
         rows = np.pad(rows, ((0, 0), (0, shortfall)), "edge")
     values = np.ascontiguousarray(rows.reshape(-1, group_size).T)
-    groups = _Groups(values, values.min(axis=0), values.max(axis=0))
+    groups = _Groups(values, values.min(axis=0), values.max(axis=0), np.tile(shares, len(rows)))
     if not np.isfinite(groups.magnitude).all():
         row, column = np.argwhere(~np.isfinite(rows))[0]
         raise InvalidValueError(

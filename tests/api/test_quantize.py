@@ -154,3 +154,19 @@ def test_save_and_load(tmp_path):
     loaded = mpsx.QuantizedArray.load(tmp_path / "w.safetensors", "cpu")
     assert loaded.descriptor == original.descriptor
     assert_array_equal(loaded.dequantize().numpy(), original.dequantize().numpy())
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int4-symmetric"])
+def test_important_columns_get_less_error(scheme):
+    weights, importance = gaussian(200, 72), np.where(np.arange(72) % 16 == 3, 100.0, 1.0)
+    plain, fitted = (
+        (mpsx.quantize(weights, scheme, importance=given).dequantize().numpy() - weights) ** 2
+        for given in (None, importance)
+    )
+    assert (fitted @ importance).sum() < 0.6 * (plain @ importance).sum()
+    assert (
+        error(mpsx.quantize(weights, scheme, importance=0 * importance), weights) < BOUNDS[scheme]
+    )
+    for wrong in (importance[1:], -importance, np.nan * importance):
+        with pytest.raises(mpsx.InvalidValueError, match="importance must"):
+            mpsx.quantize(weights, scheme, importance=wrong)
