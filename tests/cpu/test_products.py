@@ -89,6 +89,15 @@ CASES = [
         c=(45, 70),
         b_layout=Layout(transposed=True, row_padding=3),
     ),
+    quantized(
+        "a-row-in-each-lane",
+        each(x=((12, 31), (16, 2100), (61, 1100)), coding=(*CODINGS[:3], CODINGS[4]))
+        + each(coding=[replace(INT4, group=group) for group in (96, 512, 2048, PER_ROW)]),
+        x=(32, 4200),
+        n=43,
+        precision="fast",
+        in_place=True,
+    ),
     dense("layers", LAYERS),
     dense("layers-of-halves", LAYERS, dtype="float16"),
     dense("few-long-columns", each(a=[(1, 700), (5, 700)]), b=(700, 301), b_layout=TRANSPOSED),

@@ -266,6 +266,12 @@ typedef struct {
     /* `a` is such rows, with a stride in bytes. The codes are one panel, whose scales have a row
      * for each span. It needs two bytes of scratch a code. */
     void (*rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes, void *scratch);
+    /* Takes up to `lanes` rows from `round_blocks`, `stride` bytes apart, and gives each a lane. It
+     * writes 10 vectors for each 32 of the depth. */
+    void (*deal_rows)(void *out, const void *rows, int64_t stride, int64_t count, int64_t depth);
+    /* `a` is such groups of rows, with a stride in bytes. The scales have a row for each column,
+     * and so have the sums, in whole vectors. */
+    void (*swapped_rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes);
 
     /* By function and then the dtype of its last argument; by the dtypes from and to; by
      * reduction and dtype; and by dtype. Floats count as float32, and bools are folded as uint8.

@@ -18,13 +18,14 @@
 #include "cpu/kernels/rows.h"
 
 #include "cpu/kernels/attention.h"
-#include "cpu/kernels/quantized_band.h"
-#include "cpu/kernels/quantized_gemm.h"
-#include "cpu/kernels/quantized_gemv.h"
+#include "cpu/kernels/quantized/band.h"
+#include "cpu/kernels/quantized/gemm.h"
+#include "cpu/kernels/quantized/gemv.h"
 #include "cpu/kernels/small_gemv.h"
 #ifdef HAS_UNSIGNED_PRODUCTS
 #include "cpu/kernels/integer_gemm.h"
 #endif
+#include "cpu/kernels/quantized/swapped.h"
 
 const mpsx_cpu_kernels TABLE = {
     .name = ISA_NAME,
@@ -59,6 +60,8 @@ const mpsx_cpu_kernels TABLE = {
     .dequantize_panels = dequantize_panels,
     .round_blocks = round_blocks,
     .rounded_gemm = rounded_gemm,
+    .deal_rows = deal_rows,
+    .swapped_rounded_gemm = swapped_rounded_gemm,
     .function_loops = function_loops,
     .conversion_loops = conversion_loops,
     .folds = folds,

@@ -63,6 +63,7 @@ typedef struct mpsx_cpu_method {
 
 /* Each gives its method, or NULL for a product that it does not suit. The last suits any. */
 const mpsx_cpu_method *mpsx_cpu_integer_gemm_method(const mpsx_cpu_product *product);
+const mpsx_cpu_method *mpsx_cpu_quantized_swapped_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_quantized_gemm_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_quantized_gemv_method(const mpsx_cpu_product *product);
 const mpsx_cpu_method *mpsx_cpu_gemv_method(const mpsx_cpu_product *product);
