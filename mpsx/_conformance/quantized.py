@@ -421,6 +421,8 @@ def _indexed_linear() -> Iterator[Case]:
     yield case("long-and-odd", each(coding=(None, INT4), indices=((2,), (64,))), x=(333,), n=70)
     shapes = rows("x indices", ((64,), ()), ((2, 3, 64), (3,)), ((0, 64), (0,)), ((2, 0), (2,)))
     yield case("shapes", shapes, index_dtype="int64")
+    halves = each(dtype=FLOATS[1:]) + each(coding=(INT4, INT8, Coding(zero_point=True)))
+    yield case("halves", halves, dtype="bfloat16", x=(45, 1, 160), indices=(45, 2), n=140)
     yield case("one-matrix", matrices=1, indices=(3, 5), coding=INT4)
     views = each(x_layout=SOURCE_VIEWS[:4]) + each(out_layout=DESTINATION_VIEWS)
     yield case("views", views + each(weight_layout=DESTINATION_VIEWS[:4], coding=(None, INT8)))

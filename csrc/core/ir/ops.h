@@ -192,7 +192,7 @@ typedef struct {
  * With `tables` (B, W), which is int32 or int64, k and v are N blocks of L keys: (N, G, L, ...). L
  * is a multiple of MPSX_BLOCK_UNIT, S is W * L, and key s of batch b lies in block tables[b, s /
  * L]. Only the entries from the first key that a batch's positions and window allow to the last are
- * read. One that is out of range is a fault, and stands for block 0. */
+ * read. One that is out of range is a fault, and some block is read in its place. */
 #define MPSX_MAX_HEAD_SIZE 512
 #define MPSX_BLOCK_UNIT 16
 typedef struct {

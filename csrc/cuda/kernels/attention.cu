@@ -93,7 +93,8 @@ struct Loader {
     // All that lies past `end` or the head is zeros.
     FUNCTION void load_rows(const AttentionArguments &args, Cache cache, int first, int end,
                             Slot slot) const {
-        CachedRows rows(args, cache, first, end, row, column);
+        CachedRows rows(args, cache, first, block_of(args, cache, own_run(first), end), row,
+                        column);
         slot.await_room();
 #pragma unroll
         for (int i = 0; i < KEYS; i += ROW_STEP) {

@@ -1,17 +1,22 @@
 // A thread's way through the rows of one step of keys or values, in a half type.
 #include "gpu/kernels/attention/strips.h"
 
-// In blocks, each lane of the warp looks up one run of rows, so that the lookups wait for memory
-// together. Every lane must then call `next`.
+// In blocks, each lane of the warp looks up one run of a step's rows, so that the lookups wait for
+// memory together. This is the lane's first key.
+FUNCTION int own_run(int first) {
+    return first + (IS_PAGED ? threadIdx.x % (KEYS / BLOCK_UNIT) * BLOCK_UNIT : 0);
+}
+
+// Every lane must call `next`.
 struct CachedRows {
     const uchar *own_start, *next_row;
     long run_start, row_bytes;
 
-    // The thread copies from `column` on, and starts with that `row` of the step.
-    FUNCTION CachedRows(const AttentionArguments &args, Cache cache, int first, int end, int row,
+    // The thread copies from `column` on, and starts with that `row` of the step. `block` is that
+    // of own_run(first).
+    FUNCTION CachedRows(const AttentionArguments &args, Cache cache, int first, long block, int row,
                         int column) {
-        int run = IS_PAGED ? threadIdx.x % (KEYS / BLOCK_UNIT) : 0;
-        run_start = 2 * row_start(args, cache, first + run * BLOCK_UNIT, end);
+        run_start = 2 * row_in_block(args, cache, own_run(first), block);
         row_bytes = 2 * cache.row_stride;
         own_start = cache.source.bytes + steps(row, row_bytes) + 2 * column;
         next_row = own_start + run_start;

@@ -22,10 +22,10 @@ FUNCTION Sight part_of(Sight slice) {
 
 // A lane copies one piece of every 64 columns, in every fourth row. All that lies past `end` or the
 // head is zeros.
-FUNCTION void copy_rows(const AttentionArguments &args, uchar *to, Cache cache, int first, int end,
-                        int lane) {
+FUNCTION void copy_rows(const AttentionArguments &args, uchar *to, Cache cache, long block,
+                        int first, int end, int lane) {
     int row = lane / 8, column = lane % 8 * 8;
-    CachedRows rows(args, cache, first, end, row, column);
+    CachedRows rows(args, cache, first, block, row, column);
     to += row * PITCH + 2 * column;
 #pragma unroll
     for (int i = 0; i < KEYS; i += 4) {
@@ -42,23 +42,19 @@ FUNCTION void attend(const AttentionArguments &args, Job &job, Strip &strip) {
     Cache k = open_keys(args, job.k_bytes, job.table_bytes, job.tile);
     Cache v = open_values(args, job.v_bytes, job.table_bytes, job.tile);
     uchar *stages = (uchar *)shared_memory + job.slice * SLOTS * STAGE_BYTES;
-    auto start_stage = [&](int stage, int first) {
+    auto start_stage = [&](int stage, int first, long block) {
         if (first < job.end) {
-            copy_rows(args, stages + stage * STAGE_BYTES, k, first, job.end, job.lane);
-            copy_rows(args, stages + stage * STAGE_BYTES + KEYS * PITCH, v, first, job.end,
-                      job.lane);
+            uchar *keys = stages + stage * STAGE_BYTES;
+            copy_rows(args, keys, k, block, first, job.end, job.lane);
+            copy_rows(args, keys + KEYS * PITCH, v, block, first, job.end, job.lane);
         }
         close_copies();
     };
     follow_earlier_kernels();
-    if (IS_PAGED) {
-        // The table then arrives with the positions, and not a wait later.
-        long entry = job.lane * SIMD_LANES;
-        if (entry * args.block_size.value < args.range.length) {
-            long at = entry * args.table_strides[1] * (TABLE_DTYPE == INT32 ? 4 : 8);
-            asm volatile("prefetch.global.L1 [%0];" ::"l"(k.table + at));
-        }
-    }
+    // The start of the table arrives with the positions, which spares a short sequence a wait.
+    long early_block = IS_PAGED && job.lane * args.block_size.value < args.range.length
+                           ? table_entry(args, k, job.lane)
+                           : 0;
     RawQueries raw_queries = fetch_queries(args, job, 0);
     find_keys(args, job, TILE);
     Sight own = part_of({job.begin, job.end});
@@ -66,23 +62,27 @@ FUNCTION void attend(const AttentionArguments &args, Job &job, Strip &strip) {
     job.end = own.end;
 #pragma unroll 1
     for (int stage = 0; stage < SLOTS; stage++) {
-        start_stage(stage, job.begin + stage * KEYS);
+        int first = job.begin + stage * KEYS, entry = divide_index(own_run(first), args.block_size);
+        long block = IS_PAGED ? __shfl_sync(ALL_LANES, early_block, entry) : 0;
+        start_stage(stage, first,
+                    entry < SIMD_LANES ? block : block_of(args, k, own_run(first), job.end));
     }
+    open_strip(args, job, 0, strip);
     check_blocks(args, k, job.begin, job.end, job.lane, SIMD_LANES, job.fault_bytes);
     __syncwarp();
-    open_strip(args, job, 0, strip);
     Factors queries = decode_queries(raw_queries);
 #pragma unroll 1
     for (int first = job.begin, stage = 0; first < job.end; first += KEYS) {
         const uchar *keys = stages + stage * STAGE_BYTES;
         Scores scores = {};
+        long block = block_of(args, k, own_run(first + SLOTS * KEYS), job.end);
         await_copies<SLOTS - 1>();
         __syncwarp();
         multiply_keys(keys, PITCH, queries, job.lane, scores);
         shrink_sums(strip, weigh_keys(args, job, first, strip, scores));
         add_values(keys + KEYS * PITCH, PITCH, scores, job.lane, strip);
         __syncwarp();
-        start_stage(stage, first + SLOTS * KEYS);
+        start_stage(stage, first + SLOTS * KEYS, block);
         stage = stage + 1 < SLOTS ? stage + 1 : 0;
     }
 }

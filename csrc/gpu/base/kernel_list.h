@@ -138,6 +138,16 @@
       "#define WEIGHTS DENSE_WEIGHTS\n") \
     MPSX_GPU_PACKED_KERNELS(X, PICKED_PACKED_TILED, "indexed_tiled", products, matmul_tiled_picks, \
                             TILED_THREADS, "#define WEIGHTS PACKED_WEIGHTS\n") \
+    X(PICKED_MMA_F16, "indexed_mma_f16", products, matmul_picks_mma, TILED_THREADS, \
+      "#define TILE_DTYPE FLOAT16\n") \
+    X(PICKED_MMA_BF16, "indexed_mma_bf16", products, matmul_picks_mma, TILED_THREADS, \
+      "#define TILE_DTYPE BFLOAT16\n") \
+    X(PICKED_USUAL_MMA, "usual_q4_indexed_mma", products, matmul_picks_mma, TILED_THREADS, \
+      MPSX_GPU_CODES(4, 0) "#define USUAL 1\n#define TILE_DTYPE BFLOAT16\n") \
+    X(PICKED_Q4_MMA, "q4_indexed_mma", products, matmul_picks_mma, TILED_THREADS, \
+      MPSX_GPU_CODES(4, 0) "#define TILE_DTYPE BFLOAT16\n") \
+    X(PICKED_Q8_MMA, "q8_indexed_mma", products, matmul_picks_mma, TILED_THREADS, \
+      MPSX_GPU_CODES(8, 0) "#define TILE_DTYPE BFLOAT16\n") \
     X(PICKED_TILED_CODEBOOK, "codebook_indexed_tiled", products, matmul_tiled_picks, TILED_THREADS, \
       "#define WEIGHTS ANY_WEIGHTS\n") \
     MPSX_GPU_PACKED_KERNELS(X, UNPACK, "dequantize", dequantize, dequantize_packed, GROUP_THREADS, "") \
@@ -169,7 +179,8 @@
       "#define FINISH 0\n#define INTEGERS 1\n") \
     X(ARGMAX_FINISH, "argmax_finish", layers, argmax, GROUP_THREADS, \
       "#define FINISH 1\n#define INTEGERS 0\n") \
-    X(SAMPLE, "sample", layers, sample, GROUP_THREADS, "") \
+    X(SAMPLE_PARTS, "sample_parts", ordered, sample_parts, GROUP_THREADS, "") \
+    X(SAMPLE, "sample", ordered, sample, GROUP_THREADS, "") \
     X(ATTENTION, "attention", attention, attention, ATTENTION_THREADS, \
       "#define BLOCKS 1\n#define WIDE 1\n") \
     X(GENERAL_ATTENTION, "general_attention", attention, attention, ATTENTION_THREADS, \

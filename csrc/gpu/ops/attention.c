@@ -90,6 +90,7 @@ AttentionArguments mpsx_gpu_describe_attention(const mpsx_attention_command *att
 bool mpsx_gpu_fits_mma(const mpsx_attention_command *attention) {
     const mpsx_view *q = &attention->q, *k = &attention->k, *v = &attention->v;
     return mpsx_max(k->shape[3], v->shape[3]) <= MPSX_GPU_MAX_MMA_HEAD &&
+           k->shape[0] <= MAX_MMA_ROWS &&
            mpsx_max(mpsx_key_count(attention), mpsx_view_size(q) / q->shape[3]) <= MAX_MMA_ROWS;
 }
 

@@ -5,6 +5,7 @@
 
 /* From this many rows for each matrix, a mostly empty tile beats reading it again for each. */
 #define FEWEST_ROWS_FOR_TILES 12
+#define FEWEST_ROWS_FOR_TENSOR_CORES 0.5
 
 typedef enum { DENSE, PACKED, GENERAL } weight_kind;
 
@@ -64,20 +65,48 @@ static mpsx_status launch_rows(mpsx_gpu_planner *planner, mpsx_gpu_product *laun
     return mpsx_gpu_launch_dots(planner, launch, kernel, PACKED_CHUNK);
 }
 
+/* Whether matmul_picks_mma.h can run it. Its float16 could not hold every dequantized weight. */
+static bool fits_mma(const mpsx_gpu_planner *planner, const mpsx_gpu_product *launch,
+                     weight_kind kind, const mpsx_indexed_matmul_command *matmul) {
+    const Matrix *b = &launch->product.b;
+    mpsx_dtype dtype = matmul->a.dtype;
+    bool has_wide_weights = matmul->b.dtype == dtype && b->strides[COLUMN_AXIS] == 1 &&
+                            (b->operand.phase | 2 * b->strides[ROW_AXIS]) % 16 == 0;
+    bool has_affine_codes = kind == PACKED && matmul->b_codebook->scheme == MPSX_SCHEME_AFFINE;
+    return planner->target->has_matrix_units && dtype != MPSX_FLOAT32 &&
+           matmul->out.dtype == dtype && launch->product.k % PACKED_CHUNK == 0 &&
+           mpsx_gpu_has_wide_rows(&matmul->a, dtype) &&
+           (kind == DENSE ? has_wide_weights : has_affine_codes && dtype == MPSX_BFLOAT16);
+}
+
+static mpsx_gpu_kernel_id sorted_kernel(const mpsx_gpu_product *launch, weight_kind kind,
+                                        bool on_mma) {
+    const Packed *packed = &launch->packed.packed;
+    if (kind == PACKED && on_mma) {
+        return mpsx_gpu_is_usual(packed) ? KERNEL_PICKED_USUAL_MMA
+                                         : mpsx_gpu_packed_variant(KERNEL_PICKED_Q4_MMA, packed);
+    }
+    if (on_mma) {
+        return launch->product.a.operand.dtype == FLOAT16 ? KERNEL_PICKED_MMA_F16
+                                                          : KERNEL_PICKED_MMA_BF16;
+    }
+    return kind == PACKED  ? mpsx_gpu_packed_variant(KERNEL_PICKED_PACKED_TILED, packed)
+           : kind == DENSE ? KERNEL_PICKED_TILED
+                           : KERNEL_PICKED_TILED_CODEBOOK;
+}
+
 static mpsx_status launch_sorted(mpsx_gpu_planner *planner, mpsx_gpu_product *launch,
-                                 weight_kind kind, const mpsx_view *indices) {
+                                 weight_kind kind, bool on_mma, const mpsx_view *indices) {
     Product *product = &launch->product;
     MPSX_TRY(mpsx_gpu_sort_indices(planner, indices, product->picks, &launch->buffers[A_EXTRAS]));
     int64_t row_tiles = mpsx_divide_up(launch->batches, TILED_SIDE) + product->picks.range.length;
     product->row_tiles = mpsx_gpu_divisor(row_tiles);
-    product->column_tiles = mpsx_gpu_divisor(mpsx_divide_up(product->n, TILED_SIDE));
+    product->column_tiles =
+        mpsx_gpu_divisor(mpsx_divide_up(product->n, on_mma ? PICKED_COLUMNS : TILED_SIDE));
     product->slices = mpsx_gpu_divisor(1);
     product->slice_length = product->k;
     product->groups = row_tiles * product->column_tiles.value;
-    mpsx_gpu_kernel_id kernel = kind == DENSE ? KERNEL_PICKED_TILED : KERNEL_PICKED_TILED_CODEBOOK;
-    if (kind == PACKED) {
-        kernel = mpsx_gpu_packed_variant(KERNEL_PICKED_PACKED_TILED, &launch->packed.packed);
-    }
+    mpsx_gpu_kernel_id kernel = sorted_kernel(launch, kind, on_mma);
     return mpsx_gpu_launch(planner, kernel, product->groups, product, launch->argument_bytes,
                            launch->buffers, A_EXTRAS + 1);
 }
@@ -109,6 +138,11 @@ mpsx_status mpsx_gpu_plan_indexed_matmul(mpsx_gpu_planner *planner,
     };
     mpsx_gpu_bind_extras(book, &launch.buffers[B_EXTRAS]);
     weight_kind kind = describe_weight(&launch, matmul);
-    bool has_few_rows = kind != GENERAL && launch.batches < FEWEST_ROWS_FOR_TILES * matrices;
-    return (has_few_rows ? launch_rows : launch_sorted)(planner, &launch, kind, &matmul->indices);
+    bool on_mma = fits_mma(planner, &launch, kind, matmul);
+    double fewest = on_mma && planner->target->has_tensor_cores ? FEWEST_ROWS_FOR_TENSOR_CORES
+                                                                : FEWEST_ROWS_FOR_TILES;
+    if (kind != GENERAL && (double)launch.batches < fewest * (double)matrices) {
+        return launch_rows(planner, &launch, kind, &matmul->indices);
+    }
+    return launch_sorted(planner, &launch, kind, on_mma, &matmul->indices);
 }

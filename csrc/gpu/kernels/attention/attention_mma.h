@@ -53,9 +53,10 @@ KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_
     }
     Cache k = open_keys(args, k_bytes, table_bytes, job.tile);
     Cache v = open_values(args, v_bytes, table_bytes, job.tile);
-    stage_rows(args, keys, KEY_PITCH, k, job.begin, job.end, member);
+    Blocks blocks = look_up_blocks(args, k, job.begin, job.end, member);
+    stage_rows(args, keys, KEY_PITCH, k, blocks, job.begin, job.end, member);
     close_copies();
-    stage_rows(args, values, VALUE_PITCH, v, job.begin, job.end, member);
+    stage_rows(args, values, VALUE_PITCH, v, blocks, job.begin, job.end, member);
     close_copies();
 
     check_blocks(args, k, job.begin, job.end, member, ATTENTION_THREADS, fault_bytes);
@@ -66,6 +67,7 @@ KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_
     for (int first = job.begin; first < job.end; first += KEYS) {
         bool is_last = first + KEYS >= job.end;
         Scores scores = {};
+        blocks = look_up_blocks(args, k, first + KEYS, job.end, member);
         await_copies<1>();
         group_barrier();
         if (has_work) {
@@ -76,7 +78,7 @@ KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_
         }
         if (!is_last) {
             group_barrier();
-            stage_rows(args, keys, KEY_PITCH, k, first + KEYS, job.end, member);
+            stage_rows(args, keys, KEY_PITCH, k, blocks, first + KEYS, job.end, member);
         }
         close_copies();
         await_copies<1>();
@@ -87,7 +89,7 @@ KERNEL(portable_attention_mma, ATTENTION_THREADS, AttentionArguments, ATTENTION_
         }
         if (!is_last) {
             group_barrier();
-            stage_rows(args, values, VALUE_PITCH, v, first + KEYS, job.end, member);
+            stage_rows(args, values, VALUE_PITCH, v, blocks, first + KEYS, job.end, member);
         }
         close_copies();
     }

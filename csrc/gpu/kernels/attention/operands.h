@@ -2,23 +2,43 @@
  * them. */
 #include "gpu/kernels/attention/strips.h"
 
+#define ROW_PIECES (ROW_BYTES / 16)
+#define ROWS_PER_PASS (ATTENTION_THREADS / ROW_PIECES)
+#define RUN_ROWS (ROWS_PER_PASS > BLOCK_UNIT ? ROWS_PER_PASS : BLOCK_UNIT)
+
+/* The blocks of the rows that a thread stages in one step. They are looked up a while before, so
+ * that no copy waits for the table. */
+struct Blocks {
+    int at[(KEYS + RUN_ROWS - 1) / RUN_ROWS];
+};
+
+FUNCTION Blocks look_up_blocks(constant AttentionArguments &args, Cache cache, int first, int end,
+                               uint member) {
+    Blocks blocks;
+    UNROLL
+    for (int i = 0; i < KEYS; i += RUN_ROWS) {
+        blocks.at[i / RUN_ROWS] = (int)block_of(args, cache, first + member / ROW_PIECES + i, end);
+    }
+    return blocks;
+}
+
 /* Starts to stage the rows from `first`. All that lies past the slice or the head is zeros. */
 FUNCTION void stage_rows(constant AttentionArguments &args, threadgroup uchar *stage, int pitch,
-                         Cache cache, int first, int end, uint member) {
-    const int pieces = ROW_BYTES / 16, rows_per_pass = ATTENTION_THREADS / pieces;
+                         Cache cache, Blocks blocks, int first, int end, uint member) {
     if (ARE_WIDE || args.caches_are_wide) {
-        int row = member / pieces, column = member % pieces * (16 / ELEMENT_BYTES);
+        int row = member / ROW_PIECES, column = member % ROW_PIECES * (16 / ELEMENT_BYTES);
         int rows = column < cache.size ? end - first - row : 0;
         const device uchar *from = cache.source.bytes;
         threadgroup uchar *to = stage + row * pitch + column * ELEMENT_BYTES;
         UNROLL
-        for (int i = 0; i < KEYS; i += rows_per_pass) {
-            if (i == 0 || (i % BLOCK_UNIT == 0 && IS_PAGED)) {
-                long at = row_start(args, cache, first + row + i, end) + column;
+        for (int i = 0; i < KEYS; i += ROWS_PER_PASS) {
+            if (i == 0 || (i % RUN_ROWS == 0 && IS_PAGED)) {
+                long at =
+                    row_in_block(args, cache, first + row + i, blocks.at[i / RUN_ROWS]) + column;
                 from = cache.source.bytes + at * ELEMENT_BYTES;
             }
             start_copy(to + i * pitch, from, i < rows);
-            from += rows_per_pass * ELEMENT_BYTES * cache.row_stride;
+            from += ROWS_PER_PASS * ELEMENT_BYTES * cache.row_stride;
         }
     } else {
         /* Neighbours take the elements that lie closest together. */

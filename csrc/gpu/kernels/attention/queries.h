@@ -155,15 +155,22 @@ FUNCTION long table_entry(constant AttentionArguments &args, Cache cache, Index 
                                 : ((const device long *)cache.table)[at];
 }
 
-/* Where a key's row starts. A key from `end` on gives a row that is not to be read. */
-FUNCTION long row_start(constant AttentionArguments &args, Cache cache, Index key, Index end) {
-    if (!IS_PAGED || key >= end) {
+/* The block of a key, or 0 for a key from `end` on, which is not to be read. */
+FUNCTION long block_of(constant AttentionArguments &args, Cache cache, Index key, Index end) {
+    return IS_PAGED && key < end ? table_entry(args, cache, divide_index(key, args.block_size)) : 0;
+}
+
+FUNCTION long row_in_block(constant AttentionArguments &args, Cache cache, Index key, long block) {
+    if (!IS_PAGED) {
         return cache.start + steps(key, cache.row_stride);
     }
-    Index row = take_index(key, args.block_size);
-    long block = table_entry(args, cache, key);
     block = (ulong)block < (ulong)args.block_range.length ? block : 0;
+    Index row = take_index(key, args.block_size);
     return cache.start + block * cache.block_stride + steps(row, cache.row_stride);
+}
+
+FUNCTION long row_start(constant AttentionArguments &args, Cache cache, Index key, Index end) {
+    return row_in_block(args, cache, key, block_of(args, cache, key, end));
 }
 
 /* Some threads report, between them, any block of these keys that is out of range. */

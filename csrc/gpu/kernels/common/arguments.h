@@ -252,6 +252,9 @@ typedef struct {
 #define TILED_SIDE 64
 #define TILED_DEPTH 16
 
+/* Of a tile in matmul_picks_mma.h. */
+#define PICKED_COLUMNS 128
+
 #define DOT_THREADS 128
 #define DOT_COLUMNS 4
 #define DOT_ROWS 4
@@ -317,12 +320,28 @@ typedef struct {
     Rows rows;
 } RopeArguments;
 
-/* The settings are the seeds, positions, temperature, top_k, top_p and min_p. */
+/* A row is cut into parts, each of which a SIMD group reads at once. The settings are the seeds,
+ * positions, temperature, top_k, top_p and min_p. */
 #define SAMPLE_SETTINGS 6
+#define SAMPLE_PART (SIMD_LANES * ROW_RUNS * FLOAT_RUN)
 typedef struct {
     Operand out, logits, settings[SAMPLE_SETTINGS];
     int64_t rows, length, out_stride, row_stride, column_stride, setting_strides[SAMPLE_SETTINGS];
+    Divisor parts;
 } SampleArguments;
+
+/* A column, and what it is ranked by. */
+typedef struct {
+    float score;
+    uint32_t column;
+} Leader;
+
+/* A part's greatest logit; and the winner of a race among all of its logits, with their total
+ * weight, where the greatest weighs 1. */
+typedef struct {
+    Leader greatest, winner;
+    float weight;
+} SamplePart;
 
 #define ATTENTION_THREADS 128
 #define ATTENTION_BLOCK (SIMD_LANES * FLOAT_RUN)

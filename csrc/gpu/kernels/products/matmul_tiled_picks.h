@@ -1,11 +1,8 @@
-/* A tiled product whose rows pick their matrices. WEIGHTS says how those are read.
- *
- * The sorted rows are cut at every TILED_SIDE-th, and where the matrix changes. There is a tile for
- * each cut of the first kind, and then one for each matrix. */
-#define PICKS SORTED_PICKS
+/* A tiled product whose rows pick their matrices. WEIGHTS says how those are read. */
 #define DENSE_WEIGHTS 0
 #define PACKED_WEIGHTS 1
 #define ANY_WEIGHTS 2
+#include "gpu/kernels/products/sorted_rows.h"
 #include "gpu/kernels/products/tiled.h"
 
 #if WEIGHTS == DENSE_WEIGHTS
@@ -17,36 +14,6 @@ typedef PackedProduct Operands;
 #include "gpu/kernels/common/codebook.h"
 typedef QuantizedProduct Operands;
 #endif
-
-/* The first place from `low` up to `high` whose index is that or greater, or else `high`. */
-FUNCTION long find_place(const device IndexEntry *sorted, long low, long high, long index) {
-    while (low < high) {
-        long middle = (low + high) / 2;
-        bool is_before = sorted[middle].index < index;
-        low = is_before ? middle + 1 : low;
-        high = is_before ? high : middle;
-    }
-    return low;
-}
-
-FUNCTION Tile find_tile(constant Product &product, long group, const device IndexEntry *sorted) {
-    Tile tile = tile_of(product, group, TILED_SIDE, TILED_SIDE);
-    long count = product.picks.count;
-    tile.sorted = sorted;
-    if (tile.row >= count) {
-        long matrix = (tile.row - count) / TILED_SIDE;
-        tile.row = find_place(sorted, 0, count, matrix);
-        if (tile.row % TILED_SIDE == 0 || tile.row == count || sorted[tile.row].index != matrix) {
-            tile.row_end = tile.row;
-            return tile;
-        }
-    }
-    long matrix = sorted[tile.row].index;
-    long cut = smaller((tile.row / TILED_SIDE + 1) * TILED_SIDE, count);
-    tile.row_end = find_place(sorted, tile.row, cut, matrix + 1);
-    pick_matrix(tile, matrix);
-    return tile;
-}
 
 /* A thread's run along k of one row of a dense operand. */
 FUNCTION RawRun<STAGED_RUN> fetch_along(constant Matrix &matrix, const device uchar *bytes,
@@ -97,7 +64,7 @@ KERNEL(portable_matmul_tiled_picks, TILED_THREADS, Operands, PRODUCT_BUFFERS, B_
     if (group >= product.groups) {
         return;
     }
-    Tile tile = find_tile(product, group, (const device IndexEntry *)sorted_bytes);
+    Tile tile = find_tile(product, group, TILED_SIDE, (const device IndexEntry *)sorted_bytes);
     int rows = (int)(tile.row_end - tile.row);
     if (rows == 0) {
         return;
