@@ -1,5 +1,6 @@
-"""Writes a Hugging Face Llama as a GGUF file, so that llama.cpp can run the same model."""
+"""Writes a Hugging Face model as a GGUF file, so that llama.cpp can run the same model."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from mpsx.formats import Checkpoint
 from mpsx.llm import Config
+
+ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe"}
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
@@ -30,6 +33,11 @@ def add_tokenizer(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
 
 def add_rope_scaling(writer: gguf.GGUFWriter, config: Config, scaling: dict[str, Any]) -> None:
     """Llama 3's scaling is kept as a divisor for each frequency."""
+    if scaling.get("rope_type") == "yarn":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+        writer.add_rope_scaling_factor(scaling["factor"])
+        writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
+        return
     if "low_freq_factor" not in scaling:
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(scaling["factor"])
@@ -47,9 +55,25 @@ def interleave_heads(weight: Any, head_size: int) -> Any:
     return halves.swapaxes(1, 2).reshape(weight.shape)
 
 
+def float_tensors(checkpoint: Checkpoint, config: Config) -> Iterator[tuple[str, Any]]:
+    """As llama.cpp wants them: each layer's experts together, and norms with their offset."""
+    for name in checkpoint:
+        if ".experts.0." in name:
+            names = (
+                name.replace(".experts.0.", f".experts.{i}.") for i in range(config.expert_count)
+            )
+            values = np.stack([np.asarray(checkpoint[each], np.float32) for each in names])
+            yield name.replace(".experts.0.", ".experts."), values
+        elif ".experts." not in name:
+            yield (
+                name,
+                np.asarray(checkpoint[name], np.float32) + config.norm_offset * ("norm" in name),
+            )
+
+
 def export(checkpoint: Checkpoint, path: Path, matrix_type: str = "BF16") -> None:
     config = Config.from_checkpoint(checkpoint)
-    architecture = checkpoint.config["model_type"].replace("mistral", "llama")
+    architecture = ARCHITECTURES.get(model_type := checkpoint.config["model_type"], model_type)
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_vocab_size(config.vocabulary_size)
     writer.add_context_length(config.context)
@@ -62,6 +86,12 @@ def export(checkpoint: Checkpoint, path: Path, matrix_type: str = "BF16") -> Non
     writer.add_value_length(config.head_size)
     writer.add_layer_norm_rms_eps(config.norm_eps)
     writer.add_rope_freq_base(config.rope_base)
+    if architecture == "gemma3":
+        writer.add_sliding_window(config.window)
+    if config.expert_count:
+        writer.add_expert_count(config.expert_count)
+        writer.add_expert_used_count(config.experts_per_token)
+        writer.add_expert_feed_forward_length(config.expert_size)
     if config.rope_scaling:
         add_rope_scaling(writer, config, config.rope_scaling)
     if config.stop_tokens:
@@ -72,11 +102,10 @@ def export(checkpoint: Checkpoint, path: Path, matrix_type: str = "BF16") -> Non
         writer.add_tokenizer_model("none")
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], config.layer_count)
-    for name, tensor in checkpoint.items():
-        values = np.asarray(tensor, np.float32)
+    for name, values in float_tensors(checkpoint, config):
         if architecture == "llama" and (".q_proj." in name or ".k_proj." in name):
             values = interleave_heads(values, config.head_size)
-        kind = gguf.GGMLQuantizationType[matrix_type if values.ndim == 2 else "F32"]
+        kind = gguf.GGMLQuantizationType[matrix_type if values.ndim > 1 else "F32"]
         gguf_name = names.get_name(name, (".weight", ".bias"))
         writer.add_tensor(gguf_name, gguf.quantize(values, kind), raw_dtype=kind)
     writer.write_header_to_file()

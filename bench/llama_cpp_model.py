@@ -60,7 +60,7 @@ class LlamaCppModel:
         return model.scores[: len(ids)]
 
     def generate(
-        self, ids: Sequence[int], max_tokens: int, *, stop_tokens: Collection[int]
+        self, ids: Sequence[int], max_tokens: int, *, stop_tokens: Collection[int], settings: object
     ) -> Iterator[int]:
         """Greedy, without the wrapper's samplers or its copies of the logits."""
         self.model.reset()

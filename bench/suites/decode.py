@@ -1,5 +1,6 @@
 """Whole language models: a real one beside llama.cpp on the CPU, Llama-3-8B's shape on a GPU."""
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,8 +17,10 @@ from bench.random_llama import LLAMA_3_8B, RandomWeights
 from mpsx import llm
 
 CONTEXT = 512
+GPU_TITLE = "Llama-3-8B's shape, random int4 g128, bfloat16"
 SAME_FILE = "the same Q4_0 file"
 PROMPT_TOKENS, NEW_TOKENS, PREFILL_TOKENS = 16, 64, 128
+FIRST_TOKENS = itertools.cycle(range(1000, 30000))
 
 
 def perplexity(logits: Any, ids: list[int]) -> float:
@@ -27,14 +30,25 @@ def perplexity(logits: Any, ids: list[int]) -> float:
     return float(np.exp(losses.mean()))
 
 
-def generating(model: Any, judge: Any, prompt: list[int], new_tokens: int) -> Contender:
-    """Times the tokens after the first. With no new tokens it times the prompt, up to the first.
+def unlikely_share(judge: Any, prompt: list[int], tokens: list[int]) -> float:
+    """The share of the tokens that are not among the five that `judge` likes best."""
+    logits = judge.logits(prompt + tokens[:-1])[len(prompt) - 1 :]
+    chosen = logits[np.arange(len(tokens)), tokens]
+    is_likely = np.isfinite(chosen) & ((logits > chosen[:, None]).sum(axis=1) < 5)
+    return float(1 - is_likely.mean())
 
-    The error is the share of the tokens that are not among the five that `judge` likes best.
-    """
-    tokens: list[int] = []
+
+def fresh(prompt: list[int]) -> list[int]:
+    """With another first token each time, so that no part of it is in the model's cache."""
+    return [next(FIRST_TOKENS), *prompt[1:]]
+
+
+def generating(model: Any, judge: Any, given: list[int], new_tokens: int) -> Contender:
+    """Times the tokens after the first. With no new tokens it times the prompt, up to the first."""
+    prompt, tokens = list[int](), list[int]()
 
     def sample() -> float:
+        prompt[:] = given if new_tokens else fresh(given)
         start = time.perf_counter()
         stream = model.generate(prompt, 1 + new_tokens, stop_tokens=(), settings={})
         tokens[:] = [next(stream)]
@@ -43,13 +57,8 @@ def generating(model: Any, judge: Any, prompt: list[int], new_tokens: int) -> Co
         end = time.perf_counter()
         return (end - prefilled) / new_tokens if new_tokens else (prefilled - start) / len(prompt)
 
-    def error() -> float:
-        logits = judge.logits(prompt + tokens[:-1])[len(prompt) - 1 :]
-        chosen = logits[np.arange(len(tokens)), tokens]
-        is_likely = np.isfinite(chosen) & ((logits > chosen[:, None]).sum(axis=1) < 5)
-        return float(1 - is_likely.mean())
-
-    return Contender(sample, error, 0.1, {"MB": round(model.weight_bytes / 1e6, 1)})
+    facts = {"MB": round(model.weight_bytes / 1e6, 1)}
+    return Contender(sample, lambda: unlikely_share(judge, prompt, tokens), 0.1, facts)
 
 
 @cache
@@ -61,7 +70,7 @@ def text_tokens(setup: Setup) -> list[int]:
 def real_model(setup: Setup, name: str) -> tuple[Any, float]:
     """The model, and its perplexity on the text."""
     model: Any
-    load = partial(llm.load, device=setup.device, context=CONTEXT)
+    load = partial(llm.load, device=setup.device, context=2048, cache_tokens=4096)
     if name == "unquantized":
         model = load(setup.model)
     elif name.startswith("int4"):
@@ -94,7 +103,14 @@ def time_by_kernel(program: mpsx.Program) -> str:
 @cache
 def random_model(setup: Setup) -> llm.Llama:
     weights = RandomWeights(LLAMA_3_8B, 128, setup.device)
-    return llm.Llama(LLAMA_3_8B, weights, device=setup.device, dtype=mpsx.bfloat16, context=8192)
+    return llm.Llama(
+        LLAMA_3_8B,
+        weights,
+        device=setup.device,
+        dtype=mpsx.bfloat16,
+        context=8192,
+        cache_tokens=256 * 256,
+    )
 
 
 def llama_3_8b(setup: Setup, prompt_tokens: int, new_tokens: int) -> Contender:
@@ -137,7 +153,7 @@ def eager_transformers(setup: Setup, prompt_tokens: int) -> Contender:
 
 
 def gpu_rows(setup: Setup) -> Iterator[Row]:
-    title, ours = "Llama-3-8B's shape, random int4 g128, bfloat16", partial(llama_3_8b, setup)
+    title, ours = GPU_TITLE, partial(llama_3_8b, setup)
     decode = partial(ours, PROMPT_TOKENS, 2 * NEW_TOKENS)
     yield Row(f"{title}, decode", {OURS: decode}, unit="tokens")
     yield Row(

@@ -76,7 +76,7 @@ class Work:
         return Row(name, {OURS: self.with_mpsx, "torch": self.with_torch}, flops=flops)
 
 
-def attention(setup: Setup, kind: str, shape: tuple[int, ...], dtype: str) -> Row:
+def attention_work(setup: Setup, kind: str, shape: tuple[int, ...], dtype: str) -> Work:
     batch, heads, groups, queries, keys, size = shape
     is_causal = kind == "causal"
 
@@ -92,7 +92,7 @@ def attention(setup: Setup, kind: str, shape: tuple[int, ...], dtype: str) -> Ro
         scores = q[-CHECKED_ROWS:] @ k.T / sqrt(size)
         return softmax(np.where(is_seen[-CHECKED_ROWS:], scores, -np.inf)) @ v
 
-    work = Work(
+    return Work(
         setup,
         make_arrays,
         lambda *arrays: (nn.Attention(is_causal=is_causal), arrays),
@@ -102,9 +102,13 @@ def attention(setup: Setup, kind: str, shape: tuple[int, ...], dtype: str) -> Ro
         reference,
         np.s_[-1, -1, -CHECKED_ROWS:],
     )
-    flops = batch * heads * queries * keys * size * (2 if is_causal else 4)
+
+
+def attention(setup: Setup, kind: str, shape: tuple[int, ...], dtype: str) -> Row:
+    batch, heads, groups, queries, keys, size = shape
+    flops = batch * heads * queries * keys * size * (2 if kind == "causal" else 4)
     name = f"{kind} attention, B={batch} H={heads}/{groups} T={queries} S={keys} D={size}, {dtype}"
-    return work.row(name, flops if queries > 1 else 0)
+    return attention_work(setup, kind, shape, dtype).row(name, flops if queries > 1 else 0)
 
 
 def dense(setup: Setup, m: int, k: int, n: int, dtype: str) -> Row:

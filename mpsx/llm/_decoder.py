@@ -1,126 +1,146 @@
-"""The forward pass, as commands. Tokens and positions are arrays, so one encoding serves all."""
+"""The forward pass, in array operations. It runs as it is, or under `mpsx.compile`."""
 
-from typing import Any
+from typing import NamedTuple
 
 import mpsx
-from mpsx import nn
+from mpsx import NDArray, nn
 from mpsx.llm._config import Config
-from mpsx.llm._weights import Projection, Weights
+from mpsx.llm._rope import rotation
+from mpsx.llm._weights import Norm, Weights
 
 
-class Activations:
-    """The arrays that `count` tokens pass through. Every layer reuses them."""
+class Batch(NamedTuple):
+    """Rows of tokens. The first three are (rows, span), and a row belongs to one sequence."""
 
-    def __init__(self, config: Config, count: int, dtype: Any, device: mpsx.Device) -> None:
-        def rows(width: int) -> mpsx.NDArray:
-            return mpsx.empty((count, width), dtype, device=device)
+    tokens: NDArray
+    positions: NDArray
+    slots: NDArray  # where each token's keys go, counted through all the blocks
+    tables: NDArray  # the blocks of each row's sequence
+    picks: NDArray  # the tokens whose logits are wanted, counted through all the rows
 
-        heads, kv_heads, size = config.head_count, config.kv_head_count, config.head_size
-        self.hidden = rows(config.hidden_size)
-        self.normed = rows(config.hidden_size)
-        self.qkv = rows((heads + 2 * kv_heads) * size)
-        self.attended = rows(heads * size)
-        self.gate_up = rows(2 * config.intermediate_size)
-        self.gated = rows(config.intermediate_size)
 
+class SelfAttention:
+    def __init__(self, config: Config, weights: Weights, prefix: str, index: int) -> None:
+        self.heads, self.kv_heads, size = config.head_count, config.kv_head_count, config.head_size
+        q_width, kv_width, hidden = self.heads * size, self.kv_heads * size, config.hidden_size
+        self.qkv = weights.projection(
+            "qkv", prefix, hidden, q_proj=q_width, k_proj=kv_width, v_proj=kv_width
+        )
+        names = ("q_norm", "k_norm") if config.normalizes_heads else ()
+        self.norms = [weights.norm(prefix + name, size) for name in names]
+        window = config.window_of(index)
+        self.rope, gain = rotation(config, is_windowed=window is not None)
+        scale = (config.attention_scale or size**-0.5) * gain**2
+        self.attend = nn.PagedAttention(scale, window=window)
+        self.output = weights.projection("output", prefix, q_width, o_proj=hidden)
+
+    def __call__(self, x: NDArray, cache: NDArray, batch: Batch) -> NDArray:
+        """All but the output layer. `cache` has the heads of the keys, then those of the values."""
+        heads, kv_heads, size = self.heads, self.kv_heads, cache.shape[-1]
         # Q, K and V lie side by side, so one command rotates Q and K, and one stores K and V.
-        by_head = self.qkv.reshape(count, -1, size).transpose(1, 0, 2)
-        self.queries, self.keys = by_head[:heads], by_head[heads : heads + kv_heads]
-        self.queries_and_keys, self.keys_and_values = by_head[: heads + kv_heads], by_head[heads:]
-        self.attended_by_head = self.attended.reshape(count, heads, size).transpose(1, 0, 2)
-        self.gate = self.gate_up[:, : config.intermediate_size]
-        self.up = self.gate_up[:, config.intermediate_size :]
+        qkv = self.qkv(x).reshape(len(x), -1, size)
+        q, k, qk = qkv[:, :heads], qkv[:, heads:-kv_heads], qkv[:, :-kv_heads]
+        for norm, part in zip(self.norms, (q, k), strict=False):
+            norm(part, out=part)
+        self.rope(qk, batch.positions.reshape(-1, 1), out=qk)
+        by_slot = cache.reshape(2 * kv_heads, -1, size).transpose(1, 0, 2)
+        nn.Scatter()(qkv[:, heads:], batch.slots.reshape(-1), out=by_slot)
+
+        def by_head(tokens: NDArray) -> NDArray:
+            return tokens.reshape(*batch.tokens.shape, heads, size).transpose(0, 2, 1, 3)
+
+        blocks = cache.transpose(1, 0, 2, 3)
+        keys, values = blocks[:, :kv_heads], blocks[:, kv_heads:]
+        result = mpsx.empty((len(x), heads * size), x.dtype, device=x.device)
+        self.attend(by_head(q), keys, values, batch.tables, batch.positions, out=by_head(result))
+        return result
+
+
+def gated(gate_up: NDArray, activation: str) -> NDArray:
+    half = gate_up.shape[-1] // 2
+    gate, up = gate_up[..., :half], gate_up[..., half:]
+    return nn.SwiGLU()(gate, up) if activation == "silu" else nn.GELU("tanh")(gate) * up
+
+
+class FeedForward:
+    def __init__(self, config: Config, weights: Weights, prefix: str) -> None:
+        hidden, inner = config.hidden_size, config.intermediate_size
+        self.activation = config.activation
+        self.gate_up = weights.projection("gate_up", prefix, hidden, gate_proj=inner, up_proj=inner)
+        self.down = weights.projection("down", prefix, inner, down_proj=hidden)
+
+    def __call__(self, x: NDArray) -> NDArray:
+        return self.down(gated(self.gate_up(x), self.activation))
+
+
+class Experts:
+    def __init__(self, config: Config, weights: Weights, prefix: str) -> None:
+        self.config, count = config, config.expert_count or 0
+        hidden, inner = config.hidden_size, config.expert_size or config.intermediate_size
+        self.router = weights.router(prefix + "gate", count, hidden)
+        prefix += "experts."
+        self.gate_up = weights.experts(
+            "gate_up", prefix, count, hidden, gate_proj=inner, up_proj=inner
+        )
+        self.down = weights.experts("down", prefix, count, inner, down_proj=hidden)
+
+    def __call__(self, x: NDArray) -> NDArray:
+        config = self.config
+        shares, chosen = mpsx.top_k(nn.Softmax()(self.router(x)), config.experts_per_token)
+        if config.normalizes_routes:
+            shares = shares / mpsx.sum(shares, axis=-1, keepdims=True)
+        results = self.down(gated(self.gate_up(x[:, None], chosen), config.activation), chosen)
+        return mpsx.sum(results * shares[..., None], axis=1).astype(x.dtype, copy=False)
 
 
 class Layer:
-    def __init__(self, config: Config, weights: Weights, prefix: str, context: int) -> None:
-        hidden, inner, size = config.hidden_size, config.intermediate_size, config.head_size
-        q_width, kv_width = config.head_count * size, config.kv_head_count * size
-        attention, mlp = prefix + "self_attn.", prefix + "mlp."
+    def __init__(self, config: Config, weights: Weights, index: int) -> None:
+        prefix = f"model.layers.{index}."
 
-        self.attention_scale = weights.vector(prefix + "input_layernorm.weight", hidden)
-        self.qkv = weights.projection(
-            "qkv", attention, hidden, q_proj=q_width, k_proj=kv_width, v_proj=kv_width
-        )
-        self.head_scales = [
-            weights.vector(f"{attention}{name}.weight", size)
-            for name in (("q_norm", "k_norm") if config.normalizes_heads else ())
-        ]
-        self.output = weights.projection("output", attention, q_width, o_proj=hidden)
-        self.mlp_scale = weights.vector(prefix + "post_attention_layernorm.weight", hidden)
-        self.gate_up = weights.projection("gate_up", mlp, hidden, gate_proj=inner, up_proj=inner)
-        self.down = weights.projection("down", mlp, inner, down_proj=hidden)
+        def norm(name: str) -> Norm:
+            return weights.norm(f"{prefix}{name}_layernorm", config.hidden_size)
 
-        shape = (2 * config.kv_head_count, context, size)
-        self.cache = mpsx.empty(shape, weights.dtype, device=weights.device)
-        self.cache.write(0)  # takes its pages now, so that memory does not grow with the text
-        self.cached_keys = self.cache[: config.kv_head_count]
-        self.cached_values = self.cache[config.kv_head_count :]
+        self.before_attention = norm("input")
+        self.attention = SelfAttention(config, weights, prefix + "self_attn.", index)
+        has_four = config.normalizes_outputs
+        self.after_attention = norm("post_attention") if has_four else mpsx.asarray
+        self.before_mlp = norm("pre_feedforward" if has_four else "post_attention")
+        kind = Experts if config.has_experts(index) else FeedForward
+        self.mlp = kind(config, weights, prefix + "mlp.")
+        self.after_mlp = norm("post_feedforward") if has_four else mpsx.asarray
+
+    def __call__(self, x: NDArray, cache: NDArray, batch: Batch, is_last: bool) -> NDArray:
+        attended = self.attention(self.before_attention(x), cache, batch)
+        if is_last:  # the cache has all that later tokens need of the others
+            x, attended = x[batch.picks], attended[batch.picks]
+        x = x + self.after_attention(self.attention.output(attended))
+        return x + self.after_mlp(self.mlp(self.before_mlp(x)))
+
+
+def embed(config: Config, embedding: nn.Embedding, tokens: NDArray, dtype: mpsx.DType) -> NDArray:
+    x = mpsx.empty((tokens.size, config.hidden_size), dtype, device=tokens.device)
+    embedding(tokens.reshape(-1), out=x)
+    return x if config.embedding_scale == 1 else x * config.embedding_scale
 
 
 class Decoder:
-    def __init__(self, config: Config, weights: Weights, context: int) -> None:
-        self.config, self.dtype = config, weights.dtype
-        self.norm = nn.RMSNorm(eps=config.norm_eps)
-        self.rope = nn.RoPE(
-            config.rope_base,
-            interleaved=config.rope_interleaved,
-            scaling=config.rope_scaling,
-            divisors=config.rope_divisors,
-        )
-        self.store = nn.Scatter(dim=1)
-        self.attention = nn.Attention()
-        self.swiglu = nn.SwiGLU()
+    def __init__(self, config: Config, weights: Weights) -> None:
+        self.config, self.dtype, self.device = config, weights.dtype, weights.device
+        self.embedding = weights.embedding()
+        self.layers = [Layer(config, weights, index) for index in range(config.layer_count)]
+        self.norm = weights.norm("model.norm", config.hidden_size)
+        self.head = weights.head(self.embedding)
 
-        words, hidden = config.vocabulary_size, config.hidden_size
-        name = "model.embed_tokens.weight"
-        if (
-            config.ties_embeddings
-            and name not in weights.unused
-            and "lm_head.weight" in weights.unused
-        ):
-            name = "lm_head.weight"  # a file may keep a tied matrix under either name
-        table: Any = weights.matrix(name, words, hidden)
-        self.embedding = nn.Embedding(table)
-        self.layers = [
-            Layer(config, weights, f"model.layers.{index}.", context)
-            for index in range(config.layer_count)
-        ]
-        self.final_scale = weights.vector("model.norm.weight", hidden)
-        if config.ties_embeddings and "lm_head.weight" not in weights.unused:
-            self.head = Projection([table], None, precision=weights.precision, label="head")
-        else:
-            self.head = weights.projection("head", "", hidden, lm_head=words)
+    def new_cache(self, blocks: int, block_size: int) -> NDArray:
+        config = self.config
+        shape = (config.layer_count, 2 * config.kv_head_count, blocks, block_size, config.head_size)
+        return mpsx.empty(shape, self.dtype, device=self.device)
 
-    def encode(
-        self,
-        buffer: mpsx.CommandBuffer,
-        tokens: mpsx.NDArray,
-        positions: mpsx.NDArray,
-        logits: mpsx.NDArray | None,
-    ) -> None:
-        """Adds the tokens to the cache at their positions, and writes their logits if asked to."""
-        a = Activations(self.config, tokens.size, self.dtype, tokens.device)
-        self.embedding.encode(buffer, tokens, out=a.hidden)
-        for layer in self.layers:
-            self.norm.encode(buffer, a.hidden, layer.attention_scale, out=a.normed)
-            layer.qkv.encode(buffer, a.normed, out=a.qkv)
-            for heads, scale in zip((a.queries, a.keys), layer.head_scales, strict=False):
-                self.norm.encode(buffer, heads, scale, out=heads)
-            self.rope.encode(buffer, a.queries_and_keys, positions, out=a.queries_and_keys)
-            self.store.encode(buffer, a.keys_and_values, positions, out=layer.cache)
-            if logits is None and layer is self.layers[-1]:
-                return  # the cache has all that later tokens need
-            keys, values = layer.cached_keys, layer.cached_values
-            self.attention.encode(
-                buffer, a.queries, keys, values, positions, out=a.attended_by_head
-            )
-            layer.output.encode(buffer, a.attended, a.hidden, out=a.hidden)
-
-            self.norm.encode(buffer, a.hidden, layer.mlp_scale, out=a.normed)
-            layer.gate_up.encode(buffer, a.normed, out=a.gate_up)
-            self.swiglu.encode(buffer, a.gate, a.up, out=a.gated)
-            layer.down.encode(buffer, a.gated, a.hidden, out=a.hidden)
-        if logits is not None:
-            self.norm.encode(buffer, a.hidden, self.final_scale, out=a.normed)
-            self.head.encode(buffer, a.normed, out=logits)
+    def __call__(self, cache: NDArray, batch: Batch) -> NDArray:
+        """Adds the tokens to the cache, and returns the float32 logits of those that are picked."""
+        x = embed(self.config, self.embedding, batch.tokens, self.dtype)
+        for layer, own_cache in zip(self.layers, cache, strict=True):
+            x = layer(x, own_cache, batch, layer is self.layers[-1])
+        logits = self.head(self.norm(x), mpsx.float32)
+        cap = self.config.logit_softcap
+        return logits if cap is None else mpsx.tanh(logits / cap) * cap

@@ -22,7 +22,7 @@ from mpsx.llm._vocabulary import Vocabulary
 
 # The classes that run tokenizer.json as it is.
 PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend", "PythonBackend", "BloomTokenizer")
-SENTENCE_PIECE_CLASSES = ("LlamaTokenizer", "CodeLlamaTokenizer")
+SENTENCE_PIECE_CLASSES = ("LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer")
 TOKEN_OPTIONS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -57,7 +57,11 @@ def rebuild(stored: dict[str, Any], name: str, settings: dict[str, Any]) -> Toke
     bare: dict[str, Any] = stored | {"model": model, "normalizer": None, "added_tokens": []}
     tokenizer = parse(bare)
     prefixed = flag(settings, "add_prefix_space", is_sentence_piece)
-    if is_sentence_piece:
+    if name == "GemmaTokenizer":
+        tokenizer.normalizer = normalizers.Replace(" ", _pipelines.SPACE)
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+        tokenizer.decoder = _pipelines.sentence_piece_decoder(False)
+    elif is_sentence_piece:
         after_every_control = name == "LlamaTokenizer" and flag(settings, "legacy")
         scheme = "never" if not prefixed else "always" if after_every_control else "first"
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)

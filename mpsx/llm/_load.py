@@ -25,9 +25,19 @@ GGUF_NAMES = {
     "ffn_gate": "mlp.gate_proj",
     "ffn_up": "mlp.up_proj",
     "ffn_down": "mlp.down_proj",
+    "ffn_gate_inp": "mlp.gate",
+    "ffn_gate_exps": "mlp.experts.gate_proj",
+    "ffn_up_exps": "mlp.experts.up_proj",
+    "ffn_down_exps": "mlp.experts.down_proj",
     "output_norm": "model.norm",
     "output": "lm_head",
 }
+GEMMA_NAMES = GGUF_NAMES | {
+    "post_attention_norm": "post_attention_layernorm",
+    "ffn_norm": "pre_feedforward_layernorm",
+    "post_ffw_norm": "post_feedforward_layernorm",
+}
+MLX_NAMES = {"switch_mlp": "experts"}
 
 # Rotary frequencies, which the config settles.
 NOT_WEIGHTS = ("rotary_emb.inv_freq", "rope_freqs.weight")
@@ -39,8 +49,9 @@ class Tensors(Mapping[str, Weight]):
     def __init__(
         self, checkpoint: Checkpoint, progress: Callable[[int, int], object] | None
     ) -> None:
-        self.checkpoint, self.progress, self.count_read = checkpoint, progress, 0
-        spelling = GGUF_NAMES if checkpoint.is_gguf else {}
+        self.checkpoint, self.progress, self.read = checkpoint, progress, set[str]()
+        is_gemma = checkpoint.config.get("general.architecture") == "gemma3"
+        spelling = (GEMMA_NAMES if is_gemma else GGUF_NAMES) if checkpoint.is_gguf else MLX_NAMES
         self.names = {
             ".".join(spelling.get(part, part) for part in name.split(".")): name
             for name in checkpoint
@@ -49,9 +60,9 @@ class Tensors(Mapping[str, Weight]):
 
     def __getitem__(self, name: str) -> Weight:
         weight = self.checkpoint[self.names[name]]
-        self.count_read += 1
-        if self.progress:
-            self.progress(self.count_read, len(self))
+        if self.progress and name not in self.read:
+            self.read.add(name)
+            self.progress(len(self.read), len(self))
         return weight
 
     def __iter__(self) -> Iterator[str]:
@@ -70,6 +81,7 @@ def load(
     group_size: int = 32,
     dtype: Any = mpsx.float32,
     context: int | None = None,
+    cache_tokens: int | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> Llama:
     """Loads a Hugging Face name, a folder or a GGUF file, in any format of `mpsx.formats`.
@@ -90,4 +102,5 @@ def load(
         group_size=group_size,
         dtype=dtype,
         context=context,
+        cache_tokens=cache_tokens,
     )

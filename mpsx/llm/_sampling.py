@@ -1,7 +1,8 @@
-"""Chooses a token on the host, under the settings of a model's generation_config.json."""
+"""The settings of a model's generation_config.json that decide which token is chosen."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +49,19 @@ REFUSED_IN_SAMPLING: dict[str, Any] = {
 NEUTRAL = APPLIED | APPLIED_TO_SAMPLING | REFUSED | REFUSED_IN_SAMPLING
 
 
+# The sources of nn.Sample that follow the logits.
+DRAW = (
+    ("seeds", np.int64),
+    ("draw_positions", np.int32),
+    ("temperatures", np.float32),
+    ("top_k", np.int32),
+    ("top_p", np.float32),
+    ("min_p", np.float32),
+)
+# As a penalty, it rules the token out.
+BANNED = 0.0
+
+
 def in_effect(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that could change which token is chosen."""
     return {
@@ -60,6 +74,7 @@ def in_effect(settings: Mapping[str, Any]) -> dict[str, Any]:
 def is_valid(name: str, value: Any) -> bool:
     if name.endswith("suppress_tokens"):
         return isinstance(value, list | tuple) and all(type(each) is int for each in value)
+    value = value.item() if isinstance(value, np.generic) else value
     if not isinstance(value, int | float):
         return False
     if name == "repetition_penalty":
@@ -69,14 +84,18 @@ def is_valid(name: str, value: Any) -> bool:
     return isinstance(value, int) and (value >= 0 or name == "top_k")  # vLLM's -1 is no limit
 
 
-def checked(settings: Mapping[str, Any], is_sampling: bool) -> dict[str, Any]:
-    """The settings to apply. Refuses any other that would change the text."""
+def checked(settings: Mapping[str, Any], is_sampling: bool, **given: Any) -> dict[str, Any]:
+    """The settings to apply, under any `given` one. Refuses others that would change the text."""
     if not isinstance(settings, Mapping):
         raise mpsx.InvalidTypeError(f"settings must be a dict or None, not {settings!r}")
     for name in settings:
         if name not in NEUTRAL:
             known = ", ".join(APPLIED | APPLIED_TO_SAMPLING)
             raise mpsx.InvalidValueError(f"{name!r} is not a generation setting; they are {known}")
+    for name, value in given.items():
+        if value is not None and not is_valid(name, value):
+            raise mpsx.InvalidValueError(f"{name} cannot be {value!r}")
+    settings = {**settings, **{name: value for name, value in given.items() if value is not None}}
     relevant = NEUTRAL if is_sampling else APPLIED | REFUSED
     active = {name: value for name, value in in_effect(settings).items() if name in relevant}
     for name, value in active.items():
@@ -90,78 +109,59 @@ def checked(settings: Mapping[str, Any], is_sampling: bool) -> dict[str, Any]:
     return active
 
 
-class Sampler:
-    """Chooses each token of one sequence from finite logits."""
+class Draw(NamedTuple):
+    """What nn.Sample takes for each token of a sequence, but for its position."""
 
-    def __init__(
-        self,
-        settings: Mapping[str, Any],
-        temperature: float,
-        seed: int | None,
-        prompt: Sequence[int],
-        stop_tokens: Collection[int],
-    ) -> None:
-        active = checked(settings, temperature > 0)
-        self.is_plain_greedy = not active and not temperature
-        self.settings = APPLIED | APPLIED_TO_SAMPLING | active
-        self.temperature, self.random = temperature, np.random.default_rng(seed)
-        self.prompt_length, self.stop_tokens = len(prompt), stop_tokens
-        self.tokens: list[int] = []
-        self.seen = np.empty(0, np.int64)
-        self.followers: dict[tuple[int, ...], set[int]] = {}
-        self.extend(prompt)
+    seed: int
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
 
-    def choose(self, logits: NDArray[np.float32]) -> int:
-        """Overwrites `logits`."""
-        penalty, repeated = self.settings["repetition_penalty"], logits[self.seen]
-        logits[self.seen] = np.where(repeated < 0, repeated * penalty, repeated / penalty)
-        logits[[token for token in self.banned() if 0 <= token < len(logits)]] = -np.inf
-        token = self.draw(logits) if self.temperature else int(logits.argmax())
-        if logits[token] == -np.inf:
-            raise mpsx.InvalidValueError("the generation settings rule out every token")
-        self.extend([token])
-        return token
+    @staticmethod
+    def of(seed: int, temperature: float, active: Mapping[str, Any]) -> "Draw":
+        settings = {**APPLIED_TO_SAMPLING, **active}
+        top_k = min(max(settings["top_k"], 0), 2**31 - 1)
+        return Draw(
+            seed, min(float(temperature), 1e30), top_k, settings["top_p"], settings["min_p"]
+        )
 
-    def extend(self, tokens: Sequence[int]) -> None:
-        if self.settings["repetition_penalty"] != 1:
-            self.seen = np.append(self.seen, tokens)
-        for token in tokens:
-            if self.settings["no_repeat_ngram_size"]:
-                self.followers.setdefault(self.ngram_start(), set()).add(token)
-            self.tokens.append(token)
 
-    def ngram_start(self) -> tuple[int, ...]:
-        """The tokens that would make an n-gram with the next one."""
-        start = len(self.tokens) + 1 - self.settings["no_repeat_ngram_size"]
-        return tuple(self.tokens[max(start, 0) :])
+@dataclass(frozen=True)
+class Rules:
+    """The settings that edit a sequence's logits, by its tokens so far."""
 
-    def banned(self) -> list[int]:
-        settings, new = self.settings, len(self.tokens) - self.prompt_length
-        banned = [*settings["suppress_tokens"], *self.followers.get(self.ngram_start(), ())]
+    settings: Mapping[str, Any]
+    prompt_length: int
+    stop_tokens: Collection[int]
+    vocabulary_size: int
+
+    @staticmethod
+    def of(
+        active: Mapping[str, Any], prompt_length: int, stop_tokens: Collection[int], size: int
+    ) -> "Rules | None":
+        has_any = active.keys() & APPLIED.keys()
+        return Rules({**APPLIED, **active}, prompt_length, stop_tokens, size) if has_any else None
+
+    def edits(self, ids: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        """Tokens, and a penalty for each. Of a token's edits, the last counts."""
+        penalty, banned = self.settings["repetition_penalty"], self.banned(ids)
+        seen = np.array(ids if penalty != 1 else (), np.int64)
+        penalties = np.repeat(np.array([penalty, BANNED], np.float32), [len(seen), len(banned)])
+        return np.concatenate([seen, np.array(banned, np.int64)]), penalties
+
+    def ban_all(self, ids: Sequence[int]) -> bool:
+        return len(set(self.banned(ids))) == self.vocabulary_size
+
+    def banned(self, ids: Sequence[int]) -> list[int]:
+        settings, new = self.settings, len(ids) - self.prompt_length
+        banned = list(settings["suppress_tokens"])
+        if 0 < (size := settings["no_repeat_ngram_size"]) <= len(ids):
+            ngrams = np.lib.stride_tricks.sliding_window_view(np.array(ids), size)
+            banned += ngrams[(ngrams[:, :-1] == ngrams[-1, 1:]).all(axis=1), -1].tolist()
         if new == 0:
             banned += settings["begin_suppress_tokens"]
         fewest = settings["min_new_tokens"]
         if new < (settings["min_length"] - self.prompt_length if fewest is None else fewest):
             banned += self.stop_tokens
-        return banned
-
-    def draw(self, logits: NDArray[np.float32]) -> int:
-        """The largest logit after Gumbel noise is a draw from the softmax."""
-        tokens = self.candidates(logits)
-        noisy = logits[tokens] + self.temperature * self.random.gumbel(size=len(tokens))
-        return int(tokens[noisy.argmax()])
-
-    def candidates(self, logits: NDArray[np.float32]) -> NDArray[np.intp]:
-        """The tokens that pass top_k, then top_p, then min_p."""
-        top_k, top_p, min_p = (self.settings[name] for name in ("top_k", "top_p", "min_p"))
-        tokens = np.arange(len(logits))
-        if 0 < top_k < len(logits):
-            tokens = np.flatnonzero(logits >= np.partition(logits, -top_k)[-top_k])
-        if (top_p == 1 and min_p == 0) or logits.max() == -np.inf:
-            return tokens
-        weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / self.temperature)
-        total = weights.sum()
-        # All the tokens below this weight together are within what top_p drops: no need to sort.
-        kept = np.flatnonzero(weights >= max((1 - top_p) * total / len(logits), min_p))
-        kept = kept[np.argsort(-weights[kept])]
-        return tokens[kept[: np.searchsorted(weights[kept].cumsum(), top_p * total) + 1]]
+        return [token for token in banned if 0 <= token < self.vocabulary_size]

@@ -7,8 +7,6 @@ from typing import Any
 
 import mpsx
 
-ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
-
 
 @contextmanager
 def blaming(what: str) -> Iterator[None]:

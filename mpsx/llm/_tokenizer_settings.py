@@ -20,9 +20,16 @@ CLASS_TOKENS = {
         "eot_token": "▁<EOT>",
         "fill_token": "<FILL_ME>",
     },
+    "GemmaTokenizer": {
+        f"{name}_token": f"<{name}>" for name in ("bos", "eos", "unk", "pad", "mask")
+    },
     "Qwen2Tokenizer": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
     "GPT2Tokenizer": GPT2_TOKENS,
     "GPTNeoXTokenizer": GPT2_TOKENS | {"pad_token": "<|padding|>"},
+}
+USUAL_CLASSES: dict[Any, str] = {
+    "gemma3_text": "GemmaTokenizer",
+    **dict.fromkeys(("qwen2", "qwen3", "qwen3_moe"), "Qwen2Tokenizer"),
 }
 
 
@@ -39,7 +46,7 @@ def tokenizer_class(checkpoint: Checkpoint, settings: dict[str, Any]) -> str:
     architecture = checkpoint.config.get("model_type")
     named = settings.get("tokenizer_class") or checkpoint.config.get("tokenizer_class")
     if not named or (architecture in ("mistral", "qwen2") and "auto_map" not in settings):
-        return "Qwen2Tokenizer" if architecture in ("qwen2", "qwen3") else "TokenizersBackend"
+        return USUAL_CLASSES.get(architecture, "TokenizersBackend")
     return str(named).removesuffix("Fast")
 
 

@@ -24,10 +24,11 @@ def test_shards(tmp_path):
     assert_runs_as(write_folder(tmp_path, small.tensors(), CONFIG_JSON, shards=3), small.tensors())
 
 
-def test_progress(tmp_path):
+@pytest.mark.parametrize("quantize", [None, "int4"])
+def test_progress(tmp_path, quantize):
     calls, count = [], len(small.tensors())
     write_folder(tmp_path, small.tensors(), CONFIG_JSON)
-    llm.load(tmp_path, progress=lambda *call: calls.append(call))
+    llm.load(tmp_path, quantize=quantize, progress=lambda *call: calls.append(call))
     assert calls == [(done + 1, count) for done in range(count)]
 
 
@@ -66,7 +67,10 @@ def test_quantized_folders(tmp_path, make, settings):
 def test_a_model_saved_by_mpsx(tmp_path):
     weights = small.tensors()
     write_folder(tmp_path, weights, CONFIG_JSON)
-    saved = {name: mpsx.quantize(w, "nf4") if w.ndim == 2 else w for name, w in weights.items()}
+    saved = {
+        name: mpsx.quantize(w, "nf4" if "_proj" in name else "int8") if w.ndim == 2 else w
+        for name, w in weights.items()
+    }
     formats.save(tmp_path / "model.safetensors", saved)
     expected = small.model(quantize="nf4").logits(IDS[:20])
     np.testing.assert_array_equal(llm.load(tmp_path, device="cpu").logits(IDS[:20]), expected)
@@ -77,7 +81,9 @@ def test_a_model_saved_by_mpsx(tmp_path):
     [
         ({"model_type": "gpt2"}, "model_type is 'gpt2'"),
         ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
-        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_type is 'yarn'"),
+        ({"rope_scaling": {"type": "yarn", "factor": -4}}, "yarn factor must be a positive"),
+        ({"rope_scaling": {"type": "yarn", "factor": 4, "beta_fast": "x"}}, "yarn scaling"),
+        ({"model_type": "qwen3_moe", "num_experts": 2}, "to 8 experts, but has only 2"),
         ({"rope_parameters": {"rope_type": "dynamic"}}, "rope_type is 'dynamic'"),
         ({"rope_scaling": {"factor": 2}}, "rope_type is None"),
         ({"eos_token_id": "2"}, "stop_tokens must be integers"),
@@ -144,7 +150,7 @@ def gguf_config(path, change):
         ("llama.final_logit_softcapping", 30.0),
         ("llama.rope.dimension_count", 4),
         ("llama.rope.scaling.attn_factor", 2.0),
-        ("llama.rope.scaling.type", "yarn"),
+        ("llama.rope.scaling.type", "longrope"),
         ("llama.unheard_of", 1),
         ("prism.hadamard.version", 1),
     ],
@@ -170,13 +176,28 @@ def test_gguf_keys_that_are_applied_or_change_nothing(tmp_path):
     assert config.generation == {"top_k": 20, "suppress_tokens": [3]}
 
 
+ORIGINAL = "original_max_position_embeddings"
+GEMMA = {
+    "model_type": "gemma3_text",
+    "num_hidden_layers": 6,
+    "sliding_window": 40,
+    "head_dim": 32,
+    "query_pre_attn_scalar": 32,
+}
+MOE = {
+    "model_type": "qwen3_moe",
+    "num_experts": 5,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+    "norm_topk_prob": True,
+}
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "rope_theta": 500.0,
     "factor": 8.0,
     "low_freq_factor": 1.0,
     "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 32,
+    ORIGINAL: 32,
 }
 
 
@@ -190,6 +211,9 @@ LLAMA3_ROPE = {
         {"model_type": "mistral"},
         {"model_type": "qwen2"},
         {"model_type": "qwen3"},
+        {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 80}},
+        GEMMA | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        MOE,
     ],
     ids=lambda change: str(next(iter(change.items())))[:50],
 )
@@ -206,3 +230,5 @@ def test_models_as_transformers_saves_and_runs_them(tmp_path, change):
     gguf_export.export(formats.Checkpoint(tmp_path, "cpu"), tmp_path / "model.gguf", "F32")
     for path in (tmp_path, tmp_path / "model.gguf"):
         assert error(llm.load(path, device="cpu").logits(IDS), expected) < 1e-4
+    gguf_export.export(formats.Checkpoint(tmp_path, "cpu"), tmp_path / "model.gguf", "Q8_0")
+    assert error(llm.load(tmp_path / "model.gguf", device="cpu").logits(IDS), expected) < 0.1

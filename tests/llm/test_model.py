@@ -151,14 +151,6 @@ def test_a_sampled_token_is_what_the_next_step_reads(model):
     assert (logits.max(axis=1) - logits[np.arange(30), tokens]).max() < 1.5
 
 
-def test_a_generator_that_lost_the_cache_says_so(model):
-    first = model.generate(IDS[:4], 5)
-    next(first)
-    model.logits(IDS[:2])
-    with pytest.raises(mpsx.MisuseError, match="took over"):
-        next(first)
-
-
 def test_threads_take_turns(model):
     prompts = [IDS[start : start + 30] for start in range(8)]
     with ThreadPoolExecutor(4) as pool:
@@ -186,6 +178,17 @@ def test_threads_take_turns(model):
         (lambda model: model.generate([1], 1, 1.0, settings={"top_p": 2}), "top_p cannot be 2"),
         (lambda model: model.generate([1], 1, stop_tokens=["</s>"]), "list of token ids"),
         (lambda model: model.generate([1], 1, settings=[]), "settings must be a dict"),
+        (lambda model: model.generate([1], 1, top_k=1.5), "top_k cannot be 1.5"),
+        (lambda model: model.generate([1], 1, top_p=float("nan")), "top_p cannot be nan"),
+        (lambda model: model.generate([1], 1, settings={"suppress_tokens": 3}), "cannot be 3"),
+        (lambda model: model.generate_batch([[1], [200]], 1), "prompt 1: token 200 is outside"),
+        (lambda model: model.generate_batch([1, 2], 1), "prompt 0: ids must be a list"),
+        (lambda model: model.generate_batch(None, 1), "prompts must be a list"),
+        (lambda model: model.generate_batch([[1]], [1, 2]), "2 entries for 1 prompts"),
+        (lambda model: mpsx.llm.Engine(None), "model must come from llm.load"),
+        (lambda model: mpsx.llm.Engine(model, chunk_tokens=0), "chunk_tokens must be 1 or more"),
+        (lambda model: mpsx.llm.Engine(model).cancel(3), "request must come from add"),
+        (lambda model: small.model(cache_tokens=100), "cache_tokens must be 320 or more"),
         (lambda model: small.model(context=321), "from 1 to the model's 320"),
         (lambda model: small.model(quantize="int3"), "int3"),
         (lambda model: small.model(dtype="int32"), "int32"),

@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
+import gguf
 import numpy as np
 import pytest
 
@@ -51,24 +53,24 @@ def test_a_chat_gives_transformers_ids_and_text(smollm):
     assert "".join(tokenizer.stream(tokens)) == text
 
 
-def rounded_to_nearest(tensor):
-    groups = np.asarray(tensor, np.float32).reshape(-1, 32)
-    low = groups.min(axis=1, keepdims=True)
-    step = (groups.max(axis=1, keepdims=True) - low) / 15
-    rounded = np.rint((groups - low) / step) * step + low
-    return mpsx.asarray(rounded.reshape(tensor.shape), device="cpu")
+def as_q4_0(name, tensor):
+    """As llama.cpp quantizes this model."""
+    kind = gguf.GGMLQuantizationType["Q8_0" if "embed" in name else "Q4_0"]
+    rounded = gguf.dequantize(gguf.quantize(np.asarray(tensor, np.float32), kind), kind)
+    return mpsx.asarray(rounded, device="cpu")
 
 
 @pytest.mark.skipif(not LICENCE.exists(), reason=f"there is no {LICENCE}")
-def test_int4_is_no_worse_than_rounding_to_nearest(smollm):
-    ids = llm.Tokenizer(smollm).encode(LICENCE.read_text())[:512]
+def test_int4_has_a_lower_perplexity_than_q4_0(smollm):
     ours = llm.load(smollm, device="cpu", quantize="int4", context=512)
     tensors = formats.load(smollm, "cpu")
-    tensors |= {name: rounded_to_nearest(each) for name, each in tensors.items() if each.ndim == 2}
-    nearest = llm.Llama(ours.config, tensors, device="cpu", context=512)
-    scores = [perplexity(model.logits(ids), ids) for model in (ours, nearest)]
-    print("perplexity of int4 and of rounding to nearest:", scores)
-    assert scores[0] <= scores[1]
+    tensors |= {name: as_q4_0(name, each) for name, each in tensors.items() if each.ndim == 2}
+    peer = llm.Llama(ours.config, tensors, device="cpu", context=512)
+    for text in (LICENCE.read_text(), topics["execmodel"]):
+        ids = llm.Tokenizer(smollm).encode(text)[:512]
+        scores = [perplexity(model.logits(ids), ids) for model in (ours, peer)]
+        print("perplexity of int4 and of Q4_0:", scores)
+        assert scores[0] < scores[1]
 
 
 MEMORY_SCRIPT = """

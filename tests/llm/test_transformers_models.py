@@ -32,6 +32,14 @@ IDS = np.random.default_rng(0).integers(48, size=12).tolist()
 ORIGINAL = "original_max_position_embeddings"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 MISTRAL, QWEN2, QWEN3 = ({"model_type": name} for name in ("mistral", "qwen2", "qwen3"))
+GEMMA = {"model_type": "gemma3_text", "head_dim": 16, "sliding_window": 5}
+MOE = {
+    "model_type": "qwen3_moe",
+    "num_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 24,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 16}
 WINDOW = {"use_sliding_window": True, "sliding_window": 8}
 FULL, SLIDING = "full_attention", "sliding_attention"
 
@@ -92,16 +100,36 @@ APPLIED = [
     QWEN2 | WINDOW | {"max_window_layers": 2},
     QWEN3 | WINDOW | {"max_window_layers": 0, "layer_types": [FULL, FULL]},
     QWEN3 | {"attention_bias": True, "head_dim": 16},
-]
-WINDOWED = [
     MISTRAL | {"sliding_window": 8},
+    MISTRAL | {"head_dim": 8, "sliding_window": 3, "layer_types": [FULL, SLIDING]},
     QWEN2 | WINDOW | {"max_window_layers": 1},
     QWEN3 | WINDOW | {"layer_types": [SLIDING, FULL]},
+    {"rope_scaling": YARN, "rope_theta": 20},
+    {"rope_scaling": {"type": "yarn", "factor": 2, "attention_factor": 1.5, "beta_fast": 4}},
+    {"rope_parameters": YARN | {"factor": None, "truncate": False, "beta_slow": 0.5}},
+    QWEN3 | {"rope_scaling": YARN | {"mscale": 3.0, "mscale_all_dim": 0.5}, ORIGINAL: 32},
+    GEMMA | {"sliding_window_pattern": 2, "rope_local_base_freq": 30.0, "rope_theta": 5.0},
+    GEMMA
+    | {"layer_types": [FULL, SLIDING], "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    GEMMA
+    | {"sliding_window_pattern": 2, "rope_parameters": {FULL: YARN, SLIDING: {"rope_theta": 9}}},
+    GEMMA | {"query_pre_attn_scalar": 3, "final_logit_softcapping": 1.5, "attention_bias": True},
+    GEMMA | {"hidden_activation": "silu", "tie_word_embeddings": False, "head_dim": ABSENT},
+    {"hidden_act": "gelu_pytorch_tanh"},
+    MOE | {"router_aux_loss_coef": 0.5, "output_router_logits": False},
+    MOE | WINDOW | {"norm_topk_prob": True, "mlp_only_layers": [1], "head_dim": 16},
+    MOE | {"decoder_sparse_step": 2, "num_experts": ABSENT, "num_local_experts": 3},
+]
+CAPPED = [
     {"sliding_window": 8},  # these two reach a Llama through transformers' cache
     {"attention_chunk_size": 8},
 ]
 REFUSED = [
     ({"is_causal": False}, "is_causal"),
+    (GEMMA | {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+    (GEMMA | {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+    (GEMMA | {"rope_parameters": {"rope_theta": 7.0}}, "key of rope_parameters"),
+    (MOE | WINDOW | {"layer_types": [FULL, SLIDING]}, "layer_types"),
     ({"is_encoder_decoder": True}, "is_encoder_decoder"),
     ({"hidden_act": "gelu"}, "hidden_act"),
     ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
@@ -137,12 +165,13 @@ def test_logits(tmp_path, device, change):
     model = llm.load(write(tmp_path, change), device=device, context=16)
     assert_same_logits(tmp_path, model)
     longest = transformers.AutoConfig.from_pretrained(tmp_path).max_position_embeddings
-    is_default_window = change.get("model_type") == "mistral" and "sliding_window" not in change
-    assert model.config.context == (min(longest, 4096) if is_default_window else longest)
+    assert model.config.context == longest
 
 
-@pytest.mark.parametrize("change", WINDOWED, ids=describe)
-def test_a_window_is_right_up_to_its_length_and_refused_past_it(tmp_path, device, change):
+@pytest.mark.parametrize("change", CAPPED, ids=describe)
+def test_a_window_that_transformers_applies_unevenly_is_right_up_to_its_length_and_refused_past_it(
+    tmp_path, device, change
+):
     model = llm.load(write(tmp_path, change), device=device)
     assert_same_logits(tmp_path, model, IDS[:8])
     with pytest.raises(mpsx.InvalidValueError, match="past the context of 8"):
@@ -158,24 +187,31 @@ def test_refusals(tmp_path, change, name):
 
 def test_every_rope_type_is_applied_or_refused(tmp_path):
     write(tmp_path, {})
-    others = transformers.modeling_rope_utils.ROPE_INIT_FUNCTIONS.keys() - {"linear", "llama3"}
-    assert "yarn" in others
+    others = transformers.modeling_rope_utils.ROPE_INIT_FUNCTIONS.keys() - {
+        "linear",
+        "llama3",
+        "yarn",
+    }
+    assert "dynamic" in others
     for kind in others - {"default"}:
         rewrite(tmp_path, rope_parameters={"rope_type": kind})
         with pytest.raises(mpsx.InvalidValueError, match=f"rope_type is '{kind}'"):
             llm.load(tmp_path, device="cpu")
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3"])
+@pytest.mark.parametrize(
+    "architecture", ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gemma3_text"]
+)
 def test_every_key_that_transformers_reads_has_a_case(architecture):
     config_class = transformers.CONFIG_MAPPING[architecture]
     model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[config_class]
     source = inspect.getsource(inspect.getmodule(model_class))
+    source = source.partition("class Gemma3MultiModalProjector")[0]  # the rest is for images
     source += inspect.getsource(transformers.masking_utils.create_causal_mask)
     source += inspect.getsource(transformers.masking_utils.create_sliding_window_causal_mask)
     keys = {field.name for field in dataclasses.fields(config_class)}
     keys |= set(re.findall(r'\bconfig(?:\.|, ")([a-z]\w*)\b(?!\()', source))
-    cases = [BASE, WITHOUT_EFFECT, *APPLIED, *WINDOWED, *(change for change, _ in REFUSED)]
+    cases = [BASE, WITHOUT_EFFECT, *APPLIED, *CAPPED, *(change for change, _ in REFUSED)]
     assert {"is_causal", "rms_norm_eps"} <= keys
     assert keys - {key for case in cases for key in case} == set()
 
@@ -220,6 +256,42 @@ def peer_tokens(folder, count):
 @pytest.fixture(scope="module")
 def plain_tokens(tmp_path_factory):
     return peer_tokens(write(tmp_path_factory.mktemp("plain"), {}), 16)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [MISTRAL | {"sliding_window": 8}, GEMMA | {"sliding_window_pattern": 2}, MOE],
+    ids=describe,
+)
+def test_greedy_tokens_far_past_a_window_and_through_experts(tmp_path, device, change):
+    model = llm.load(write(tmp_path, change | {"tie_word_embeddings": False}), device=device)
+    assert model.generate_batch([IDS[:3], IDS], 30, stop_tokens=())[1] == peer_tokens(tmp_path, 30)
+
+
+def test_experts_as_transformers_saves_them_and_quantized(tmp_path, device):
+    fused = peer_of(write(tmp_path, MOE))
+    peer = transformers.AutoModelForCausalLM.from_config(fused.config)
+    peer.load_state_dict(fused.state_dict())
+    peer.save_pretrained(saved := tmp_path / "saved")
+    tensors = load_file(saved / "model.safetensors")
+    assert "model.layers.0.mlp.experts.5.up_proj.weight" in tensors
+    model = llm.load(saved, device=device)
+    assert_same_logits(tmp_path, model)
+    for scheme, bound in (("int8", 0.05), ("int4", 0.5)):
+        quantized = llm.load(saved, device=device, quantize=scheme)
+        assert 0 < error(quantized.logits(IDS), model.logits(IDS)) < bound
+        assert quantized.weight_bytes < model.weight_bytes / 2
+
+    codes = {
+        name: mpsx.quantize(each, group_size=16)
+        for name, each in tensors.items()
+        if "experts" in name
+    }
+    mpsx.formats.save(saved / "model.safetensors", tensors | codes)
+    model = llm.load(saved, device=device)
+    rounded = {name: each.dequantize().numpy() for name, each in codes.items()}
+    save_file(tensors | rounded, saved / "model.safetensors")
+    assert_same_logits(saved, model)
 
 
 GREEDY_CASES = {

@@ -58,6 +58,9 @@ CASES = [
     case(sentence_piece, LLAMA | {"legacy": False}, "mistral"),
     case(sentence_piece, {"tokenizer_class": "LlamaTokenizerFast"}, "qwen3"),
     case(sentence_piece, {}, config=LLAMA),
+    case(sentence_piece, {"tokenizer_class": "GemmaTokenizer"}, "gemma3_text"),
+    case(sentence_piece, {}, "gemma3_text"),
+    case(byte_level, {}, "qwen3_moe"),
     case(sentence_piece, {"tokenizer_class": "CodeLlamaTokenizer", "legacy": True}),
     case(sentence_piece, LLAMA | added(sentence_piece, {"content": "<new>", "special": False})),
     case(sentence_piece, PLAIN | added(sentence_piece, {"content": "<new>", "normalized": True})),
@@ -140,7 +143,7 @@ def test_every_setting_that_transformers_reads_has_a_case():
 @pytest.mark.parametrize(
     ("settings", "name"),
     [
-        ({"tokenizer_class": "GemmaTokenizer"}, "tokenizer_class is 'GemmaTokenizer'"),
+        ({"tokenizer_class": "T5Tokenizer"}, "tokenizer_class is 'T5Tokenizer'"),
         ({"fast_tokenizer_files": ["tokenizer.4.0.0.json"]}, "fast_tokenizer_files"),
         ({"added_tokens_decoder": {"9999": {"content": "<new>"}}}, "added_tokens_decoder"),
         (LLAMA | {"legacy": "false"}, "legacy"),

@@ -1,0 +1,196 @@
+"""Runs steps on the device. Each reads one array of inputs, and ends by drawing its tokens."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import mpsx
+from mpsx import nn
+from mpsx.llm._decoder import Batch, Decoder
+from mpsx.llm._generation.blocks import BLOCK_SIZE
+from mpsx.llm._generation.scheduler import Chunk
+from mpsx.llm._generation.shapes import CpuShapes, GpuShapes, Shape, padded_edits
+from mpsx.llm._sampling import BANNED, DRAW
+
+# A Program holds its own activations, so steps of more tokens than this are encoded each time.
+MOST_REPLAYED_PROMPT_TOKENS = 256
+MOST_STEPS = 64
+
+
+def input_layout(shape: Shape) -> np.dtype[Any]:
+    tokens = (shape.rows, shape.span)
+    return np.dtype(
+        [
+            ("edited", np.int64, (shape.edits,)),
+            *((name, kind, (shape.draws,)) for name, kind in DRAW),
+            ("picks", np.int32, (shape.draws,)),
+            *((name, np.int32, tokens) for name in ("tokens", "positions", "slots")),
+            ("tables", np.int32, (shape.rows, shape.table_width)),
+            ("penalties", np.float32, (shape.edits,)),
+        ]
+    )
+
+
+def step(
+    decoder: Decoder, cache: mpsx.NDArray, token_table: mpsx.NDArray, **given: mpsx.NDArray
+) -> mpsx.NDArray:
+    """`token_table` lists the vocabulary, and then the last step's draws, which the host lacks."""
+    tokens = token_table[given["tokens"]]
+    logits = decoder(cache, Batch(tokens, *(given[name] for name in Batch._fields[1:])))
+    if given["edited"].size:
+        flat, penalties = logits.reshape(-1), given["penalties"]
+        before = flat[given["edited"]]
+        after = mpsx.where(before < 0, before * penalties, before / penalties)
+        nn.Scatter()(mpsx.where(penalties == BANNED, -np.inf, after), given["edited"], out=flat)
+    drawn = mpsx.empty(len(logits), mpsx.int32, device=logits.device)
+    nn.Sample()(logits, *(given[name] for name, _ in DRAW), out=drawn)
+    token_table[logits.shape[1] :][: len(drawn)] = mpsx.maximum(drawn, 0)
+    return drawn
+
+
+class Step:
+    """The arrays of one shape of step. Zeros are padding, which goes to block 0."""
+
+    def __init__(self, shape: Shape, device: mpsx.Device) -> None:
+        layout = input_layout(shape)
+        self.shape, self.bytes = shape, np.zeros(layout.itemsize, np.uint8)
+        self.host = {name: self.bytes.view(layout)[name][0] for name in layout.names or ()}
+        self.inputs = mpsx.zeros(layout.itemsize, mpsx.uint8, device=device)
+        self.given, start = {}, 0
+        for name, values in self.host.items():
+            own = self.inputs[start : start + values.nbytes]
+            self.given[name] = own.view(values.dtype.name).reshape(values.shape)
+            start += values.nbytes
+        self.drawn = mpsx.empty(shape.draws, mpsx.int32, device=device)
+        self.program: mpsx.Program | None = None
+
+
+class Runner:
+    def __init__(
+        self, decoder: Decoder, context: int, block_count: int, max_sequences: int
+    ) -> None:
+        self.device, self.vocabulary_size = decoder.device, decoder.config.vocabulary_size
+        self.shapes = shapes_for(decoder, context)
+        self.cache = decoder.new_cache(1 + block_count, BLOCK_SIZE)
+        self.cache.write(0)  # takes its pages now, so that memory does not grow with the text
+        self.most_draws = self.shapes.padded(max_sequences)
+        self.token_table = self._new_token_table()
+        self.function = mpsx.compile(partial(step, decoder))
+        self.steps: OrderedDict[tuple[Shape, bool], Step] = OrderedDict()
+        # Where the host fills in one step while the last one runs, they take turns at two sets of
+        # arrays.
+        self.overlaps, self.turn = self.shapes.overlaps, False
+
+    def prepare(self, sequences: int, chunk_tokens: int) -> None:
+        """Has the device compile the kernels of such steps, and runs none."""
+        for shape in dict.fromkeys(self.shapes.to_prepare(sequences, chunk_tokens)):
+            self._encode(Step(shape, self.device), self.token_table).compile()
+
+    def idle_program(self) -> mpsx.Program:
+        """Decodes one token of padding."""
+        idle = Step(self.shapes.of_decoding(1, 1), self.device)
+        return self._encode(idle, self._new_token_table()).compile()
+
+    def launch(self, chunks: Sequence[Chunk]) -> tuple[Step, mpsx.Program | mpsx.CommandBuffer]:
+        """Starts a step. Its `drawn` will have a token for each chunk that draws, in order."""
+        drawing = [chunk.request for chunk in chunks if chunk.draws]
+        edits = [
+            (row, *each.rules.edits(each.ids)) for row, each in enumerate(drawing) if each.rules
+        ]
+        if is_decoding := all(chunk.end - chunk.start == 1 for chunk in chunks):
+            shape = self.shapes.of_decoding(len(chunks), max(chunk.end for chunk in chunks))
+        else:
+            shape = self.shapes.of_prompts([c.end - c.start for c in chunks], len(drawing))
+        edit_count = sum(len(tokens) for _, tokens, _ in edits)
+        current = self._step_of(shape._replace(edits=padded_edits(edit_count)))
+
+        current.bytes[:] = 0
+        (self._fill_tokens if is_decoding else self._fill_prompts)(current, chunks)
+        self._fill_draws(current, chunks)
+        if edit_count:
+            self._fill_edits(current, edits)
+        current.inputs.write(current.bytes)
+
+        work: mpsx.Program | mpsx.CommandBuffer
+        work = current.program or self._encode(current, self.token_table)
+        is_replayed = is_decoding or shape.rows * shape.span <= MOST_REPLAYED_PROMPT_TOKENS
+        if isinstance(work, mpsx.CommandBuffer) and is_replayed and (is_decoding or self.overlaps):
+            work = current.program = work.compile()
+        work.commit()
+        return current, work
+
+    def _new_token_table(self) -> mpsx.NDArray:
+        table = np.arange(self.vocabulary_size + self.most_draws, dtype=np.int32)
+        return mpsx.asarray(table, device=self.device, copy=True)
+
+    def _encode(self, current: Step, token_table: mpsx.NDArray) -> mpsx.CommandBuffer:
+        buffer = self.device.command_buffer()
+        self.function.encode(buffer, self.cache, token_table, **current.given, out=current.drawn)
+        return buffer
+
+    def _step_of(self, shape: Shape) -> Step:
+        self.turn = self.overlaps and not self.turn
+        current = self.steps.pop((shape, self.turn), None) or Step(shape, self.device)
+        self.steps[shape, self.turn] = current
+        if len(self.steps) > MOST_STEPS:
+            self.steps.popitem(last=False)
+        return current
+
+    def _fill_tokens(self, current: Step, chunks: Sequence[Chunk]) -> None:
+        host, columns = current.host, []
+        for row, (request, position, _, _) in enumerate(chunks):
+            is_known = position < len(request.ids)
+            token = (
+                request.ids[position] if is_known else self.vocabulary_size + request.latest_draw
+            )
+            block = request.blocks[position // BLOCK_SIZE]
+            columns.append((token, position, block * BLOCK_SIZE + position % BLOCK_SIZE))
+            used = position // BLOCK_SIZE + 1
+            host["tables"][row, :used] = request.blocks[:used]
+        for name, values in zip(
+            ("tokens", "positions", "slots"), zip(*columns, strict=True), strict=True
+        ):
+            host[name][: len(chunks), 0] = values
+        picks = [row for row, chunk in enumerate(chunks) if chunk.draws]
+        host["picks"][: len(picks)] = picks
+
+    def _fill_prompts(self, current: Step, chunks: Sequence[Chunk]) -> None:
+        """Padding within a row repeats the last position, so that it sees no more than that."""
+        host, span, row, picks = current.host, current.shape.span, 0, []
+        for request, start, end, draws in chunks:
+            count, blocks = end - start, np.array(request.blocks)
+            rows = slice(row, row + -(-count // span))
+            positions = np.arange(start, end)
+            host["tokens"][rows].flat[:count] = request.ids[start:end]
+            host["positions"][rows] = end - 1
+            host["positions"][rows].flat[:count] = positions
+            slots = blocks[positions // BLOCK_SIZE] * BLOCK_SIZE + positions % BLOCK_SIZE
+            host["slots"][rows].flat[:count] = slots
+            host["tables"][rows, : len(blocks)] = blocks
+            picks += [row * span + count - 1] * draws
+            row = rows.stop
+        host["picks"][: len(picks)] = picks
+
+    def _fill_draws(self, current: Step, chunks: Sequence[Chunk]) -> None:
+        settings = list[tuple[float, ...]]()
+        for request, _, end, draws in chunks:
+            if draws:
+                request.latest_draw = len(settings)
+                settings.append((request.draw[0], end, *request.draw[1:]))
+        for (name, _), values in zip(DRAW, zip(*settings, strict=True), strict=False):
+            current.host[name][: len(values)] = values
+
+    def _fill_edits(self, current: Step, edits: Sequence[tuple[int, Any, Any]]) -> None:
+        """Of repeated edits the last wins, so padding repeats that."""
+        places = np.concatenate([row * self.vocabulary_size + tokens for row, tokens, _ in edits])
+        penalties = np.concatenate([penalties for _, _, penalties in edits])
+        for name, values in (("edited", places), ("penalties", penalties)):
+            current.host[name][:] = values[-1]
+            current.host[name][: len(values)] = values
+
+
+def shapes_for(decoder: Decoder, context: int) -> CpuShapes | GpuShapes:
+    return (CpuShapes if decoder.device.kind == "cpu" else GpuShapes)(decoder.config, context)
