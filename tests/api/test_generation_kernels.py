@@ -5,7 +5,7 @@ import pytest
 
 import mpsx
 from mpsx import nn
-from mpsx._conformance.sampling import probabilities
+from mpsx._conformance.ordered import probabilities
 from tests.standin import hooks
 
 LOGITS = np.random.default_rng(0).normal(0, 1.5, 24).astype(np.float32)
