@@ -39,6 +39,18 @@ def test_a_value_with_several_readers_is_computed_once(device):
     assert commands(function, *randoms(device, (5000,))) == ["elementwise: exp, add, divide"]
 
 
+@pytest.mark.parametrize("length", [1, 16, 150, 128 * 9 + 21])
+def test_arithmetic_rounds_as_it_does_step_by_step(device, length):
+    def function(x, y):
+        a = (3 - x * y) / y
+        b = mpsx.tanh(2 / (a - x) ** 2)
+        c = (b + b) * (a - 1) + mpsx.maximum(a, b).astype("float16")
+        return y - c * c / (x + 0.1)
+
+    x, y = randoms(device, (3, length), (length,))
+    np.testing.assert_array_equal(mpsx.compile(function)(x, y).numpy(), function(x, y).numpy())
+
+
 def test_updates_in_place_fuse(device):
     def function(x):
         y = x * 2

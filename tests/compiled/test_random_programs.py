@@ -10,7 +10,7 @@ from mpsx import nn
 
 DTYPES = ["float32", "float32", "float16", "bfloat16", "int32", "int8", "bool"]
 UNARY = [mpsx.negative, mpsx.abs, mpsx.sign, mpsx.floor, mpsx.square, mpsx.tanh, nn.ReLU()]
-BINARY = [mpsx.add, mpsx.add, mpsx.subtract, mpsx.multiply, mpsx.maximum, mpsx.less]
+BINARY = [mpsx.add, mpsx.add, mpsx.subtract, mpsx.multiply, mpsx.divide, mpsx.maximum, mpsx.less]
 
 
 def small(x):

@@ -6,6 +6,7 @@
  *   splat(x), choose(condition, x, y)
  *   lone_product(x, y)   which is never fused with a sum that follows it
  *   quotient(x, y)  and decay(x), which is exp for x of at most 0; these two may be rough
+ *   hyperbolic_tangent(x)  which may be rough too
  *   binary_exponent(x, &fraction)  of a positive normal number, with a fraction from 0.707 to 1.414
  */
 
@@ -94,17 +95,6 @@ FUNCTION REAL sigmoid(REAL x) {
 /* One step of a polynomial in Horner's form. */
 FUNCTION REAL next_term(REAL value, REAL x, float coefficient) {
     return multiply_add(value, x, splat(coefficient));
-}
-
-FUNCTION REAL hyperbolic_tangent(REAL x) {
-    REAL small = decay(magnitude_of(x) * -2.0f), square = x * x;
-    REAL far = quotient(1.0f - small, 1.0f + small);
-    /* Near 0 that difference cancels. This is a least-squares fit to (tanh(x) / x - 1) / x^2. */
-    REAL fit = next_term(splat(-0.00628971588f), square, 0.0210815929f);
-    fit = next_term(fit, square, -0.0538544282f);
-    fit = next_term(fit, square, 0.133326024f);
-    fit = next_term(fit, square, -0.333333164f);
-    return choose(square < 0.3f, x * next_term(fit, square, 1.0f), choose(x < 0.0f, -far, far));
 }
 
 /* The chance that a standard normal number is above |x|. */

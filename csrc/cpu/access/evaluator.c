@@ -86,6 +86,9 @@ static inline void evaluate(mpsx_cpu_evaluator *evaluator) {
         if (next->kind == MPSX_CPU_LOOP) {
             next->loop(out, first, slots[next->arguments[1]], slots[next->arguments[2]],
                        routine->padded_count);
+        } else if (next->kind == MPSX_CPU_CHAIN) {
+            mpsx_cpu_isa.run_chain(routine->links + next->links.first, next->links.count, slots,
+                                   routine->padded_count);
         } else if (next->kind == MPSX_CPU_MOVE) {
             mpsx_cpu_run_move(next->move, out, first);
         } else if (next->kind == MPSX_CPU_CLEAR_TAIL) {

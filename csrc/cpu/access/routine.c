@@ -3,7 +3,8 @@
 typedef struct {
     mpsx_cpu_routine *routine;
     const mpsx_cpu_tiling *tiling;
-    uint8_t slots[MPSX_MAX_NODES]; /* of the nodes so far */
+    uint8_t slots[MPSX_MAX_NODES];
+    int32_t link_count;
 } planner;
 
 static bool is_half(mpsx_dtype dtype) {
@@ -108,6 +109,30 @@ static uint8_t add_function(planner *self, const mpsx_node *node, uint8_t own, b
     return own;
 }
 
+static void add_chain(planner *self, int32_t first, int32_t end) {
+    const mpsx_expression_command *command = self->tiling->command;
+    mpsx_cpu_link *links = self->routine->links;
+    mpsx_cpu_instruction *chain = add(self, MPSX_CPU_CHAIN, 0, 0);
+    chain->links.first = self->link_count;
+    self->link_count += mpsx_cpu_link_nodes(links + self->link_count, command, first, end,
+                                            self->slots, MPSX_CPU_VIEWS);
+    chain->links.count = self->link_count - chain->links.first;
+}
+
+static void add_functions(planner *self) {
+    const mpsx_expression_command *command = self->tiling->command;
+    for (int32_t i = 0, end; i < command->node_count; i = end) {
+        const mpsx_node *node = &command->nodes[i];
+        end = node->argument_count > 0 ? mpsx_cpu_chain_end(command, i) : i + 1;
+        if (end == i) {
+            bool is_stored = ++end == command->node_count && !self->tiling->gives_terms;
+            self->slots[i] = add_function(self, node, self->slots[i], !is_stored);
+        } else if (node->argument_count > 0) {
+            add_chain(self, i, end);
+        }
+    }
+}
+
 static void add_store(planner *self, uint8_t slot) {
     mpsx_dtype dtype = self->tiling->command->out.dtype;
     if (is_half(dtype)) {
@@ -156,6 +181,7 @@ void mpsx_cpu_plan_routine(mpsx_cpu_routine *routine, const mpsx_cpu_tiling *til
     planner self;
     self.routine = routine;
     self.tiling = tiling;
+    self.link_count = 0;
     const mpsx_node *nodes = tiling->command->nodes;
     int32_t last = tiling->command->node_count - 1;
     routine->count = mpsx_shape_size(tiling->rank, routine->extents);
@@ -174,15 +200,15 @@ void mpsx_cpu_plan_routine(mpsx_cpu_routine *routine, const mpsx_cpu_tiling *til
     for (int32_t i = 0; i <= last; i++) {
         const mpsx_node *node = &nodes[i];
         uint8_t own = MPSX_CPU_FIRST_REGISTER + tiling->registers[i];
-        bool is_stored = i == last && !tiling->gives_terms;
         if (node->function == MPSX_NODE_SOURCE) {
             own = add_source(&self, 1 + node->arguments[0], node->dtype, own);
-        } else if (node->function != MPSX_NODE_CONSTANT) {
-            bool is_direct = is_stored && !is_half(node->dtype) && is_usable(&self, 0);
-            own = add_function(&self, node, is_direct ? 0 : own, !is_stored);
+        } else if (i == last && node->argument_count > 0 && !tiling->gives_terms &&
+                   !is_half(node->dtype) && is_usable(&self, 0)) {
+            own = 0;
         }
         self.slots[i] = own;
     }
+    add_functions(&self);
     routine->result = self.slots[last];
     if (!tiling->gives_terms) {
         add_store(&self, self.slots[last]);

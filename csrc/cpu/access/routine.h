@@ -1,6 +1,7 @@
 /* A routine: the instructions that evaluate any block with certain extents. */
 #pragma once
 
+#include "cpu/access/chain.h"
 #include "cpu/access/tiling.h"
 
 /* An instruction's operands are slots, each of which holds an address: those of the present block
@@ -13,6 +14,7 @@ enum {
 
 typedef enum {
     MPSX_CPU_LOOP,
+    MPSX_CPU_CHAIN,
     MPSX_CPU_MOVE,
     MPSX_CPU_CLEAR_TAIL,     /* from the block's count to its padded count */
     MPSX_CPU_TO_BFLOAT16,    /* of wide integers, which by way of float32 would be rounded twice */
@@ -26,6 +28,9 @@ typedef struct {
         const mpsx_cpu_move *move;
         int32_t size, skipped;
         mpsx_dtype dtype;
+        struct {
+            int32_t first, count;
+        } links;
     };
 } mpsx_cpu_instruction;
 
@@ -37,6 +42,7 @@ typedef struct {
     int32_t length;
     mpsx_cpu_instruction instructions[2 * (MPSX_MAX_NODES + MPSX_CPU_VIEWS)];
     mpsx_cpu_move moves[MPSX_CPU_VIEWS];
+    mpsx_cpu_link links[MPSX_CPU_MOST_LINKS];
 } mpsx_cpu_routine;
 
 /* The caller has set the extents. */

@@ -23,6 +23,8 @@ INLINE floats quotient(floats a, floats b) {
     return a / b;
 }
 
+#define HIGH_TERMS_OF_EXP 0.0013946933f, 0.00836924011f, 0.0416662563f, 0.166665152f, 0.5f
+
 /* exp(x) is the result times 2 to a power, which the low bits of `shifted` hold. */
 INLINE floats exponential_fraction(floats x, floats *shifted) {
     *shifted = multiply_add(x, splat((float)M_LOG2E), splat(ROUNDING_SHIFT));
@@ -30,8 +32,7 @@ INLINE floats exponential_fraction(floats x, floats *shifted) {
     /* ln 2 in two parts, of which the first has so few bits that its product is exact. */
     floats rest = multiply_add(power, splat(-0x1.63p-1f), x);
     rest = multiply_add(power, splat((float)(0x1.63p-1 - M_LN2)), rest);
-    return POLYNOMIAL(rest, 0.0013946933f, 0.00836924011f, 0.0416662563f, 0.166665152f, 0.5f, 1.0f,
-                      1.0f);
+    return POLYNOMIAL(rest, HIGH_TERMS_OF_EXP, 1.0f, 1.0f);
 }
 
 /* For x of at most 0. A result that would be subnormal is 0. */
@@ -55,6 +56,18 @@ INLINE floats magnitude_of(floats x) {
 
 INLINE floats copy_sign(floats magnitude, floats sign) {
     return (floats)((words)magnitude_of(magnitude) | ((words)sign & 0x80000000));
+}
+
+/* By way of exp(-2|x|) - 1, which is found without cancelling. */
+INLINE floats hyperbolic_tangent(floats x) {
+    const float biased_shift = ROUNDING_SHIFT + 127;
+    floats y = maximum(splat(-20.0f), magnitude_of(x) * -2.0f);
+    floats shifted = multiply_add(y, splat((float)M_LOG2E), splat(biased_shift));
+    floats rest = multiply_add(shifted - biased_shift, splat((float)-M_LN2), y);
+    floats growth = multiply_add(POLYNOMIAL(rest, HIGH_TERMS_OF_EXP), rest * rest, rest);
+    floats scale = (floats)((words)shifted << 23);
+    floats below_one = multiply_add(scale, growth, scale - 1.0f);
+    return copy_sign(below_one / (below_one + 2.0f), x);
 }
 
 INLINE floats square_root(floats x) {

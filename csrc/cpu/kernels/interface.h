@@ -137,6 +137,33 @@ typedef struct {
 typedef void mpsx_cpu_loop(void *out, const void *first, const void *second, const void *third,
                            int64_t count);
 
+/* One step of a chain, which keeps a few vectors of a running float32 value in the processor's
+ * registers. Its operands are numbers in a list of addresses. A call uses all of them, and loses
+ * the running value. The other kinds use only `operand` or `number`. */
+typedef enum {
+    MPSX_CPU_LINK_LOAD,
+    MPSX_CPU_LINK_STORE,
+    MPSX_CPU_LINK_ADD,
+    MPSX_CPU_LINK_SUBTRACT,
+    MPSX_CPU_LINK_SUBTRACT_FROM,
+    MPSX_CPU_LINK_MULTIPLY,
+    MPSX_CPU_LINK_DIVIDE,
+    MPSX_CPU_LINK_DIVIDE_INTO,
+    MPSX_CPU_LINK_SQUARE,
+    MPSX_CPU_LINK_ADD_NUMBER,
+    MPSX_CPU_LINK_MULTIPLY_NUMBER,
+    MPSX_CPU_LINK_PREFETCH,
+    MPSX_CPU_LINK_CALL,
+} mpsx_cpu_link_kind;
+
+typedef struct {
+    uint8_t kind, operand, arguments[3];
+    union {
+        mpsx_cpu_loop *loop;
+        float number;
+    };
+} mpsx_cpu_link;
+
 /* One or more contiguous rows, of any length. */
 typedef struct {
     const void *values;
@@ -280,6 +307,9 @@ typedef struct {
     mpsx_cpu_loop *const (*conversion_loops)[MPSX_CPU_DTYPES];
     const mpsx_cpu_folds (*folds)[MPSX_CPU_DTYPES];
     const mpsx_cpu_searches *searches;
+    /* `count` is a multiple of MPSX_CPU_FLOAT_GROUP. */
+    void (*run_chain)(const mpsx_cpu_link *links, int32_t length, char *const *addresses,
+                      int64_t count);
 
     /* In all of these, `out` may be a source. */
     /* Adds the differences from `mean` to sums[0], and their squares to sums[1]. */

@@ -17,6 +17,7 @@
 #include "cpu/kernels/gemv.h"
 #include "cpu/kernels/rows.h"
 
+#include "cpu/kernels/arrays/chains.h"
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/quantized/band.h"
 #include "cpu/kernels/quantized/gemm.h"
@@ -66,6 +67,7 @@ const mpsx_cpu_kernels TABLE = {
     .conversion_loops = conversion_loops,
     .folds = folds,
     .searches = searches,
+    .run_chain = run_chain,
     .sum_deviations = sum_deviations,
     .normalize = normalize,
     .greatest = greatest,

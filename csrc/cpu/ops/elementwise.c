@@ -14,6 +14,7 @@
 /* Such a row is worth blocks of its own, which can be used where they lie. */
 #define LONG_ROW 512
 #define SHORT_ROW 16
+#define MOST_SHORT_ELEMENTS 256
 #define BLOCK_COST 10.0
 
 static void map_blocks(const void *argument, int64_t begin, int64_t end, void *scratch) {
@@ -69,7 +70,51 @@ static int64_t row_capacity(const mpsx_cpu_tiling *tiling) {
     return mpsx_min(capacity, length & -tiling->group);
 }
 
+/* One function of a few adjacent elements, for which planning blocks would cost more than it does.
+ */
+static bool try_short_loop(const mpsx_expression_command *command) {
+    const mpsx_view *out = &command->out;
+    const mpsx_node *nodes = command->nodes, *function = &nodes[command->node_count - 1];
+    int64_t count = out->shape[0];
+    if (out->rank > 1 || count > MOST_SHORT_ELEMENTS || out->strides[0] != 1 ||
+        function->function >= MPSX_FUNCTION_COUNT || !is_one_loop(command)) {
+        return false;
+    }
+    mpsx_dtype dtype = nodes[function->arguments[2]].dtype;
+    bool has_only_floats =
+        mpsx_is_float(nodes[function->arguments[0]].dtype) && mpsx_is_float(out->dtype);
+    int64_t padded = mpsx_round_up(count, has_only_floats ? MPSX_CPU_FLOAT_GROUP : MPSX_CPU_GROUP);
+    _Alignas(64) uint64_t rooms[1 + MPSX_MAX_ARITY][MOST_SHORT_ELEMENTS];
+    void *values[MPSX_MAX_ARITY];
+    for (int32_t i = 0; i < MPSX_MAX_ARITY; i++) {
+        const mpsx_node *node = &nodes[function->arguments[i]];
+        int32_t size = mpsx_item_size(node->dtype);
+        values[i] = rooms[1 + i];
+        if (i >= function->argument_count) {
+            values[i] = values[i - 1];
+        } else if (node->function == MPSX_NODE_CONSTANT) {
+            mpsx_cpu_fill(values[i], command->constants[node->arguments[0]], size, padded);
+        } else if (count == padded) {
+            values[i] = mpsx_view_address(&command->sources[node->arguments[0]]);
+        } else {
+            memset(values[i], 0, (size_t)(padded * size));
+            memcpy(values[i], mpsx_view_address(&command->sources[node->arguments[0]]),
+                   (size_t)(count * size));
+        }
+    }
+    void *result = count == padded ? mpsx_view_address(out) : (void *)rooms[0];
+    mpsx_cpu_isa.function_loops[function->function][dtype](result, values[0], values[1], values[2],
+                                                           padded);
+    if (count < padded) {
+        memcpy(mpsx_view_address(out), result, (size_t)(count * mpsx_item_size(out->dtype)));
+    }
+    return true;
+}
+
 void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context *context) {
+    if (try_short_loop(command)) {
+        return;
+    }
     int32_t last = command->out.rank - 1, across = last, order[MPSX_MAX_RANK] = {0};
     int32_t transposed = count_transposed(command, &across);
     for (int32_t axis = 0; axis <= last; axis++) {

@@ -49,3 +49,14 @@ FUNCTION float quotient(float a, float b) {
 }
 
 #endif
+
+FUNCTION float hyperbolic_tangent(float x) {
+    float small = decay(magnitude_of(x) * -2.0f), square = x * x;
+    float far = quotient(1.0f - small, 1.0f + small);
+    /* Near 0 that difference cancels. This is a least-squares fit to (tanh(x) / x - 1) / x^2. */
+    float fit = multiply_add(-0.00628971588f, square, 0.0210815929f);
+    fit = multiply_add(fit, square, -0.0538544282f);
+    fit = multiply_add(fit, square, 0.133326024f);
+    fit = multiply_add(fit, square, -0.333333164f);
+    return square < 0.3f ? x * multiply_add(fit, square, 1.0f) : x < 0.0f ? -far : far;
+}
