@@ -128,7 +128,7 @@ def chat_turn(setup: Setup, turn: int) -> Contender:
 def rows(setup: Setup) -> Iterator[Row]:
     name = setup.model.rstrip("/").rpartition("/")[2]
     title = f"{name}, int4, fast" if setup.on_cpu else decode.GPU_TITLE
-    count, given, new, longest = (16, 16, 64, 32) if setup.on_cpu else (32, 128, 128, 128)
+    count, given, new, longest = (16, 16, 64, 16) if setup.on_cpu else (32, 128, 128, 128)
     yield Row(
         f"{title}, {count} sequences of {given} in and {new} out, decode",
         {

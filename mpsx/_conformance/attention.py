@@ -152,13 +152,14 @@ def paged_attention(
         pieces = cache.values.reshape(-1, groups, blocks, block, width).swapaxes(1, 2)
         pool = np.full((count + 2, groups, block, width), np.nan)
         pool[places] = pieces.reshape(count, groups, block, width)
-        return Operand(pool, cache.dtype, cache.layout)
+        return Operand(pool, cache.dtype, replace(cache.layout, broadcast_axis=None))
 
     window, entries = options.get("window"), np.arange(blocks)
     first = positions.values.min(-1, keepdims=True) + 1 - (window or keys)
     is_read = (entries >= first // block) & (
         entries <= positions.values.max(-1)[..., None] // block
     )
+    table_layout = replace(table_layout, broadcast_axis=None)
     unread = rng.choice([-1, count + 2, 2**31 - 1], is_read.shape)
     tables = np.where(is_read, places.reshape(*batch, blocks), unread)
     return replace(

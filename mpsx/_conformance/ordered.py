@@ -301,6 +301,8 @@ def sampling(
     out_layout: Layout = PLAIN,
 ) -> Problem:
     """If any setting is a tuple, all come as sources, and each row takes one of its values."""
+    if shape[-1] == 0:
+        raise ValueError("there is nothing to draw")
     logits = Operand(
         rng.choice(among, shape) if among else rng.normal(0, spread, shape), dtype, layout
     )

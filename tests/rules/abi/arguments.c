@@ -163,6 +163,10 @@ static void null_kernel_arguments(void) {
     REFUSED(mpsx_kernel_embedding(&weight, NULL));
     REFUSED(mpsx_kernel_scatter(0, NULL));
     REFUSED(mpsx_kernel_attention(NAN, true, NULL));
+    REFUSED(mpsx_kernel_paged_attention(NAN, 0, 0, NULL));
+    REFUSED(mpsx_kernel_sample(NULL, &out.kernel));
+    REFUSED(mpsx_kernel_sample(&(mpsx_sampling){0}, NULL));
+    REFUSED(mpsx_kernel_indexed_linear(NULL, MPSX_PRECISION_EXACT, &out.kernel));
     REFUSED(mpsx_kernel_gradient(0, NULL));
     REFUSED(mpsx_kernel_custom(NULL, &(mpsx_custom){.release = end_loan}, &out.kernel));
     REFUSED(mpsx_kernel_custom(device, NULL, &out.kernel));
