@@ -95,22 +95,23 @@ cdef class Kernel:
 
     def _swap_handle(self, Handle new not None, Handle expected):
         """Installs `new` if the handle is still `expected`, or always if that is None."""
+        traces = None
         with cython.critical_section(self):
             previous = self.handle
             swaps = expected is None or previous is expected
             if swaps:
                 self.handle = new
                 traces, self.traces = self.traces, None
-                for trace in traces or ():
-                    trace.is_stale = True
+        for trace in traces or ():
+            trace.is_stale = True
         return swaps
 
     def _serve(self, trace):
         """Has a change of parameters make the trace stale."""
+        traces = weakref.WeakSet()
         with cython.critical_section(self):
-            if self.traces is None:
-                self.traces = weakref.WeakSet()
-            self.traces.add(trace)
+            traces = self.traces = traces if self.traces is None else self.traces
+        traces.add(trace)
 
     def _describe(self, device, tuple sources not None, state):
         """The shape and dtype of the result."""
