@@ -41,6 +41,7 @@ def asarray(
         return _from_array(obj, wanted, target, copy)
     if wanted is None and not copy and type(obj) is np.ndarray:
         if (shared := try_to_share(obj, target or as_device())) is not None:
+            copied.note_shared(obj)
             return shared
     elif not isinstance(obj, np.ndarray) and producers.is_on_cuda(obj):
         memory = cuda_memory.of_producer(obj, target, must_share=copy is False)
@@ -146,6 +147,7 @@ def _share_host(values: HostArray, dtype: DType, device: Device) -> NDArray:
     if find_dtype(values.dtype) is not dtype:
         raise SharingError(f"{values.dtype} cannot become {dtype} without a copy")
     strides = producers.element_strides(values.shape, values.strides, values.itemsize)
+    copied.note_shared(values)
     address, read_only = values.__array_interface__["data"]
     return wrap(device, dtype, values.shape, strides, address, read_only, values)
 

@@ -1,9 +1,10 @@
-"""Other libraries' arrays that a trace copied, so that a later call can see if one changed."""
+"""What a trace takes from other libraries' arrays: copies, which may go stale, and memory."""
 
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -43,21 +44,30 @@ class Copy:
         return None if values is None else values.tobytes()
 
 
+@dataclass
+class Taken:
+    copies: list[Copy] = field(default_factory=list)  # of sources that may yet change
+    shared_bytes: dict[int, int] = field(default_factory=dict)  # by address
+
+
 def note(source: object) -> None:
-    """Does nothing outside `collecting`. Lists and numbers, which have no weak references, are
-    Python values like any other."""
-    if (copies := getattr(_state, "copies", None)) is not None:
+    """Lists and numbers, which have no weak references, are Python values like any other."""
+    if (taken := getattr(_state, "taken", None)) is not None:
         with suppress(TypeError):
-            copies.append(Copy(source))
+            taken.copies.append(Copy(source))
+
+
+def note_shared(values: host.HostArray) -> None:
+    if (taken := getattr(_state, "taken", None)) is not None:
+        taken.shared_bytes[values.ctypes.data] = values.nbytes
 
 
 @contextmanager
-def collecting() -> Iterator[list[Copy]]:
-    """Gives a list that ends with those of this thread's copies whose sources may yet change."""
-    copies: list[Copy] = []
-    _state.copies = copies
+def collecting() -> Iterator[Taken]:
+    """Outside this, the thread's notes are ignored."""
+    _state.taken = taken = Taken()
     try:
-        yield copies
+        yield taken
     finally:
-        _state.copies = None
-    copies[:] = [copy for copy in copies if copy.may_change()]
+        _state.taken = None
+    taken.copies = [copy for copy in taken.copies if copy.may_change()]

@@ -2,11 +2,9 @@
 
 import functools
 import sys
-import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,24 +20,12 @@ from mpsx._kernels.encoding import start_noting_kernels, stop_noting_kernels
 from mpsx._native.commands import CommandBuffer, Program
 from mpsx._native.device import Device, device as as_device
 from mpsx._native.library import is_tracing
+from mpsx._tracing.cache import Cache, Entry
 from mpsx._tracing.calling import Caller, Trace, begin_trace, discard_trace, end_trace, signature_of
 from mpsx._tracing.trees import Structure, flatten, pattern_of, rebuild, weak_parts
 
-MOST_TRACES = 256
-
 Positional = tuple[Any, ...]
 Named = dict[str, Any]
-
-
-class _Entry(NamedTuple):
-    """A trace, and what tells when it no longer serves."""
-
-    trace: Trace
-    copies: list[copied.Copy]
-    watchers: list[object]  # weak references, which drop the entry when an argument dies
-
-    def is_current(self) -> bool:
-        return not self.trace.is_stale and not any(copy.has_changed() for copy in self.copies)
 
 
 @public
@@ -53,8 +39,7 @@ class CompiledFunction(Caller):
         self._function = function
         self._name = ascii(getattr(function, "__name__", type(function).__name__))[1:-1]
         self._device = None if device is None else as_device(device)
-        self._traces: OrderedDict[Hashable, _Entry] = OrderedDict()
-        self._lock = threading.RLock()
+        self._traces = Cache()
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """Text: the commands that such a call runs, and the bytes of their temporaries."""
@@ -116,30 +101,25 @@ class CompiledFunction(Caller):
         structure = flatten((args, kwargs), values)
         arrays = self._adopt(values) if cb is None else tuple(values)
         key = (structure, signature_of(arrays))
-        with self._lock:
-            entry = self._traces.get(key)
-        if entry is None or not entry.is_current():
-            entry = self._make_entry(
-                key, arrays, cb.device if isinstance(cb, CommandBuffer) else None
-            )
+        entry = self._traces.find(key)
+        if entry is None:
+            device = cb.device if isinstance(cb, CommandBuffer) else self._device
+            entry = self._make_entry(key, arrays, arrays[0].device if arrays else device)
+            self._traces.add(key, entry)
         trace = entry.trace
-        with self._lock:
-            self._traces[key] = entry
-            self._traces.move_to_end(key)
-            if len(self._traces) > MOST_TRACES:
-                self._traces.popitem(last=False)
         is_plain = not kwargs and not any(isinstance(x, tuple | list | dict) for x in args)
         is_shared = trace.device.shares_host_memory and any(type(x) is np.ndarray for x in values)
-        self._use(trace, is_plain and not entry.copies, is_shared)
+        self._use(trace, is_plain and not entry.taken.copies, is_shared)
         return trace, self._share_written(trace, values, arrays)
 
     def _make_entry(
         self, key: tuple[Structure, bytes], arrays: tuple[NDArray, ...], device: Device | None
-    ) -> _Entry:
+    ) -> Entry:
         structure = key[0]
+        before = as_device(device).allocated_bytes
         start_noting_kernels()
         try:
-            with copied.collecting() as copies:
+            with copied.collecting() as taken:
                 trace = self._trace(structure, arrays, device)
         finally:
             kernels = stop_noting_kernels()
@@ -149,9 +129,10 @@ class CompiledFunction(Caller):
         if len(arrays) < len(positional):
             trace.pattern = pattern_of(positional)
         forget = functools.partial(_forget, weakref.ref(self), key)
-        return _Entry(
-            trace, copies, [weakref.ref(part(), forget) for part in weak_parts(structure)]
-        )
+        watchers: list[object] = [weakref.ref(part(), forget) for part in weak_parts(structure)]
+        is_counted = trace.device is as_device(device)
+        allocated = max(trace.device.allocated_bytes - before, 0) if is_counted else 0
+        return Entry(trace, taken, allocated, watchers)
 
     def _share_written(
         self, trace: Trace, values: list[Any], arrays: tuple[NDArray, ...]
@@ -190,7 +171,7 @@ class CompiledFunction(Caller):
         try:
             results, result_structure = self._call_with(structure, placeholders)
             if not results:  # a kernel needs one
-                results = [empty(0, device=arrays[0].device if arrays else self._device or device)]
+                results = [empty(0, device=device)]
             return end_trace(arrays, tuple(results), result_structure, self._name, self._latest)
         finally:
             discard_trace()
@@ -198,8 +179,7 @@ class CompiledFunction(Caller):
 
 def _forget(owner: weakref.ref[CompiledFunction], key: Hashable, dead: object) -> None:
     function = owner()
-    # The collector may call this at any time, so it takes no lock.
-    entry = function and function._traces.pop(key, None)
+    entry = function and function._traces.drop(key)
     if function and entry and entry.trace is function._latest:
         function._use(None, False, False)
 

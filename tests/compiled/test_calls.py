@@ -4,6 +4,7 @@ import collections
 import gc
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -335,6 +336,23 @@ def test_many_shapes_take_the_memory_of_the_longest(device):
         return device.allocated_bytes - before
 
     assert 0 < bytes_held(range(1, 301)) <= 2 * bytes_held([300])
+
+
+def test_large_constants_are_not_kept_for_every_shape(device):
+    tables = []
+
+    def function(x):
+        table = np.ones(1 << 21, np.float32)
+        tables.append(weakref.ref(table))
+        return x + mpsx.asarray(table, device=device)[0]
+
+    compiled, x = mpsx.compile(function), mpsx.ones(20, device=device)
+    before = device.allocated_bytes
+    for length in [*range(1, 20), 18, 17]:
+        assert compiled(x[:length]).tolist() == [2] * length
+    assert len(tables) == 19
+    on_host = sum(table().nbytes for table in tables if table() is not None)
+    assert on_host + device.allocated_bytes - before < 48 << 20
 
 
 def test_the_cache_of_traces_is_bounded_and_keeps_the_recent():
