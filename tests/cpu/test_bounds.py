@@ -44,6 +44,27 @@ def test_a_dense_product(transposed, m):
     np.testing.assert_allclose(got.numpy(), x @ (w.T if transposed else w), atol=1e-3)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("m", [16, 37])
+def test_a_product_with_a_bias(transposed, m):
+    rng = np.random.default_rng(0)
+    x, w, bias = (rng.standard_normal(shape, np.float32) for shape in ((m, 86), (86, 53), 53))
+    lent = before_a_closed_page(w.T).T if transposed else before_a_closed_page(w)
+    got = mpsx.Linear(lent.T, before_a_closed_page(bias))(before_a_closed_page(x))
+    np.testing.assert_allclose(got.numpy(), x @ w + bias, atol=1e-4)
+
+
+@pytest.mark.parametrize("m", [1, 37])
+def test_a_product_of_codes(m):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-128, 128, (rows, 68), np.int8) for rows in (m, 53))
+    x_scales, w_scales = (before_a_closed_page(np.ones((rows, 1), np.float32)) for rows in (m, 53))
+    descriptor = mpsx.AffineQuantizationDescriptor(mpsx.int8)
+    product = mpsx.QuantizedMatrixMultiplication(descriptor, descriptor)
+    got = product(before_a_closed_page(x), before_a_closed_page(w).T, x_scales, w_scales.T)
+    np.testing.assert_array_equal(got.numpy(), x.astype(int) @ w.T)
+
+
 @pytest.mark.parametrize("dtype", [np.bool_, np.float32, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("queries", [1, 19])
 @pytest.mark.parametrize("keys", [3, 133])
