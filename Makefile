@@ -23,6 +23,7 @@ OLDEST_TESTS := tests/formats tests/llm tests/onnx tests/cli tests/api tests/tes
 	--deselect tests/api/test_dlpack.py::test_read_only_is_kept \
 	tests/cuda/test_compile.py::test_the_cache_is_used_when_sound_and_replaced_when_not
 
+.PHONY: test-compilers
 .PHONY: run test test-standin test-onnx test-free-threaded test-oldest
 .PHONY: lint format docs peers bench clean
 .PHONY: check-links check-package check-names check-sdk check-faults
@@ -33,6 +34,12 @@ run: $(RUN)/installed
 
 test: $(DEV)/installed
 	$(DEV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# Every GPU kernel, as Metal's source and as CUDA's.
+test-compilers: $(DEV)/installed
+	$(DEV)/bin/python -m pytest --numprocesses 2 --slow $(ARGS) \
+		tests/standin/test_portable_source.py::test_every_kernel_compiles \
+		tests/cuda/test_compile.py::test_the_kernels_compile_for_hopper
 
 # pytest finds the long suites of these two targets only by name.
 test-standin: $(DEV)/installed

@@ -160,7 +160,7 @@ cdef object as_other_operand(value, int function):
         return value
     if isinstance(value, (str, bytes, np.complexfloating)):
         return None
-    if hasattr(value, "dequantize") and compares(function):
+    if compares(function) and hasattr(value, "dequantize") and not hasattr(value, "__dlpack__"):
         raise InvalidTypeError(f"to compare a {type(value).__name__}, pass its dequantize()")
     if producers.is_on_cuda(value):
         return value

@@ -24,6 +24,7 @@ def assert_all_compile(indices, architecture):
 SOME_ATTENTION = ("portable_attention_mma_f32_32", "portable_usual_attention_mma_f16_256")
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_hopper():
     wanted = [
         index

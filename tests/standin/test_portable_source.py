@@ -28,6 +28,7 @@ def assert_compiles(name, source, gpu):
     assert not isinstance(library, str), f"{name}: {library}"
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles(sources):
     assert {"portable_softmax", "portable_softmax for Apple5"} <= sources.keys()
     for name, source in sources.items():
