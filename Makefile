@@ -23,8 +23,7 @@ OLDEST_TESTS := tests/formats tests/llm tests/onnx tests/cli tests/api tests/tes
 	--deselect tests/api/test_dlpack.py::test_read_only_is_kept \
 	tests/cuda/test_compile.py::test_the_cache_is_used_when_sound_and_replaced_when_not
 
-.PHONY: test-compilers
-.PHONY: run test test-standin test-onnx test-free-threaded test-oldest
+.PHONY: run test test-compilers test-standin test-onnx test-free-threaded test-oldest
 .PHONY: lint format docs peers bench clean
 .PHONY: check-links check-package check-names check-sdk check-faults
 
