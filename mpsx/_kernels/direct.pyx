@@ -92,6 +92,29 @@ cdef NDArray run(abi.mpsx_kernel *kernel, Operands *operands, int function, NDAr
     return out
 
 
+cdef inline bint has_strided_rows(abi.mpsx_array *array) noexcept:
+    cdef int32_t last = abi.mpsx_array_rank(array) - 1
+    return last > 0 and abi.mpsx_array_strides(array)[last] > 1
+
+
+cdef list shared_order(tuple given):
+    """The axes from slowest to fastest, if all arrays lie one way and their last is not fastest."""
+    arrays = [x for x in given if isinstance(x, NDArray) and x.ndim > 0]
+    shape, strides = arrays[0].shape, arrays[0].strides
+    if any([x.shape != shape or x.strides != strides for x in arrays]):
+        return None
+    if shape[-1] < 2 or not any([n > 1 and 0 < s < strides[-1] for n, s in zip(shape, strides)]):
+        return None
+    return [axis for _, axis in sorted([(-step, axis) for axis, step in enumerate(strides)])]
+
+
+cdef NDArray apply_transposed(int function, tuple given, list order):
+    """The result lies as the sources do, as in NumPy, which saves a transposition."""
+    turned = [x.transpose(order) if isinstance(x, NDArray) and x.ndim else x for x in given]
+    back = [order.index(axis) for axis in range(len(order))]
+    return apply_to_ready(function, tuple(turned), None).transpose(back)
+
+
 cdef NDArray apply_to_ready(int function, tuple given, NDArray out):
     cdef Operands operands
     cdef abi.mpsx_kernel *kernel
@@ -103,6 +126,10 @@ cdef NDArray apply_to_ready(int function, tuple given, NDArray out):
         else:
             store_number(&operands.numbers[operands.count], value, function, given)
         operands.count += 1
+    if out is None and has_strided_rows(operands.sources[0]):
+        order = shared_order(given)
+        if order is not None:
+            return apply_transposed(function, given, order)
     if operands.source_count == operands.count:
         return run(kernels[function], &operands, function, out)
     check(abi.mpsx_kernel_elementwise_with_numbers(

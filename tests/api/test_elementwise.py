@@ -377,3 +377,13 @@ def test_bad_input_is_named(device, call, error, words):
     with pytest.raises(error, match=words) as caught:
         call(x)
     assert isinstance(caught.value, mpsx.Error) and x.tolist() == [1, 1, 1]
+
+
+def test_a_result_lies_as_its_transposed_sources_do(device):
+    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    x = mpsx.asarray(values, device=device)
+    turned, expected = x.transpose((2, 0, 1)), values.transpose(2, 0, 1)
+    result = mpsx.where(turned > 5, turned + turned, x[0, 0, 1])
+    np.testing.assert_array_equal(result.numpy(), np.where(expected > 5, expected * 2, 1))
+    assert result.strides == turned.strides
+    assert (turned + turned.copy()).strides == (6, 3, 1)
