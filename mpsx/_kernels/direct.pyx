@@ -6,6 +6,7 @@ from libc.string cimport memset
 
 from mpsx cimport abi
 from mpsx._arrays.ndarray cimport NDArray, allocate, array_pointer
+from mpsx._arrays.operators cimport use_for_operators
 from mpsx._native.library cimport check
 
 import numpy as np
@@ -200,13 +201,20 @@ cdef object as_other_operand(value, int function):
     return None if values.dtype == np.float64 else values
 
 
-def operate(int function, left, right, NDArray out):
-    """A binary operator, where one side is an NDArray."""
-    if not 0 <= function < len(FUNCTION_NAMES):
-        raise InvalidValueError(f"there is no function {function}")
+cdef object operate_quickly(int function, left, right, out):
     if not (is_ready(left) and is_ready(right)):
         with own_errors(FUNCTION_NAMES[function]):
             left, right = as_other_operand(left, function), as_other_operand(right, function)
         if left is None or right is None:
             return NotImplemented
     return apply_by_name(function, (left, right), out)
+
+
+def operate(int function, left, right, NDArray out):
+    """A binary operator, where one side is an NDArray."""
+    if not 0 <= function < len(FUNCTION_NAMES):
+        raise InvalidValueError(f"there is no function {function}")
+    return operate_quickly(function, left, right, out)
+
+
+use_for_operators(operate_quickly)

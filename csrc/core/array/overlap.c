@@ -96,7 +96,10 @@ bool mpsx_views_coincide(const mpsx_view *a, const mpsx_view *b) {
 }
 
 bool mpsx_view_may_overlap_itself(const mpsx_view *view) {
-    sums all = {.count = 0};
+    /* Set member by member, to avoid zeroing the terms for every new array. */
+    sums all;
+    all.count = 0;
+    all.span = 0;
     for (int32_t axis = 0; axis < view->rank; axis++) {
         if (view->shape[axis] > 1) {
             add_term(&all, llabs(view->strides[axis]), view->shape[axis] - 1);

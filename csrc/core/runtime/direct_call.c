@@ -61,7 +61,6 @@ static mpsx_status run_recorded(mpsx_recording *recording) {
 
 static mpsx_status run_call(mpsx_device *device, const mpsx_call *call) {
     bool runs_now = true;
-    MPSX_TRY(mpsx_check_call(call, device));
     MPSX_TRY(mpsx_current_tracer != NULL ? mpsx_trace_calls(call, 1, &runs_now) : MPSX_OK);
     if (!runs_now) {
         return MPSX_OK;
@@ -89,6 +88,8 @@ mpsx_status mpsx_run(mpsx_device *device, mpsx_kernel *kernel, mpsx_array *const
         mpsx_descriptor result;
         MPSX_TRY(mpsx_describe_call(&call, device, &result));
         MPSX_TRY(mpsx_array_empty(device, &result, &call.out));
+    } else {
+        MPSX_TRY(mpsx_check_call(&call, device));
     }
     mpsx_status status = run_call(device, &call);
     if (status == MPSX_OK) {
