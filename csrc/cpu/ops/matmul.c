@@ -266,14 +266,10 @@ static bool is_better_transposed(const mpsx_matmul_command *matmul) {
 
 static const mpsx_cpu_method *choose_method(const mpsx_cpu_product *product) {
     static const mpsx_cpu_method *(*const candidates[])(const mpsx_cpu_product *) = {
-        mpsx_cpu_integer_gemm_method,
-        mpsx_cpu_quantized_swapped_method,
-        mpsx_cpu_quantized_gemm_method,
-        mpsx_cpu_quantized_gemv_method,
-        mpsx_cpu_gemv_method,
-        mpsx_cpu_accelerate_method,
-        mpsx_cpu_swapped_gemm_method,
-        mpsx_cpu_gemm_method};
+        mpsx_cpu_integer_gemm_method,   mpsx_cpu_quantized_swapped_method,
+        mpsx_cpu_quantized_gemm_method, mpsx_cpu_quantized_gemv_method,
+        mpsx_cpu_gemv_method,           mpsx_cpu_accelerate_method,
+        mpsx_cpu_swapped_gemm_method,   mpsx_cpu_gemm_method};
     const mpsx_cpu_method *method = NULL;
     for (size_t index = 0; !method; index++) {
         method = candidates[index](product);

@@ -92,7 +92,8 @@ const mpsx_cpu_method *mpsx_cpu_quantized_swapped_method(const mpsx_cpu_product 
     static const mpsx_cpu_method methods[] = {METHOD("q4_fast_swapped_gemm", 0.006),
                                               METHOD("q8_fast_swapped_gemm", 0.008)};
     /* Empty lanes cost as much as full ones. */
-    bool fills_lanes = 4 * product->m >= 3 * mpsx_round_up(product->m, mpsx_max(mpsx_cpu_isa.lanes, 8));
+    bool fills_lanes =
+        4 * product->m >= 3 * mpsx_round_up(product->m, mpsx_max(mpsx_cpu_isa.lanes, 8));
     if (!fills_lanes || product->m > MOST_ROWS || product->k > MOST_DEPTH ||
         mpsx_cpu_span_shift(&product->b) < SHORTEST_SPAN_SHIFT || !mpsx_cpu_may_round(product)) {
         return NULL;
