@@ -51,7 +51,7 @@ mpsx_status mpsx_array_reshape(mpsx_array *base, int32_t rank, const int64_t *sh
     MPSX_TRY(mpsx_resolve_reshape(layout.rank, layout.shape, rank, shape, &wanted));
     if (!mpsx_try_reshape(&layout, rank, wanted.shape)) {
         return mpsx_fail(MPSX_ERROR_VALUE,
-                         "cannot view shape %s with strides %s as %s; Identity's reshape makes the "
+                         "cannot view shape %s with strides %s as %s; mpsx.reshape makes the "
                          "copy that this needs",
                          mpsx_shape_text(layout.rank, layout.shape).text,
                          mpsx_shape_text(layout.rank, layout.strides).text,

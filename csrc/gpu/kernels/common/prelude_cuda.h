@@ -52,10 +52,13 @@ FUNCTION void follow_earlier_kernels() {
 #endif
 }
 
-#define BEGIN_KERNEL_EARLY                                                                         \
-    start_next_kernel();                                                                           \
+#define BEGIN_KERNEL_ALONE                                                                         \
     const uint member = threadIdx.x;                                                               \
     const long group = (long)blockIdx.y * gridDim.x + blockIdx.x
+
+#define BEGIN_KERNEL_EARLY                                                                         \
+    start_next_kernel();                                                                           \
+    BEGIN_KERNEL_ALONE
 
 #define BEGIN_KERNEL                                                                               \
     BEGIN_KERNEL_EARLY;                                                                            \

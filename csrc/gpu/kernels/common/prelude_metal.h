@@ -42,6 +42,11 @@
  * follow_earlier_kernels before it touches a buffer, and at least one thread must call it. */
 #define BEGIN_KERNEL_EARLY BEGIN_KERNEL
 
+/* The same, but the next kernel does not start until this one calls start_next_kernel, or ends. */
+#define BEGIN_KERNEL_ALONE BEGIN_KERNEL
+
+FUNCTION void start_next_kernel() {}
+
 FUNCTION void follow_earlier_kernels() {}
 
 FUNCTION void group_barrier() {

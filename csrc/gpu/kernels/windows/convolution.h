@@ -296,7 +296,7 @@ FUNCTION void store_sums(constant ConvolutionArguments &args, Outlet outlet, Wor
 
 KERNEL(portable_convolution, TILED_THREADS, ConvolutionArguments, RESULT_BUFFERS,
        READS(source_bytes, 4), READS(weight_bytes, 5)) {
-    BEGIN_KERNEL_EARLY;
+    BEGIN_KERNEL_ALONE;
     FIND_IN_PLACE(residual_bytes, 2);
     SHARED float4 storage[SHARED_BYTES / 16];
     threadgroup uchar *stages = (threadgroup uchar *)storage;
@@ -324,6 +324,8 @@ KERNEL(portable_convolution, TILED_THREADS, ConvolutionArguments, RESULT_BUFFERS
         current = current == (STAGES - 1) * STAGE_BYTES ? 0 : current + STAGE_BYTES;
     }
     await_copies<0>();
+    /* Any sooner, the next kernel's groups would crowd onto the few multiprocessors with room. */
+    start_next_kernel();
     Outlet outlet = open_outlet(args.results, out_bytes, residual_bytes, bias_bytes);
     outlet.out.bytes += work.slice * args.slice_stride * 4;
     store_sums(args, outlet, work, (int)member, sums, (threadgroup float *)storage);
