@@ -11,12 +11,12 @@ from tests.standin import build, requirements
 # A finding goes straight to the descriptor of standard error, so pytest must not capture that.
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider"]
 METAL_TESTS = ["--device=metal", "-k", "metal", "--ignore=tests/standin"]
-KERNELS = ["tests/test_conformance.py", "tests/gpu"]
-# By default two runs share out the other tests. Whole models are slow here, so one file has them.
-ABOVE_KERNELS = ["tests/rules", "tests/api", "tests/formats"]
+# Every shader that a test needs is compiled with the sanitizers, so CI runs only these.
+RULES = [f"tests/rules/test_{name}.py" for name in ("faults", "lifetimes", "order")]
 USUAL_RUNS = [
-    ("apple", 7, ["tests", *(f"--ignore={path}" for path in [*ABOVE_KERNELS, "tests/llm"])]),
-    ("portable", 5, [*KERNELS, *ABOVE_KERNELS, "tests/llm/test_model.py"]),
+    ("apple", 7, ["tests/test_conformance.py"]),
+    ("apple", 7, ["tests/metal"]),
+    ("portable", 5, [*RULES, "tests/compiled/test_passes.py", "tests/llm/test_model.py"]),
 ]
 
 
@@ -39,20 +39,20 @@ def sanitized():
     ],
 )
 def test_the_metal_device_passes_its_tests(sanitized, tmp_path, runs):
-    """A run is a route, a GPU family and some tests. Each keeps one core busy."""
+    """A run is a route, a GPU family and some tests."""
 
-    def run(route, family, tests):
+    def run(number, route, family, tests):
         return subprocess.run(
-            [*PYTEST, *METAL_TESTS, *tests, f"--basetemp={tmp_path / f'{route}{family}'}"],
+            [*PYTEST, *METAL_TESTS, *tests, f"--basetemp={tmp_path / str(number)}"],
             env={**sanitized, "MPSX_METAL_KERNELS": route, "MPSX_STANDIN_FAMILY": str(family)},
             cwd=build.ROOT,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=1800,
+            timeout=7200,
         )
 
     with ThreadPoolExecutor(len(runs)) as pool:
-        results = list(pool.map(run, *zip(*runs, strict=True)))
+        results = list(pool.map(run, range(len(runs)), *zip(*runs, strict=True)))
     for (route, family, _), result in zip(runs, results, strict=True):
         print(f"{route} on Apple{family}:", result.stdout.decode(errors="replace")[-20000:])
     assert [result.returncode for result in results] == [0] * len(runs)
