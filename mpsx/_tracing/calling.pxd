@@ -5,7 +5,7 @@ from mpsx._native.device cimport Device
 cdef class Trace:
     cdef abi.mpsx_kernel *pointer
     cdef abi.mpsx_descriptor *results
-    cdef Py_ssize_t argument_count, result_count
+    cdef Py_ssize_t result_count
     cdef bint has_one_result
     cdef readonly Device device
     cdef readonly object structure

@@ -122,7 +122,7 @@ def end_trace(tuple given, tuple results, structure, str label, Trace sibling):
         if handles != few:
             PyMem_Free(handles)
     check(abi.mpsx_kernel_set_label(trace.pointer, label.encode()))
-    trace.argument_count, trace.result_count = len(given), len(results)
+    trace.result_count = len(results)
     trace.signature, trace.structure = signature_of(given), structure
     trace.has_one_result = structure is ARRAY
     return trace

@@ -116,7 +116,8 @@ class CompiledFunction(Caller):
         self, key: tuple[Structure, bytes], arrays: tuple[NDArray, ...], device: Device | None
     ) -> Entry:
         structure = key[0]
-        before = as_device(device).allocated_bytes
+        expected = as_device(device)
+        before = expected.allocated_bytes
         start_noting_kernels()
         try:
             with copied.collecting() as taken:
@@ -130,8 +131,7 @@ class CompiledFunction(Caller):
             trace.pattern = pattern_of(positional)
         forget = functools.partial(_forget, weakref.ref(self), key)
         watchers: list[object] = [weakref.ref(part(), forget) for part in weak_parts(structure)]
-        is_counted = trace.device is as_device(device)
-        allocated = max(trace.device.allocated_bytes - before, 0) if is_counted else 0
+        allocated = max(expected.allocated_bytes - before, 0) if trace.device is expected else 0
         return Entry(trace, taken, allocated, watchers)
 
     def _share_written(

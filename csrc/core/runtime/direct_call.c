@@ -39,9 +39,7 @@ static mpsx_status try_at_once(mpsx_recording *recording, bool *has_run) {
         *has_run = backend->run_if_short(&recording->queue->stream, &recording->ir.list, &outcome);
         mpsx_queue_leave(recording->queue);
     }
-    return outcome.status == MPSX_OK
-               ? MPSX_OK
-               : mpsx_fail(outcome.status, "%s", mpsx_failure_text(recording, &outcome).text);
+    return mpsx_check_outcome(recording, &outcome);
 }
 
 static mpsx_status run_recorded(mpsx_recording *recording) {

@@ -35,3 +35,10 @@ mpsx_text mpsx_failure_text(const mpsx_recording *recording, const mpsx_outcome 
              command->indexed_length, command->record);
     return message;
 }
+
+mpsx_status mpsx_check_outcome(const mpsx_recording *recording, const mpsx_outcome *outcome) {
+    if (outcome->status != MPSX_OK) {
+        return mpsx_fail(outcome->status, "%s", mpsx_failure_text(recording, outcome).text);
+    }
+    return MPSX_OK;
+}

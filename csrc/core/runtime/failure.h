@@ -5,3 +5,6 @@
 #include "core/runtime/recording.h"
 
 mpsx_text mpsx_failure_text(const mpsx_recording *recording, const mpsx_outcome *outcome);
+
+/* The outcome's status, with that text as the error's message. */
+mpsx_status mpsx_check_outcome(const mpsx_recording *recording, const mpsx_outcome *outcome);

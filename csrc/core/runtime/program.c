@@ -117,50 +117,55 @@ static mpsx_status time_commands(mpsx_recording *recording, mpsx_timing *timings
     mpsx_status status =
         mpsx_backend_of(stream->device)->profile(stream, recording->plan, timings, &outcome);
     mpsx_queue_leave(recording->queue);
-    if (status == MPSX_OK && outcome.status != MPSX_OK) {
-        return mpsx_fail(outcome.status, "%s", mpsx_failure_text(recording, &outcome).text);
+    return status == MPSX_OK ? mpsx_check_outcome(recording, &outcome) : status;
+}
+
+/* One encode may have been lowered to several commands, or to none. Its first is at `next`. */
+static int64_t end_of_call(const mpsx_command_list *list, int64_t call, int64_t next) {
+    while (next < list->count && list->commands[next]->record == call) {
+        next++;
     }
-    return status;
+    return next;
 }
 
-/* One encode may have been lowered to several commands, or to none. */
-static void add_to_total(mpsx_profile_entry *entry, const mpsx_timing *timing, bool is_first) {
-    size_t used = is_first ? 0 : strlen(entry->implementation);
-    snprintf(entry->implementation + used, sizeof entry->implementation - used, "%s%s",
-             is_first ? "" : " + ", timing->implementation);
-    entry->seconds += timing->seconds;
+static mpsx_profile_entry total_of(const char *op, const char *label, const mpsx_timing *timings,
+                                   int64_t count) {
+    mpsx_profile_entry entry = {op, label, "none", 0};
+    for (int64_t i = 0; i < count; i++) {
+        size_t used = i > 0 ? strlen(entry.implementation) : 0;
+        snprintf(entry.implementation + used, sizeof entry.implementation - used, "%s%s",
+                 i > 0 ? " + " : "", timings[i].implementation);
+        entry.seconds += timings[i].seconds;
+    }
+    return entry;
 }
 
-/* Returns the number of entries, and fills them if there are timings. */
-static int64_t list_entries(const mpsx_recording *recording, const mpsx_timing *timings,
-                            mpsx_profile_entry *entries) {
+static void list_entries(const mpsx_recording *recording, const mpsx_timing *timings,
+                         mpsx_profile_entry *entries) {
     const mpsx_command_list *list = &recording->ir.list;
-    int64_t next = 0, count = 0;
-    for (int64_t i = 0; i < mpsx_recorded_count(recording); i++) {
+    for (int64_t i = 0, first = 0, end; i < mpsx_recorded_count(recording); i++, first = end) {
         const mpsx_kernel *kernel = mpsx_recorded_calls(recording)[i].kernel;
-        bool is_traced = mpsx_traced_of(kernel) != NULL;
-        if (!is_traced && timings != NULL) {
-            entries[count] = (mpsx_profile_entry){kernel->type->name, kernel->label, "none", 0};
+        end = end_of_call(list, i, first);
+        if (mpsx_traced_of(kernel) == NULL) {
+            *entries++ = total_of(kernel->type->name, kernel->label, timings + first, end - first);
+            continue;
         }
-        for (int64_t first = next; next < list->count && list->commands[next]->record == i;
-             next++) {
-            const mpsx_command *command = list->commands[next];
-            if (is_traced && timings != NULL) {
-                const char *op = mpsx_is_fused(command) ? "Fused" : command->kernel->type->name;
-                entries[count] = (mpsx_profile_entry){op, command->kernel->label, "none", 0};
-            }
-            if (timings != NULL) {
-                add_to_total(&entries[count], &timings[next], is_traced || next == first);
-            }
-            count += is_traced;
+        for (int64_t step = first; step < end; step++) {
+            const mpsx_command *command = list->commands[step];
+            const char *op = mpsx_is_fused(command) ? "Fused" : command->kernel->type->name;
+            *entries++ = total_of(op, command->kernel->label, timings + step, 1);
         }
-        count += !is_traced;
     }
-    return count;
 }
 
 int64_t mpsx_program_profile_count(const mpsx_program *program) {
-    return program != NULL ? list_entries(program->recording, NULL, NULL) : 0;
+    int64_t count = 0;
+    for (int64_t i = 0, first = 0, end; i < mpsx_program_command_count(program); i++, first = end) {
+        const mpsx_recording *recording = program->recording;
+        end = end_of_call(&recording->ir.list, i, first);
+        count += mpsx_traced_of(mpsx_recorded_calls(recording)[i].kernel) != NULL ? end - first : 1;
+    }
+    return count;
 }
 
 mpsx_status mpsx_program_profile(mpsx_program *program, mpsx_profile_entry *entries,

@@ -72,6 +72,21 @@ static int64_t row_stride(const mpsx_view *view) {
     return has_float_rows(view) ? view->strides[view->rank - 2] : mpsx_cpu_row_length(view);
 }
 
+/* All but the strides. */
+static mpsx_cpu_small_product product_of(const mpsx_matmul_command *matmul) {
+    return (mpsx_cpu_small_product){
+        .a = (const float *)mpsx_view_address(&matmul->a),
+        .b = (const float *)mpsx_view_address(&matmul->b),
+        .c = matmul->c.memory ? (const float *)mpsx_view_address(&matmul->c) : NULL,
+        .out = (float *)mpsx_view_address(&matmul->out),
+        .m = (int32_t)matmul->m,
+        .n = (int32_t)matmul->n,
+        .k = (int32_t)matmul->k,
+        .alpha = matmul->alpha,
+        .beta = matmul->beta,
+    };
+}
+
 static void run_dots(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     (void)context;
     mpsx_cpu_isa.small_dots(&step->small_product);
@@ -96,17 +111,8 @@ static bool prepare_one_row(mpsx_cpu_step *step) {
     if (!has_columns && (b->strides[1] != 1 || matmul->n < MPSX_CPU_SMALL_DOTS)) {
         return false;
     }
-    step->small_product = (mpsx_cpu_small_product){
-        .a = (const float *)mpsx_view_address(&matmul->a),
-        .b = (const float *)mpsx_view_address(b),
-        .c = c->memory ? (const float *)mpsx_view_address(c) : NULL,
-        .out = (float *)mpsx_view_address(&matmul->out),
-        .b_stride = b->strides[has_columns],
-        .n = (int32_t)matmul->n,
-        .k = (int32_t)matmul->k,
-        .alpha = matmul->alpha,
-        .beta = matmul->beta,
-    };
+    step->small_product = product_of(matmul);
+    step->small_product.b_stride = b->strides[has_columns];
     step->run = has_columns ? run_dots : run_combination;
     step->name = "small_gemv";
     return true;
@@ -124,22 +130,13 @@ bool mpsx_cpu_prepare_small_matmul(mpsx_cpu_step *step) {
         return false;
     }
     bool a_in_place = a->dtype == MPSX_FLOAT32;
-    step->small_product = (mpsx_cpu_small_product){
-        .a = (const float *)mpsx_view_address(a),
-        .b = (const float *)mpsx_view_address(b),
-        .c = c->memory ? (const float *)mpsx_view_address(c) : NULL,
-        .out = (float *)mpsx_view_address(out),
-        .a_row_stride = a_in_place ? a->strides[a->rank - 2] : k,
-        .a_column_stride = a_in_place ? a->strides[a->rank - 1] : 1,
-        .b_stride = row_stride(b),
-        .c_stride = c->memory ? row_stride(c) : 0,
-        .out_stride = row_stride(out),
-        .m = (int32_t)m,
-        .n = (int32_t)n,
-        .k = (int32_t)k,
-        .alpha = matmul->alpha,
-        .beta = matmul->beta,
-    };
+    mpsx_cpu_small_product *product = &step->small_product;
+    *product = product_of(matmul);
+    product->a_row_stride = a_in_place ? a->strides[a->rank - 2] : k;
+    product->a_column_stride = a_in_place ? a->strides[a->rank - 1] : 1;
+    product->b_stride = row_stride(b);
+    product->c_stride = c->memory ? row_stride(c) : 0;
+    product->out_stride = row_stride(out);
     bool in_place = out->rank == 2 && a_in_place && has_float_rows(b) && has_float_rows(out) &&
                     (!c->memory || has_float_rows(c));
     step->run = in_place ? run_in_place : run_batched;
