@@ -70,6 +70,16 @@ def test_cublas_adds_a_bias_in_the_same_launch(cuda, dtype, tokens, depth, rows)
     assert relative_error(out, x_values @ w_values.T + b_values) < 1.2 * ROUNDING[dtype]
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_bias_and_a_residual_stay_on_cublas_and_are_rounded_once(cuda, dtype):
+    shapes = [(67, 136), (200, 136), (200,), (67, 200)]
+    (x, w, b, residual), values = zip(*(gaussian(cuda, s, dtype) for s in shapes), strict=True)
+    buffer = cuda.command_buffer()
+    out = mpsx.Linear(w, b).encode(buffer, x, residual)
+    assert buffer.compile().profile()[0].implementation == "cublas_gemm"
+    assert relative_error(out, values[0] @ values[1].T + values[2] + values[3]) < ROUNDING[dtype]
+
+
 def test_small_products_that_share_a_launch_run_in_order(cuda):
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((7, 7)))[0].astype(np.float32)
     step, matmul = mpsx.asarray(rotation, device=cuda), mpsx.MatrixMultiplication()

@@ -202,14 +202,6 @@ static bool fuse_one(const mpsx_uses *uses, int64_t place, mpsx_expression *read
     return false;
 }
 
-/* Copies that were fused are a copy again, which keeps the bits of a NaN. */
-static void emit_copy(mpsx_ir *ir, mpsx_layout *source, mpsx_layout *out) {
-    mpsx_simplify_axes((mpsx_layout *[]){out, source}, 2);
-    mpsx_command *command = mpsx_emit(ir, MPSX_OP_COPY);
-    mpsx_add_operand(ir, command, &command->copy.out, out, MPSX_WRITE);
-    mpsx_add_operand(ir, command, &command->copy.source, source, MPSX_READ);
-}
-
 /* Returns the new command, or NULL if that would copy an array to itself. */
 static mpsx_command *emit(mpsx_ir *ir, const mpsx_command *original, mpsx_expression *fused) {
     ir->kernel = original->kernel;
@@ -223,7 +215,9 @@ static mpsx_command *emit(mpsx_ir *ir, const mpsx_command *original, mpsx_expres
         if (!source.memory->is_temporary && mpsx_views_coincide(&source, &out)) {
             return NULL;
         }
-        emit_copy(ir, &fused->sources[0], &fused->out);
+        /* Copies that were fused are a copy again, which keeps the bits of a NaN. */
+        mpsx_command *command = mpsx_emit(ir, MPSX_OP_COPY);
+        mpsx_add_copy(ir, command, &command->copy, fused->sources[0], fused->out);
     }
     return ir->status == MPSX_OK ? mpsx_take_last_command(ir) : NULL;
 }

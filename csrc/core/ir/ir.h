@@ -72,6 +72,10 @@ typedef enum { MPSX_READ = 1, MPSX_WRITE = 2, MPSX_UPDATE = MPSX_READ | MPSX_WRI
 void mpsx_add_operand(mpsx_ir *ir, mpsx_command *command, mpsx_view *view,
                       const mpsx_layout *layout, mpsx_access access);
 
+/* Sets both views of a copy, from layouts of one shape that is not empty. */
+void mpsx_add_copy(mpsx_ir *ir, mpsx_command *command, mpsx_copy_command *copy, mpsx_layout source,
+                   mpsx_layout out);
+
 /* Changes a view that is listed already. */
 void mpsx_change_operand(mpsx_ir *ir, mpsx_view *view, const mpsx_layout *layout);
 

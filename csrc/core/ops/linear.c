@@ -1,10 +1,10 @@
 /* Linear: a product with a weight that the kernel holds. */
 #include <inttypes.h>
 
+#include "core/ir/expression.h"
 #include "core/ops/common/call.h"
 #include "core/ops/common/product.h"
 #include "core/ops/common/quantization.h"
-#include "core/ops/elementwise.h"
 
 typedef struct {
     mpsx_tensor weight; /* transposed, so (K, N) */
@@ -33,28 +33,43 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     return mpsx_check_multiplications((double)mpsx_view_size(x) * (double)self->outputs);
 }
 
-/* A product has one addend, so a bias and a residual are summed first. */
-static bool find_addend(mpsx_lowering *lowering, const mpsx_call *call, const mpsx_layout *out,
-                        mpsx_layout *addend) {
+/* out = product + bias + residual */
+static void add_both(mpsx_lowering *lowering, const mpsx_layout *product, const mpsx_view *bias,
+                     const mpsx_view *residual, const mpsx_layout *out) {
+    mpsx_expression sum;
+    mpsx_expression_start(&sum, out);
+    mpsx_view view = mpsx_layout_view(product);
+    int32_t terms[] = {mpsx_expression_source(&sum, &view), mpsx_expression_source(&sum, bias)};
+    terms[0] = mpsx_expression_apply(&sum, MPSX_ADD, MPSX_FLOAT32, 2, terms);
+    terms[1] = mpsx_expression_source(&sum, residual);
+    mpsx_expression_apply(&sum, MPSX_ADD, out->dtype, 2, terms);
+    mpsx_emit_map(lowering->ir, &sum);
+}
+
+static void multiply(mpsx_lowering *lowering, const mpsx_call *call, const mpsx_array *addend,
+                     mpsx_layout out) {
     const parameters *self = mpsx_parameters(call->kernel);
-    const mpsx_array *residual = call->source_count == 2 ? call->sources[1] : NULL;
-    if (self->bias != NULL && residual != NULL) {
-        mpsx_layout first = mpsx_layout_of(self->bias), second = mpsx_layout_of(residual);
-        *addend = mpsx_new_temporary(lowering->ir, MPSX_FLOAT32, out->rank, out->shape);
-        mpsx_emit_elementwise(lowering, MPSX_ADD, &first, &second, addend);
-    } else if (self->bias != NULL || residual != NULL) {
-        mpsx_layout_load(addend, residual != NULL ? &residual->view : &self->bias->view);
+    mpsx_tensor x, weight = self->weight;
+    mpsx_tensor_load_floats(&x, mpsx_source(call, 0));
+    mpsx_layout c;
+    if (addend != NULL) {
+        mpsx_layout_load(&c, &addend->view);
     }
-    return self->bias != NULL || residual != NULL;
+    mpsx_lower_product(lowering, &(mpsx_product){&x, &weight, addend != NULL ? &c : NULL, &out, 1,
+                                                 1, self->precision});
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const parameters *self = mpsx_parameters(call->kernel);
-    mpsx_tensor x, weight = self->weight;
-    mpsx_tensor_load_floats(&x, mpsx_source(call, 0));
-    mpsx_layout addend;
-    mpsx_layout *c = find_addend(lowering, call, out, &addend) ? &addend : NULL;
-    mpsx_lower_product(lowering, &(mpsx_product){&x, &weight, c, out, 1, 1, self->precision});
+    const mpsx_array *residual = call->source_count == 2 ? call->sources[1] : NULL;
+    if (self->bias == NULL || residual == NULL) {
+        multiply(lowering, call, residual != NULL ? residual : self->bias, *out);
+        return;
+    }
+    /* A product takes only one addend. This way the result is still rounded once. */
+    mpsx_layout product = mpsx_new_temporary(lowering->ir, MPSX_FLOAT32, out->rank, out->shape);
+    multiply(lowering, call, NULL, product);
+    add_both(lowering, &product, &self->bias->view, &residual->view, out);
 }
 
 static const mpsx_kernel_type type = {"Linear", 1, 2, describe, lower, .in_place_sources = 1 << 1};

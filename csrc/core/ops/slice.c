@@ -100,7 +100,7 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         try_cut(&part, &selected);
     }
     mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_SLICE);
-    mpsx_add_copy(lowering, command, &command->slice.copy, part, *out);
+    mpsx_add_copy(lowering->ir, command, &command->slice.copy, part, *out);
     mpsx_add_result(lowering, command, &command->slice.out, out);
     command->slice.window = add_window(lowering, command, &whole, MPSX_READ, &selected);
 }
@@ -136,8 +136,8 @@ static void lower_gradient(mpsx_lowering *lowering, const mpsx_call *call, mpsx_
     }
     mpsx_layout zeros = mpsx_zeros(lowering->ir, out->dtype, out->rank, out->shape);
     mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_SLICE_GRADIENT);
-    mpsx_add_copy(lowering, command, &command->slice_gradient.clear, zeros, *out);
-    mpsx_add_copy(lowering, command, &command->slice_gradient.place, gradient, part);
+    mpsx_add_copy(lowering->ir, command, &command->slice_gradient.clear, zeros, *out);
+    mpsx_add_copy(lowering->ir, command, &command->slice_gradient.place, gradient, part);
     mpsx_add_source(lowering, command, &command->slice_gradient.gradient, &gradient);
     command->slice_gradient.window = add_window(lowering, command, out, MPSX_WRITE, &selected);
 }

@@ -1,20 +1,9 @@
 #include "core/ops/common/staging.h"
 
-void mpsx_add_copy(mpsx_lowering *lowering, mpsx_command *command, mpsx_copy_command *copy,
-                   mpsx_layout source, mpsx_layout out) {
-    mpsx_simplify_axes((mpsx_layout *[]){&out, &source}, 2);
-    if (mpsx_is_4bit(out.dtype) && out.strides[out.rank - 1] != 1) {
-        mpsx_insert_axis(&source, source.rank);
-        mpsx_insert_axis(&out, out.rank);
-    }
-    mpsx_add_result(lowering, command, &copy->out, &out);
-    mpsx_add_source(lowering, command, &copy->source, &source);
-}
-
 void mpsx_emit_copy(mpsx_lowering *lowering, const mpsx_layout *source, const mpsx_layout *out) {
     if (mpsx_layout_size(out) > 0) {
         mpsx_command *command = mpsx_emit(lowering->ir, MPSX_OP_COPY);
-        mpsx_add_copy(lowering, command, &command->copy, *source, *out);
+        mpsx_add_copy(lowering->ir, command, &command->copy, *source, *out);
     }
 }
 

@@ -34,9 +34,6 @@ static inline void mpsx_add_result(mpsx_lowering *lowering, mpsx_command *comman
     mpsx_add_operand(lowering->ir, command, view, layout, MPSX_WRITE);
 }
 
-/* Sets both views of a copy, from layouts of one shape that is not empty. */
-void mpsx_add_copy(mpsx_lowering *lowering, mpsx_command *command, mpsx_copy_command *copy,
-                   mpsx_layout source, mpsx_layout out);
 /* Does nothing for an empty shape. */
 void mpsx_emit_copy(mpsx_lowering *lowering, const mpsx_layout *source, const mpsx_layout *out);
 
