@@ -28,6 +28,7 @@ SUITES = (
     "elementwise",
     "reductions",
     "convolution",
+    "networks",
     "ordering",
     "layouts",
     "sweep",

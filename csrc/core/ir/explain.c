@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/base/functions.h"
+#include "core/base/system.h"
 
 static bool has_expression(const mpsx_command *command) {
     return command->op == MPSX_OP_ELEMENTWISE || command->op == MPSX_OP_REDUCE;
@@ -44,6 +45,22 @@ static void add_expression(const mpsx_command *command, char *text, size_t size)
     }
 }
 
+static void add_convolution(const mpsx_convolution_command *convolution, char *text, size_t size) {
+    const mpsx_view *out = &convolution->out;
+    bool is_channels_last =
+        out->strides[1] == 1 && out->shape[1] > 1 && out->shape[2] * out->shape[3] > 1;
+    const char *words[] = {convolution->residual.memory != NULL ? "add" : NULL,
+                           convolution->rectify ? "relu" : NULL,
+                           is_channels_last ? "channels last" : NULL};
+    const char *separator = ": ";
+    for (size_t i = 0; i < MPSX_COUNT_OF(words); i++) {
+        if (words[i] != NULL) {
+            add(text, size, separator, words[i]);
+            separator = ", ";
+        }
+    }
+}
+
 void mpsx_explain_command(const mpsx_command *command, const char *label, char *text, size_t size) {
 #define X(ID, name, arguments) [MPSX_OP_##ID] = #name,
     static const char *const names[] = {MPSX_OPS(X)};
@@ -56,9 +73,7 @@ void mpsx_explain_command(const mpsx_command *command, const char *label, char *
     } else if (command->op == MPSX_OP_MATMUL && command->matmul.c.memory != NULL) {
         add(text, size, ": ", "add");
     } else if (command->op == MPSX_OP_CONVOLUTION) {
-        bool adds = command->convolution.residual.memory != NULL;
-        add(text, size, adds ? ": add" : "", "");
-        add(text, size, !command->convolution.rectify ? "" : adds ? ", relu" : ": relu", "");
+        add_convolution(&command->convolution, text, size);
     }
     if (label != NULL) {
         size_t used = strlen(text);

@@ -95,8 +95,8 @@ static bool make_room_for_operand(mpsx_ir *ir, mpsx_command *command) {
     return more != NULL;
 }
 
-inline void mpsx_add_copy(mpsx_ir *ir, mpsx_command *command, mpsx_copy_command *copy,
-                          mpsx_layout source, mpsx_layout out) {
+void mpsx_add_copy(mpsx_ir *ir, mpsx_command *command, mpsx_copy_command *copy, mpsx_layout source,
+                   mpsx_layout out) {
     mpsx_simplify_axes((mpsx_layout *[]){&out, &source}, 2);
     if (mpsx_is_4bit(out.dtype) && out.strides[out.rank - 1] != 1) {
         mpsx_insert_axis(&source, source.rank);
@@ -106,7 +106,7 @@ inline void mpsx_add_copy(mpsx_ir *ir, mpsx_command *command, mpsx_copy_command 
     mpsx_add_operand(ir, command, &copy->source, &source, MPSX_READ);
 }
 
-void mpsx_change_operand(mpsx_ir *ir, mpsx_view *view, const mpsx_layout *layout) {
+inline void mpsx_change_operand(mpsx_ir *ir, mpsx_view *view, const mpsx_layout *layout) {
     int64_t *shape = mpsx_take(ir, 2 * layout->rank * sizeof *shape);
     if (shape == NULL) {
         return;

@@ -16,7 +16,8 @@ typedef struct mpsx_temporary {
     mpsx_memory memory;
     /* For the passes that follow the data: see core/ir/uses.h. */
     int64_t reads, writes, last_write;
-    mpsx_memory *latest; /* that has its values now: see core/ir/renaming.h */
+    mpsx_memory *latest;        /* that has its values now: see core/ir/renaming.h */
+    struct mpsx_images *images; /* see core/ir/channels_last.h */
     /* For the memory planner. */
     int64_t last_use, offset;
     bool is_placed;

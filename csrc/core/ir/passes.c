@@ -1,6 +1,7 @@
 #include "core/ir/passes.h"
 
 #include "core/base/system.h"
+#include "core/ir/channels_last.h"
 #include "core/ir/epilogues.h"
 #include "core/ir/fusion.h"
 #include "core/ir/memory_plan.h"
@@ -15,6 +16,7 @@ void mpsx_optimize(mpsx_ir *ir, int64_t first) {
         mpsx_fuse_expressions(&uses);
         mpsx_fuse_copies(&uses);
         mpsx_remove_null_commands(ir, first);
+        mpsx_put_channels_last(ir, first);
     }
 }
 
