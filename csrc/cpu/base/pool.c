@@ -1,5 +1,8 @@
 /* One job runs at a time. Its owner works on it too, and waits only for parts that a worker has
- * claimed, so a worker that the system is not running holds nobody up. */
+ * claimed, so a worker that the system is not running holds nobody up.
+ *
+ * Each thread starts on its own share of the items, and then helps with the others. So from one job
+ * to the next, a core mostly meets the elements that are still in its cache. */
 #include "cpu/base/pool.h"
 
 #include <sched.h>
@@ -15,12 +18,13 @@
 #define SPIN_SECONDS 200e-6
 #define SPINS_BETWEEN_YIELDS 128
 #define CACHE_LINE 128
+#define FEWEST_TAPERED_PARTS 3
 
 typedef struct {
     mpsx_cpu_task *task;
     const void *argument;
     int64_t count, parts;
-    bool tapers;
+    int32_t share_count;
 } job;
 
 typedef struct {
@@ -28,9 +32,15 @@ typedef struct {
     void *scratch;
 } worker;
 
+/* Taking `unclaimed` down from a positive value claims a part of the current job. The first share
+ * is the owner's. */
 static struct {
-    /* Taking `unclaimed` down from a positive value claims a part of `current`. */
     _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
+} shares[MPSX_MAX_THREADS];
+
+static struct {
+    _Alignas(CACHE_LINE) atomic_uint job_number;
+    atomic_int share_count;
     job current;
     atomic_int owner_core;
     _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
@@ -60,11 +70,11 @@ static void relax(void) {
 #endif
 }
 
-static bool spin_until(bool (*condition)(void)) {
+static bool spin_until(bool (*condition)(uint32_t), uint32_t argument) {
     double deadline = 0;
     for (;;) {
         for (int spin = 0; spin < SPINS_BETWEEN_YIELDS; spin++) {
-            if (condition()) {
+            if (condition(argument)) {
                 return true;
             }
             relax();
@@ -80,11 +90,12 @@ static bool spin_until(bool (*condition)(void)) {
     }
 }
 
-static bool worker_is_needed(void) {
-    return atomic_load(&pool.unclaimed) > 0 || atomic_load(&pool.stopping);
+static bool worker_is_needed(uint32_t last_job) {
+    return atomic_load(&pool.job_number) != last_job || atomic_load(&pool.stopping);
 }
 
-static bool job_is_finished(void) {
+static bool job_is_finished(uint32_t number) {
+    (void)number;
     return atomic_load(&pool.unfinished) == 0;
 }
 
@@ -97,31 +108,46 @@ static void wake(pthread_cond_t *condition, int64_t count) {
     }
 }
 
-/* Where there are several parts to a thread they shrink steadily, so that the threads finish
- * together even if they run at different speeds. */
-static int64_t part_start(const job *work, int64_t part) {
-    if (!work->tapers) {
-        return part * (work->count / work->parts) + mpsx_min(part, work->count % work->parts);
+/* Where one of some pieces starts, if they are as even as can be. */
+static int64_t even_start(int64_t count, int64_t pieces, int64_t piece) {
+    return piece * (count / pieces) + mpsx_min(piece, count % pieces);
+}
+
+/* Where a share has several parts they shrink steadily, so that the threads finish together even if
+ * they run at different speeds. `left` of them come from this one on. */
+static int64_t part_start(int64_t count, int64_t parts, int64_t left) {
+    if (parts < FEWEST_TAPERED_PARTS) {
+        return even_start(count, parts, parts - left);
     }
-    double left = (double)(work->parts - part) / (double)work->parts;
-    return work->count - (work->parts - part) -
-           (int64_t)((double)(work->count - work->parts) * left * left);
+    double fraction = (double)left / (double)parts;
+    return count - left - (int64_t)((double)(count - parts) * fraction * fraction);
 }
 
-static void run_part(const job *work, int64_t part, void *scratch) {
-    work->task(work->argument, part_start(work, part), part_start(work, part + 1), scratch);
+static int64_t first_part(const job *work, int32_t share) {
+    return even_start(work->parts, work->share_count, share);
 }
 
-static void work_on_job(void *scratch) {
+static void run_part(const job *work, int32_t share, int64_t left, void *scratch) {
+    int64_t first = first_part(work, share), parts = first_part(work, share + 1) - first;
+    int64_t start = even_start(work->count, work->parts, first);
+    int64_t count = even_start(work->count, work->parts, first + parts) - start;
+    work->task(work->argument, start + part_start(count, parts, left),
+               start + part_start(count, parts, left - 1), scratch);
+}
+
+static void work_on_job(int32_t own_share, void *scratch) {
+    int32_t share_count = atomic_load(&pool.share_count);
     int64_t done = 0, left;
-    while ((left = atomic_fetch_sub(&pool.unclaimed, 1)) > 0) {
-        run_part(&pool.current, pool.current.parts - left, scratch);
-        done++;
-        /* Reported only once no claim is left, which saves passing the counter back and forth. */
-        if (atomic_load_explicit(&pool.unclaimed, memory_order_relaxed) <= 0) {
-            break;
+    for (int32_t turn = 0; turn < share_count; turn++) {
+        int32_t share = (own_share + turn) % share_count;
+        _Atomic int64_t *unclaimed = &shares[share].unclaimed;
+        while (atomic_load_explicit(unclaimed, memory_order_relaxed) > 0 &&
+               (left = atomic_fetch_sub(unclaimed, 1)) > 0) {
+            run_part(&pool.current, share, left, scratch);
+            done++;
         }
     }
+    /* Reported only once no claim is left, which saves passing the counter back and forth. */
     if (done > 0 && atomic_fetch_sub(&pool.unfinished, done) == done &&
         atomic_load(&pool.owner_sleeps)) {
         wake(&pool.has_finished, 1);
@@ -129,30 +155,35 @@ static void work_on_job(void *scratch) {
 }
 
 /* Each thread wakes two more, so that no one thread pays for waking them all. */
-static void wake_sleepers(int64_t wanted) {
-    int64_t count = mpsx_min(mpsx_min(wanted, 2), atomic_load(&pool.sleepers));
-    if (count > 0) {
-        wake(&pool.has_work, count);
+static void wake_sleepers(void) {
+    int64_t sleepers = atomic_load(&pool.sleepers);
+    int64_t missing = atomic_load(&pool.share_count) - (mpsx_cpu_pool_width() - sleepers);
+    if (sleepers > 0 && missing > 0) {
+        wake(&pool.has_work, mpsx_min(missing, 2));
     }
 }
 
-static void *run_worker(void *scratch) {
-    while (!atomic_load(&pool.stopping)) {
-        if (spin_until(worker_is_needed)) {
+static void *run_worker(void *argument) {
+    const worker *self = argument;
+    for (uint32_t last_job = 0; !atomic_load(&pool.stopping);) {
+        if (spin_until(worker_is_needed, last_job)) {
+            last_job = atomic_load(&pool.job_number);
             /* With no core idle, Linux wakes a thread on its waker's and is slow to move it. */
             mpsx_cpu_leave_core(atomic_load_explicit(&pool.owner_core, memory_order_relaxed));
-            work_on_job(scratch);
+            work_on_job(1 + (int32_t)(self - pool.workers), self->scratch);
             continue;
         }
         /* One woken too late for its job spins again, since another job is likely to follow. */
         pthread_mutex_lock(&pool.lock);
         atomic_fetch_add(&pool.sleepers, 1);
-        if (!worker_is_needed()) {
+        if (!worker_is_needed(last_job)) {
             pthread_cond_wait(&pool.has_work, &pool.lock);
         }
         atomic_fetch_sub(&pool.sleepers, 1);
         pthread_mutex_unlock(&pool.lock);
-        wake_sleepers(atomic_load(&pool.unclaimed) - 1);
+        if (!job_is_finished(last_job)) {
+            wake_sleepers();
+        }
     }
     return NULL;
 }
@@ -189,7 +220,7 @@ static void resize(int32_t width) {
     for (; pool.worker_count < width - 1; pool.worker_count++) {
         worker *next = &pool.workers[pool.worker_count];
         next->scratch = aligned_alloc(64, MPSX_CPU_SCRATCH_SIZE);
-        if (!next->scratch || !mpsx_cpu_start_thread(&next->thread, run_worker, next->scratch)) {
+        if (!next->scratch || !mpsx_cpu_start_thread(&next->thread, run_worker, next)) {
             free(next->scratch);
             return;
         }
@@ -197,12 +228,12 @@ static void resize(int32_t width) {
 }
 
 static void wait_for_workers(void) {
-    if (spin_until(job_is_finished)) {
+    if (spin_until(job_is_finished, 0)) {
         return;
     }
     pthread_mutex_lock(&pool.lock);
     atomic_store(&pool.owner_sleeps, true);
-    while (!job_is_finished()) {
+    while (!job_is_finished(0)) {
         pthread_cond_wait(&pool.has_finished, &pool.lock);
     }
     atomic_store(&pool.owner_sleeps, false);
@@ -211,25 +242,32 @@ static void wait_for_workers(void) {
 
 void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count, int64_t parts,
                        void *scratch) {
-    job work = {task, argument, count, parts, .tapers = parts >= 3 * mpsx_cpu_pool_width()};
+    int32_t width = mpsx_cpu_pool_width();
+    job work = {task, argument, count, parts, (int32_t)mpsx_min(parts, width)};
+    /* While another stream has the pool, this one gets on with its job alone, last share first. */
     int64_t left = parts;
-    /* While another stream has the pool, this one gets on with its job alone. */
-    while (atomic_exchange_explicit(&pool.owned, true, memory_order_acquire)) {
-        run_part(&work, parts - left, scratch);
+    for (int32_t share = work.share_count - 1;
+         atomic_exchange_explicit(&pool.owned, true, memory_order_acquire);) {
+        run_part(&work, share, left - first_part(&work, share), scratch);
         if (--left == 0) {
             return;
         }
+        share -= left == first_part(&work, share);
     }
-    int32_t width = mpsx_cpu_pool_width();
     if (pool.worker_count != width - 1) {
         resize(width);
     }
     pool.current = work;
+    atomic_store_explicit(&pool.share_count, work.share_count, memory_order_relaxed);
     atomic_store_explicit(&pool.owner_core, mpsx_cpu_current_core(), memory_order_relaxed);
     atomic_store_explicit(&pool.unfinished, left, memory_order_relaxed);
-    atomic_store(&pool.unclaimed, left);
-    wake_sleepers(left - 1 - (pool.worker_count - atomic_load(&pool.sleepers)));
-    work_on_job(scratch);
+    for (int32_t share = 0; share < work.share_count; share++) {
+        int64_t unclaimed = mpsx_min(first_part(&work, share + 1), left) - first_part(&work, share);
+        atomic_store_explicit(&shares[share].unclaimed, unclaimed, memory_order_release);
+    }
+    atomic_fetch_add(&pool.job_number, 1);
+    wake_sleepers();
+    work_on_job(0, scratch);
     wait_for_workers();
     atomic_store_explicit(&pool.owned, false, memory_order_release);
 }
@@ -244,7 +282,9 @@ static void forget_workers(void) {
     }
     pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     pool.has_work = pool.has_finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    atomic_store(&pool.unclaimed, 0);
+    for (int32_t share = 0; share < atomic_load(&pool.share_count); share++) {
+        atomic_store(&shares[share].unclaimed, 0);
+    }
     atomic_store(&pool.sleepers, 0);
     atomic_store(&pool.owner_sleeps, false);
     atomic_store(&pool.stopping, false);
