@@ -93,27 +93,46 @@ cdef NDArray run(abi.mpsx_kernel *kernel, Operands *operands, int function, NDAr
     return out
 
 
-cdef inline bint has_strided_rows(abi.mpsx_array *array) noexcept:
-    cdef int32_t last = abi.mpsx_array_rank(array) - 1
-    return last > 0 and abi.mpsx_array_strides(array)[last] > 1
+cdef inline bint has_strided_rows(Operands *operands) noexcept:
+    cdef int32_t index, last
+    for index in range(operands.source_count):
+        last = abi.mpsx_array_rank(operands.sources[index]) - 1
+        if last > 0 and abi.mpsx_array_strides(operands.sources[index])[last] > 1:
+            return True
+    return False
 
 
 cdef list shared_order(tuple given):
-    """The axes from slowest to fastest, if all arrays lie one way and their last is not fastest."""
-    arrays = [x for x in given if isinstance(x, NDArray) and x.ndim > 0]
-    shape, strides = arrays[0].shape, arrays[0].strides
-    if any([x.shape != shape or x.strides != strides for x in arrays]):
+    """The axes from slowest to fastest, if the last is not fastest in the largest array, and the
+    others that are as large lie the same way. The rest must broadcast to it."""
+    cdef NDArray largest = None
+    arrays = [x for x in given if isinstance(x, NDArray)]
+    for x in arrays:
+        largest = x if largest is None or x.size > largest.size else largest
+    shape, strides = largest.shape, largest.strides
+    for x in arrays:
+        if x.size == largest.size and (x.shape != shape or x.strides != strides):
+            return None
+        if x.ndim > len(shape) or any([n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1])]):
+            return None
+    if not shape or shape[-1] < 2:
         return None
-    if shape[-1] < 2 or not any([n > 1 and 0 < s < strides[-1] for n, s in zip(shape, strides)]):
+    if not any([n > 1 and 0 < s < strides[-1] for n, s in zip(shape, strides)]):
         return None
     return [axis for _, axis in sorted([(-step, axis) for axis, step in enumerate(strides)])]
 
 
+cdef object turned(value, list order):
+    if not isinstance(value, NDArray) or value.ndim == 0:
+        return value
+    missing = len(order) - value.ndim
+    return (value[(None,) * missing] if missing else value).transpose(order)
+
+
 cdef NDArray apply_transposed(int function, tuple given, list order):
     """The result lies as the sources do, as in NumPy, which saves a transposition."""
-    turned = [x.transpose(order) if isinstance(x, NDArray) and x.ndim else x for x in given]
     back = [order.index(axis) for axis in range(len(order))]
-    return apply_to_ready(function, tuple(turned), None).transpose(back)
+    return apply_to_ready(function, tuple([turned(x, order) for x in given]), None).transpose(back)
 
 
 cdef NDArray apply_to_ready(int function, tuple given, NDArray out):
@@ -127,7 +146,7 @@ cdef NDArray apply_to_ready(int function, tuple given, NDArray out):
         else:
             store_number(&operands.numbers[operands.count], value, function, given)
         operands.count += 1
-    if out is None and has_strided_rows(operands.sources[0]):
+    if out is None and has_strided_rows(&operands):
         order = shared_order(given)
         if order is not None:
             return apply_transposed(function, given, order)

@@ -387,3 +387,7 @@ def test_a_result_lies_as_its_transposed_sources_do(device):
     np.testing.assert_array_equal(result.numpy(), np.where(expected > 5, expected * 2, 1))
     assert result.strides == turned.strides
     assert (turned + turned.copy()).strides == (6, 3, 1)
+    biased = x[0, 0].reshape(4, 1, 1) + turned * x[0, :, 0]
+    wanted = values[0, 0].reshape(4, 1, 1) + expected * values[0, :, 0]
+    np.testing.assert_array_equal(biased.numpy(), wanted)
+    assert biased.strides == turned.strides
