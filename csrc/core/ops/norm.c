@@ -3,6 +3,7 @@
 
 #include "core/ir/expression.h"
 #include "core/ops/common/call.h"
+#include "core/ops/common/columns.h"
 #include "core/ops/common/staging.h"
 
 typedef struct {
@@ -50,6 +51,11 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
     for (int32_t i = 1; i < call->source_count; i++) {
         affine[i - 1] = mpsx_layout_of(call->sources[i]);
         mpsx_reshape_source(lowering, &affine[i - 1], 1, &length);
+    }
+    if (mpsx_has_long_columns(lowering->ir, &x)) {
+        mpsx_emit_norm_of_columns(lowering->ir, self->op == MPSX_OP_LAYER_NORM, self->epsilon, &x,
+                                  affine, out);
+        return;
     }
     mpsx_command *command = mpsx_emit_rows(lowering, self->op, &x, out);
     mpsx_add_source(lowering, command, &command->row.weight, &affine[0]);

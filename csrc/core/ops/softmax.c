@@ -1,5 +1,6 @@
 /* Softmax and its logarithm. */
 #include "core/ops/common/call.h"
+#include "core/ops/common/columns.h"
 #include "core/ops/common/staging.h"
 
 static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
@@ -14,7 +15,11 @@ static void lower_to(mpsx_op op, mpsx_lowering *lowering, const mpsx_call *call,
     mpsx_layout x = mpsx_layout_of(call->sources[0]);
     int32_t axis = mpsx_axis_from_start(*(const int32_t *)mpsx_parameters(call->kernel), x.rank);
     mpsx_view_as_rows(&x, out, axis);
-    mpsx_emit_rows(lowering, op, &x, out);
+    if (mpsx_has_long_columns(lowering->ir, &x)) {
+        mpsx_emit_softmax_of_columns(lowering->ir, op == MPSX_OP_LOG_SOFTMAX, &x, out);
+    } else {
+        mpsx_emit_rows(lowering, op, &x, out);
+    }
 }
 
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
