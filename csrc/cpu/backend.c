@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "core/base/error.h"
+#include "cpu/access/rows.h"
+#include "cpu/access/single.h"
 #include "cpu/base/host.h"
 #include "cpu/base/memory.h"
 #include "cpu/isa/choice.h"
@@ -33,6 +35,7 @@ const mpsx_backend mpsx_cpu_backend = {
             .allocate = mpsx_cpu_allocate,
             .free = mpsx_cpu_free,
         },
+    .target = {.longest_column = MPSX_CPU_LONGEST_COLUMN},
     .survives_fork = true,
     .count_devices = count_devices,
     .open_device = open_device,
@@ -40,6 +43,7 @@ const mpsx_backend mpsx_cpu_backend = {
     .close_stream = mpsx_cpu_close_stream,
     .submit = mpsx_cpu_submit,
     .run_if_short = mpsx_cpu_run_if_short,
+    .run_tiny_map = mpsx_cpu_run_tiny_map,
     .compile = mpsx_cpu_compile,
     .launch = mpsx_cpu_launch,
     .profile = mpsx_cpu_profile,

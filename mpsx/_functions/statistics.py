@@ -1,5 +1,6 @@
 """The reductions that are not just a row of reduction_table.h."""
 
+import functools
 import math
 
 from mpsx._arrays.ndarray import NDArray
@@ -105,14 +106,20 @@ def std(
     return _spread(x, axis, correction, keepdims, is_root=True)
 
 
+@functools.lru_cache(64)
+def _search(kind: type[ArgMax | ArgMin], axis: int, keepdims: bool) -> ArgMax | ArgMin:
+    return kind(axis, keepdims)
+
+
 def _place_of(
     search: type[ArgMax | ArgMin], x: NDArray, axis: int | None, keepdims: bool
 ) -> NDArray:
     keepdims = arguments.flag(keepdims, "keepdims")
     if axis is None:
-        place = search(0)(reshaped(as_array(x), -1))
+        line = x if as_array(x).ndim == 1 else reshaped(x, -1)
+        place = _search(search, 0, False)(line)
         return place.reshape((1,) * x.ndim) if keepdims else place
-    return search(as_axis(axis, as_array(x).ndim), keepdims)(x)
+    return _search(search, as_axis(axis, as_array(x).ndim), keepdims)(x)
 
 
 @array_function

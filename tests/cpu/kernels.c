@@ -157,6 +157,34 @@ static void check_elementwise(void) {
     }
 }
 
+static void check_powers(void) {
+    matrix a = floats(3, 101), b = floats(3, 1), sizes = floats(3, 101), out = floats(3, 101);
+    for (int64_t index = 0; index < 3 * 101; index++) {
+        sizes.values[index] = fabs(a.values[index]);
+        out.values[index] = pow(sizes.values[index], b.values[index / 101]);
+    }
+    mpsx_kernel *kernel;
+    OK(mpsx_kernel_elementwise(MPSX_ABS, &kernel));
+    check(kernel, &a.array, 1, sizes, 0);
+    OK(mpsx_kernel_elementwise(MPSX_POW, &kernel));
+    check(kernel, (mpsx_array *[]){sizes.array, b.array}, 2, out, 1e-6);
+}
+
+static void check_maxima(mpsx_dtype dtype, int32_t axis) {
+    matrix x = random_matrix(dtype, 70, 133, 4);
+    matrix out = random_matrix(dtype, axis == 0 ? 1 : x.rows, axis == 0 ? x.columns : 1, 4);
+    for (int64_t row = 0; row < x.rows; row++) {
+        for (int64_t column = 0; column < x.columns; column++) {
+            double *greatest = &out.values[axis == 0 ? column : row];
+            bool is_first = (axis == 0 ? row : column) == 0;
+            *greatest = fmax(is_first ? -INFINITY : *greatest, *at(x, row, column));
+        }
+    }
+    mpsx_kernel *kernel;
+    OK(mpsx_kernel_reduce(MPSX_REDUCE_MAX, &axis, 1, true, &kernel));
+    check(kernel, &x.array, 1, out, 0);
+}
+
 static void soften(double *values, int64_t count) {
     double total = 0;
     for (int64_t index = 0; index < count; index++) {
@@ -246,6 +274,11 @@ int main(void) {
     check_quantized_weights();
     check_casts();
     check_elementwise();
+    check_powers();
+    for (int32_t axis = 0; axis < 2; axis++) {
+        check_maxima(MPSX_FLOAT32, axis);
+        check_maxima(MPSX_INT8, axis);
+    }
     check_rows(3);
     check_rows(101);
     check_rope();

@@ -8,7 +8,7 @@ import mpsx
 from mpsx._conformance import CASES
 from tests.rules.support import ROOT
 
-from . import test_products, test_streaming
+from . import test_array_loops, test_products, test_streaming
 from .support import error_from, run_with
 
 SETS = ("portable", "avx2", "avx512bw", "avx512", "neon")
@@ -20,6 +20,9 @@ def run_every_case(isa):
     cases = [case for case in [*CASES, *test_products.CASES] if not case.slow]
     implementations = set().union(*(case.run(device) for case in cases))
     assert {name.rpartition("_")[2] for name in implementations} & {*SETS} == {isa}
+    for name, test in vars(test_array_loops).items():
+        if name.startswith("test_") and not hasattr(test, "pytestmark"):
+            test()
     test_streaming.test_movement()
     test_streaming.test_dequantize("float32", 0)
 

@@ -41,6 +41,7 @@ FUNCTION uint64_t integer_power(uint64_t base, uint64_t exponent, bool is_negati
 
 #define NOT_A_NUMBER splat(INFINITY - INFINITY)
 
+#ifndef HAS_OWN_EXTREMES_AND_ROUNDING
 FUNCTION REAL greater_of(REAL a, REAL b) {
     return choose((a > b) | (a != a), a, b);
 }
@@ -59,6 +60,7 @@ FUNCTION REAL round_down(REAL x) {
     REAL nearest = round_to_even(x);
     return copy_sign(choose(nearest > x, nearest - 1.0f, nearest), x);
 }
+#endif
 
 FUNCTION REAL floored_remainder(REAL a, REAL b) {
     REAL rest = modulo(a, b);

@@ -137,12 +137,14 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
     return MPSX_OK;
 }
 
-/* The usual powers of floats are far quicker as other functions. */
+/* The usual powers are far quicker as other functions. */
 static bool try_simple_power(mpsx_expression *expression, int32_t base, uint64_t exponent_bits) {
-    float exponent = mpsx_float_from_bits((uint32_t)exponent_bits);
     mpsx_dtype dtype = expression->out.dtype;
+    float exponent =
+        mpsx_is_float(dtype) ? mpsx_float_from_bits((uint32_t)exponent_bits) : (float)exponent_bits;
     if (exponent == 3) {
-        int32_t square = mpsx_expression_apply(expression, MPSX_SQUARE, MPSX_FLOAT32, 1, &base);
+        int32_t square = mpsx_expression_apply(
+            expression, MPSX_SQUARE, mpsx_is_float(dtype) ? MPSX_FLOAT32 : dtype, 1, &base);
         mpsx_expression_apply(expression, MPSX_MULTIPLY, dtype, 2, (int32_t[]){square, base});
     } else if (exponent == 2 || exponent == 0.5f || exponent == -1) {
         int32_t function = exponent == 2    ? MPSX_SQUARE
@@ -179,7 +181,7 @@ static void add_function(mpsx_lowering *lowering, const mpsx_call *call,
         }
         uint64_t bits;
         find_bits(&self->numbers[i], dtype, &bits);
-        if (self->function == MPSX_POW && i == 1 && mpsx_is_float(dtype) &&
+        if (self->function == MPSX_POW && i == 1 &&
             try_simple_power(expression, arguments[0], bits)) {
             return;
         }
@@ -196,6 +198,53 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
     mpsx_expression_start(&expression, out);
     add_function(lowering, call, &expression);
     mpsx_emit_map(lowering->ir, &expression);
+}
+
+static mpsx_view flattened(const mpsx_array *array) {
+    static const int64_t stride = 1;
+    const mpsx_view *view = &array->view;
+    return (mpsx_view){view->memory, view->offset, view->dtype, 1, &array->size, &stride};
+}
+
+static bool is_like(const mpsx_array *source, const mpsx_array *out) {
+    bool is_same =
+        source->form == out->form && out->form != 0 && !source->view.memory->is_placeholder;
+    for (int32_t axis = 0; is_same && axis < out->view.rank; axis++) {
+        is_same = source->view.strides[axis] == out->view.strides[axis];
+    }
+    return is_same;
+}
+
+bool mpsx_try_plain_map(const mpsx_call *call, mpsx_plain_map *map) {
+    const parameters *self = mpsx_parameters(call->kernel);
+    /* Powers, tests and selections treat some arguments specially. */
+    if (call->kernel->type->lower != lower || self->function == MPSX_POW || is_test(self) ||
+        first_promoted(self) > 0 || call->out->size == 0) {
+        return false;
+    }
+    mpsx_dtype dtype = call->out->view.dtype;
+    int32_t arity = mpsx_functions[self->function].arity, sources = 0, constants = 0;
+    for (int32_t i = 0; i < arity; i++) {
+        if (self->numbers[i].dtype != 0) {
+            find_bits(&self->numbers[i], dtype, &map->constants[constants]);
+            map->nodes[i] = (mpsx_node){MPSX_NODE_CONSTANT, dtype, 0, {constants++}};
+        } else if (is_like(call->sources[sources], call->out)) {
+            map->sources[sources] = flattened(call->sources[sources]);
+            map->nodes[i] = (mpsx_node){MPSX_NODE_SOURCE, dtype, 0, {sources++}};
+        } else {
+            return false;
+        }
+    }
+    map->nodes[arity] = (mpsx_node){self->function, dtype, arity, {0, arity > 1, arity - 1}};
+    map->command = (mpsx_expression_command){flattened(call->out),
+                                             map->sources,
+                                             map->nodes,
+                                             map->constants,
+                                             sources,
+                                             arity + 1,
+                                             constants,
+                                             0};
+    return true;
 }
 
 void mpsx_emit_elementwise(mpsx_lowering *lowering, mpsx_elementwise function, const mpsx_layout *a,

@@ -56,6 +56,9 @@ typedef struct {
     /* Optional: runs a short list on this thread if the stream is idle, and fills `outcome` but for
      * its time. Returns whether it did. */
     bool (*run_if_short)(mpsx_stream *stream, const mpsx_command_list *list, mpsx_outcome *outcome);
+    /* Optional: runs a map of one axis on this thread, if that takes less time than a stream would.
+     * Returns whether it did. */
+    bool (*run_tiny_map)(const mpsx_expression_command *command);
     mpsx_status (*compile)(mpsx_stream *stream, const mpsx_command_list *list, void **plan);
     mpsx_status (*launch)(mpsx_stream *stream, void *plan, void **work, mpsx_outcome *outcome);
     /* Optional, with `is_committed`: encodes a plan into the caller's own command buffer, and sets

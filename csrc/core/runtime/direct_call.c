@@ -1,6 +1,7 @@
 /* A direct call: one kernel, run now. */
 #include "core/base/lock.h"
 #include "core/ops/common/call.h"
+#include "core/ops/elementwise.h"
 #include "core/runtime/failure.h"
 #include "core/runtime/replay.h"
 #include "core/runtime/running.h"
@@ -74,6 +75,14 @@ static mpsx_status run_call(mpsx_device *device, const mpsx_call *call) {
     return status;
 }
 
+/* For a few elements, even recording the call would cost more than the work. */
+static bool try_tiny_map(mpsx_device *device, const mpsx_call *call) {
+    const mpsx_backend *backend = mpsx_backend_of(device);
+    mpsx_plain_map map;
+    return backend->run_tiny_map != NULL && mpsx_current_tracer == NULL &&
+           mpsx_try_plain_map(call, &map) && backend->run_tiny_map(&map.command);
+}
+
 mpsx_status mpsx_run(mpsx_device *device, mpsx_kernel *kernel, mpsx_array *const *sources,
                      int32_t source_count, mpsx_array **out) {
     MPSX_REQUIRE(device);
@@ -89,7 +98,8 @@ mpsx_status mpsx_run(mpsx_device *device, mpsx_kernel *kernel, mpsx_array *const
     } else {
         MPSX_TRY(mpsx_check_call(&call, device));
     }
-    mpsx_status status = run_call(device, &call);
+    bool is_done = *out == NULL && try_tiny_map(device, &call);
+    mpsx_status status = is_done ? MPSX_OK : run_call(device, &call);
     if (status == MPSX_OK) {
         *out = call.out;
     } else if (*out == NULL) {

@@ -24,19 +24,11 @@ void mpsx_cpu_fill(void *out, uint64_t bits, int32_t size, int64_t count) {
 
 void mpsx_cpu_combine(mpsx_elementwise function, mpsx_dtype dtype, void *out, const void *a,
                       const void *b, int64_t count) {
-    mpsx_cpu_loop *loop = mpsx_cpu_isa.function_loops[function][dtype];
-    int64_t group = dtype == MPSX_FLOAT32 ? MPSX_CPU_FLOAT_GROUP : MPSX_CPU_GROUP;
-    int64_t whole = count & -group;
-    loop(out, a, b, b, whole);
-    if (whole < count) {
-        size_t size = (size_t)mpsx_item_size(dtype), done = (size_t)whole * size;
-        size_t left = (size_t)(count - whole) * size;
-        _Alignas(64) char ends[2][MPSX_CPU_GROUP * sizeof(uint64_t)];
-        memcpy(memset(ends[0], 0, (size_t)group * size), (const char *)a + done, left);
-        memcpy(memset(ends[1], 0, (size_t)group * size), (const char *)b + done, left);
-        loop(ends[0], ends[0], ends[1], ends[1], group);
-        memcpy((char *)out + done, ends[0], left);
-    }
+    int64_t size = mpsx_item_size(dtype);
+    mpsx_cpu_isa.loop_over_rows(&(mpsx_cpu_looped_rows){
+        mpsx_cpu_isa.function_loops[function][dtype],
+        dtype == MPSX_FLOAT32 ? MPSX_CPU_FLOAT_GROUP : MPSX_CPU_GROUP, .arity = 2, .rows = 1,
+        .length = count, .operands = {{out, size, 0}, {(char *)a, size, 0}, {(char *)b, size, 0}}});
 }
 
 void mpsx_cpu_accumulator_start(mpsx_cpu_accumulator *results, mpsx_reduction reduction,

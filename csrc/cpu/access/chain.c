@@ -6,10 +6,10 @@ static bool is_function(const mpsx_node *node) {
     return node->argument_count > 0;
 }
 
-int32_t mpsx_cpu_chain_end(const mpsx_expression_command *command, int32_t first) {
+int32_t mpsx_cpu_chain_end(const mpsx_expression_command *command, int32_t first, int32_t limit) {
     const mpsx_node *nodes = command->nodes;
     int32_t end = first, functions = 0;
-    for (int32_t i = first; i < command->node_count; i++) {
+    for (int32_t i = first; i < limit; i++) {
         if (!is_function(&nodes[i])) {
             continue;
         }

@@ -8,8 +8,8 @@
 enum { MPSX_CPU_MOST_LINKS = 3 * MPSX_MAX_NODES };
 
 /* The node after the run that starts at function `first`, or `first` if no chain would pay. Sources
- * and constants may lie among its functions. */
-int32_t mpsx_cpu_chain_end(const mpsx_expression_command *command, int32_t first);
+ * and constants may lie among its functions. It stops before node `limit`. */
+int32_t mpsx_cpu_chain_end(const mpsx_expression_command *command, int32_t first, int32_t limit);
 
 /* Returns the number of links. `slots` says where the values of each node go. Those below
  * `array_slots` are in the arrays themselves. */

@@ -85,7 +85,7 @@ static inline void evaluate(mpsx_cpu_evaluator *evaluator) {
         char *out = slots[next->out], *first = slots[next->arguments[0]];
         if (next->kind == MPSX_CPU_LOOP) {
             next->loop(out, first, slots[next->arguments[1]], slots[next->arguments[2]],
-                       routine->padded_count);
+                       routine->padded_count, 0);
         } else if (next->kind == MPSX_CPU_CHAIN) {
             mpsx_cpu_isa.run_chain(routine->links + next->links.first, next->links.count, slots,
                                    routine->padded_count);
@@ -94,10 +94,6 @@ static inline void evaluate(mpsx_cpu_evaluator *evaluator) {
         } else if (next->kind == MPSX_CPU_CLEAR_TAIL) {
             memset(out + routine->count * next->size, 0,
                    (size_t)((routine->padded_count - routine->count) * next->size));
-        } else if (next->kind == MPSX_CPU_TO_BFLOAT16) {
-            mpsx_cpu_copy_line(&(mpsx_cpu_line){out, .stride = 1, .dtype = MPSX_BFLOAT16},
-                               &(mpsx_cpu_line){first, .stride = 1, .dtype = next->dtype},
-                               routine->padded_count);
         } else if (evaluator->loaded[next->arguments[0]] == first) {
             next += next->skipped;
         } else {

@@ -1,5 +1,7 @@
 #include "cpu/access/routine.h"
 
+#include "cpu/access/single.h"
+
 typedef struct {
     mpsx_cpu_routine *routine;
     const mpsx_cpu_tiling *tiling;
@@ -85,11 +87,13 @@ static uint8_t add_function(planner *self, const mpsx_node *node, uint8_t own, b
     rounds &= is_half(node->dtype);
     if (node->function != MPSX_NODE_CONVERT) {
         mpsx_cpu_instruction *added = add(self, MPSX_CPU_LOOP, own, slot);
-        added->loop = mpsx_cpu_isa.function_loops[node->function][from];
+        bool takes_number = nodes[node->arguments[1]].function == MPSX_NODE_CONSTANT;
+        added->loop = mpsx_cpu_function_loop(node->function, from, takes_number);
         added->arguments[1] = self->slots[node->arguments[1]];
         added->arguments[2] = self->slots[node->arguments[2]];
     } else if (node->dtype == MPSX_BFLOAT16 && from != to && mpsx_bits(from) > 16) {
-        add(self, MPSX_CPU_TO_BFLOAT16, MPSX_CPU_SPARE, slot)->dtype = from;
+        /* By way of float32, wide integers would be rounded twice. */
+        add_conversion(self, MPSX_CPU_SPARE, MPSX_BFLOAT16, slot, from);
         add_conversion(self, own, to, MPSX_CPU_SPARE, MPSX_BFLOAT16);
         return own;
     } else if (from != MPSX_FLOAT32 || to != MPSX_FLOAT32) {
@@ -121,9 +125,10 @@ static void add_chain(planner *self, int32_t first, int32_t end) {
 
 static void add_functions(planner *self) {
     const mpsx_expression_command *command = self->tiling->command;
-    for (int32_t i = 0, end; i < command->node_count; i = end) {
+    int32_t count = command->node_count - self->tiling->gives_factors;
+    for (int32_t i = 0, end; i < count; i = end) {
         const mpsx_node *node = &command->nodes[i];
-        end = node->argument_count > 0 ? mpsx_cpu_chain_end(command, i) : i + 1;
+        end = node->argument_count > 0 ? mpsx_cpu_chain_end(command, i, count) : i + 1;
         if (end == i) {
             bool is_stored = ++end == command->node_count && !self->tiling->gives_terms;
             self->slots[i] = add_function(self, node, self->slots[i], !is_stored);
@@ -169,7 +174,7 @@ static bool try_terms_in_place(planner *self) {
     }
     if (!mpsx_cpu_is_dense(tiling->rank - tiling->row_axis, extents + tiling->row_axis,
                            strides + tiling->row_axis) ||
-        (!tiling->takes_any_terms && (is_half(terms.dtype) || terms.stride != terms.length))) {
+        (!tiling->takes_gaps && terms.stride != terms.length)) {
         return false;
     }
     self->routine->terms = terms;
@@ -209,7 +214,8 @@ void mpsx_cpu_plan_routine(mpsx_cpu_routine *routine, const mpsx_cpu_tiling *til
         self.slots[i] = own;
     }
     add_functions(&self);
-    routine->result = self.slots[last];
+    routine->result = self.slots[tiling->gives_factors ? nodes[last].arguments[0] : last];
+    routine->factors = self.slots[tiling->gives_factors ? nodes[last].arguments[1] : last];
     if (!tiling->gives_terms) {
         add_store(&self, self.slots[last]);
     }

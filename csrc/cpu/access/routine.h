@@ -17,7 +17,6 @@ typedef enum {
     MPSX_CPU_CHAIN,
     MPSX_CPU_MOVE,
     MPSX_CPU_CLEAR_TAIL,     /* from the block's count to its padded count */
-    MPSX_CPU_TO_BFLOAT16,    /* of wide integers, which by way of float32 would be rounded twice */
     MPSX_CPU_SKIP_IF_LOADED, /* if the view's block is the one that it loaded last */
 } mpsx_cpu_instruction_kind;
 
@@ -27,7 +26,6 @@ typedef struct {
         mpsx_cpu_loop *loop;
         const mpsx_cpu_move *move;
         int32_t size, skipped;
-        mpsx_dtype dtype;
         struct {
             int32_t first, count;
         } links;
@@ -36,8 +34,8 @@ typedef struct {
 
 typedef struct {
     int64_t extents[MPSX_MAX_RANK], count, padded_count;
-    /* For a reduction, the slot of its terms, and how they lie there. */
-    int32_t result;
+    /* For a reduction, the slots of its terms and of any factors, and how they lie there. */
+    int32_t result, factors;
     mpsx_cpu_terms terms;
     int32_t length;
     mpsx_cpu_instruction instructions[2 * (MPSX_MAX_NODES + MPSX_CPU_VIEWS)];

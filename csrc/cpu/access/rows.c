@@ -2,7 +2,7 @@
 
 #define ROW_COST 40.0
 #define ELEMENT_COST 0.4
-#define LONG_ROW 48
+#define LONG_ROW 96
 /* A strip stays in the nearest cache if it can, but is wide enough to read whole cache lines. */
 #define STRIP_CAPACITY 4096
 #define LEAST_WIDTH 16

@@ -4,6 +4,8 @@
 #include "cpu/access/block.h"
 
 #define MPSX_CPU_ROW_PIECE 8192
+/* A strip of longer rows is too narrow, or too large for the cache. See mpsx_target. */
+#define MPSX_CPU_LONGEST_COLUMN 768
 
 typedef struct {
     const mpsx_row_command *command;

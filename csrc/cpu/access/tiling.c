@@ -21,6 +21,14 @@ static double node_cost(const mpsx_node *node) {
     return is_hard ? HARD_NODE_COST : SIMPLE_NODE_COST;
 }
 
+double mpsx_cpu_element_cost(const mpsx_expression_command *command) {
+    double cost = SIMPLE_NODE_COST;
+    for (int32_t i = 0; i < command->node_count; i++) {
+        cost += node_cost(&command->nodes[i]);
+    }
+    return cost;
+}
+
 /* A function's register is free again after its last use. Sources and constants keep theirs, whose
  * values may serve the next block too. */
 static void assign_registers(mpsx_cpu_tiling *tiling) {
@@ -50,7 +58,7 @@ static void assign_registers(mpsx_cpu_tiling *tiling) {
 void mpsx_cpu_start_tiling(mpsx_cpu_tiling *tiling, const mpsx_expression_command *command,
                            const int32_t *order) {
     tiling->command = command;
-    tiling->gives_terms = tiling->takes_any_terms = false;
+    tiling->gives_terms = tiling->takes_gaps = tiling->gives_factors = false;
     tiling->rank = command->out.rank;
     for (int32_t axis = 0; axis < tiling->rank; axis++) {
         tiling->shape[axis] = command->out.shape[order[axis]];
@@ -62,12 +70,11 @@ void mpsx_cpu_start_tiling(mpsx_cpu_tiling *tiling, const mpsx_expression_comman
     }
     tiling->group = MPSX_CPU_FLOAT_GROUP;
     tiling->widest = 1;
-    tiling->element_cost = SIMPLE_NODE_COST;
+    tiling->element_cost = mpsx_cpu_element_cost(command);
     for (const mpsx_node *node = command->nodes; node < command->nodes + command->node_count;
          node++) {
         tiling->group = mpsx_is_float(node->dtype) ? tiling->group : MPSX_CPU_GROUP;
         tiling->widest = (int32_t)mpsx_max(tiling->widest, working_size(node->dtype));
-        tiling->element_cost += node_cost(node);
     }
     assign_registers(tiling);
     tiling->capacity = REGISTER_BUDGET >> __builtin_ctz((uint32_t)tiling->widest);

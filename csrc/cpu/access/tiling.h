@@ -20,13 +20,17 @@ typedef struct {
     uint8_t registers[MPSX_MAX_NODES];
     int32_t register_count, widest;
     /* Only for a reduction. Its terms are rows, which have the axes from `row_axis` on. */
-    bool gives_terms, takes_any_terms; /* the second, if they may be halves and have gaps */
+    bool gives_terms, takes_gaps; /* the second, if the rows may lie apart */
+    bool gives_factors;           /* the last node is a product, which is left to the sum */
     int32_t row_axis;
 } mpsx_cpu_tiling;
 
 static inline const mpsx_view *mpsx_cpu_tiled_view(const mpsx_cpu_tiling *tiling, int32_t view) {
     return view == 0 ? &tiling->command->out : &tiling->command->sources[view - 1];
 }
+
+/* In rough nanoseconds. */
+double mpsx_cpu_element_cost(const mpsx_expression_command *command);
 
 /* Leaves the extents at 1. `order` lists the command's axes. */
 void mpsx_cpu_start_tiling(mpsx_cpu_tiling *tiling, const mpsx_expression_command *command,

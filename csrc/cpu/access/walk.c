@@ -97,16 +97,23 @@ bool mpsx_cpu_find_strips(mpsx_cpu_strips *strips, const mpsx_view *source, cons
         return false;
     }
     int64_t share = mpsx_shape_size(last, source->shape) / mpsx_cpu_width(context);
-    strips->axis = best;
+    mpsx_cpu_cut_strips(strips, source, out, best,
+                        mpsx_min(most_width, mpsx_round_up(mpsx_max(share, 1), STRIP_STEP)));
+    return true;
+}
+
+void mpsx_cpu_cut_strips(mpsx_cpu_strips *strips, const mpsx_view *source, const mpsx_view *out,
+                         int32_t across, int64_t width) {
+    int32_t last = source->rank - 1;
+    strips->axis = across;
     strips->rank = last;
-    strips->neighbours = source->shape[best];
-    strips->width = mpsx_min(most_width, mpsx_round_up(mpsx_max(share, 1), STRIP_STEP));
+    strips->neighbours = source->shape[across];
+    strips->width = width;
     for (int32_t axis = 0; axis < last; axis++) {
-        int64_t step = axis == best ? strips->width : 1;
+        int64_t step = axis == across ? strips->width : 1;
         strips->shape[axis] = mpsx_divide_up(source->shape[axis], step);
         strips->strides[0][axis] = source->strides[axis] * step;
         strips->strides[1][axis] = out->strides[axis] * step;
     }
     strips->count = mpsx_shape_size(last, strips->shape);
-    return true;
 }

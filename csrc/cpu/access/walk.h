@@ -108,6 +108,9 @@ typedef struct {
 bool mpsx_cpu_find_strips(mpsx_cpu_strips *strips, const mpsx_view *source, const mpsx_view *out,
                           int64_t long_row, int64_t most_width, const mpsx_cpu_context *context);
 
+void mpsx_cpu_cut_strips(mpsx_cpu_strips *strips, const mpsx_view *source, const mpsx_view *out,
+                         int32_t across, int64_t width);
+
 static inline void mpsx_cpu_walk_strips(mpsx_cpu_walk *walk, const mpsx_cpu_strips *strips,
                                         int64_t first) {
     mpsx_cpu_walk_start(walk, strips->rank, strips->shape, 2,

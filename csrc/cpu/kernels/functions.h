@@ -109,29 +109,57 @@ INLINE floats modulo(floats a, floats b) {
     return rest;
 }
 
-/* The logarithm is in doubles, since its error grows with the exponent. */
+/* 2 to the power of `steps` + `rest`: some sixteenths, and at most half of one more. */
+INLINE floats power_of_two(floats steps, floats rest) {
+    static const float roots[] = {0x1.000000p+0f, 0x1.0b5586p+0f, 0x1.172b84p+0f, 0x1.2387a6p+0f,
+                                  0x1.306fe0p+0f, 0x1.3dea64p+0f, 0x1.4bfdaep+0f, 0x1.5ab07ep+0f,
+                                  0x1.6a09e6p+0f, 0x1.7a1148p+0f, 0x1.8ace54p+0f, 0x1.9c4918p+0f,
+                                  0x1.ae89fap+0f, 0x1.c199bep+0f, 0x1.d5818ep+0f, 0x1.ea4afap+0f};
+    static const float errors[] = {0,
+                                   0x1.9f3122p-25f,
+                                   -0x1.c15742p-27f,
+                                   0x1.ceac48p-25f,
+                                   0x1.4636e2p-25f,
+                                   0x1.824684p-25f,
+                                   -0x1.593abcp-25f,
+                                   -0x1.5bd5ecp-27f,
+                                   0x1.9fcef4p-26f,
+                                   -0x1.829fd0p-25f,
+                                   0x1.15506ep-27f,
+                                   0x1.51f848p-27f,
+                                   -0x1.a94b14p-26f,
+                                   -0x1.3d56b2p-27f,
+                                   -0x1.822dbcp-27f,
+                                   0x1.52486cp-27f};
+    words sixteenths = (words)(steps + ROUNDING_SHIFT / 16);
+    floats root = look_up(roots, sixteenths & 15);
+    floats growth =
+        rest * POLYNOMIAL(rest, 0.00961812911f, 0.0555041087f, 0.240226507f, 0.693147181f);
+    floats value = root + multiply_add(root, growth, look_up(errors, sixteenths & 15));
+    return (floats)((words)value + (sixteenths >> 4 << 23));
+}
+
+/* The logarithm's first terms are in doubles, since its error grows with the exponent. */
 INLINE floats power_of(floats a, floats b) {
-    floats size = magnitude_of(a), fraction;
+    floats size = magnitude_of(a), fraction, exponent = binary_exponent(size, &fraction);
+    floats rough = (fraction - 1.0f) / (fraction + 1.0f), square = rough * rough;
+    floats last_terms = square * square * POLYNOMIAL(square, 1 / 11.f, 1 / 9.f, 1 / 7.f, 1 / 5.f);
+    doubles wide = WIDEN(fraction), s = (wide - 1) / (wide + 1), wide_b = WIDEN(b);
+    doubles series = s * s * (1.0 / 3) + (WIDEN(last_terms) + 1);
+    doubles power = wide_b * (2 * M_LOG2E) * s * series + wide_b * WIDEN(exponent);
+    doubles near = (power + 0x1.8p48) - 0x1.8p48;
+    floats steps = NARROW(near), result = power_of_two(steps, NARROW(power - near));
+
+    ints is_in_range = magnitude_of(steps) < 126.0f;
+    if (lane_bits(~(is_in_range & ((words)a - 0x00800000 < 0x7f000000))) == 0) {
+        return result; /* every base is positive and normal */
+    }
     floats shifted_b = b + ROUNDING_SHIFT;
     ints is_whole = (shifted_b - ROUNDING_SHIFT == b) & (magnitude_of(b) < 0x1p22f);
-    ints is_usual = (size >= 0x1p-126f) & (size < INFINITY) & (magnitude_of(b) < INFINITY) &
-                    ((a > 0) | is_whole);
-    doubles exponent = WIDEN(binary_exponent(size, &fraction)), f = WIDEN(fraction - 1.0f);
-    doubles s = f / (f + 2), square = s * s;
-    doubles series = ((square * (1.0 / 13) + 1.0 / 11) * square + 1.0 / 9) * square + 1.0 / 7;
-    series = ((series * square + 1.0 / 5) * square + 1.0 / 3) * square + 1;
-    doubles power = WIDEN(b) * (exponent + s * series * (2 * M_LOG2E));
-
-    doubles whole = NEAREST_WHOLE(power), rest = (power - whole) * M_LN2;
-    doubles value = ((rest * (1.0 / 40320) + 1.0 / 5040) * rest + 1.0 / 720) * rest + 1.0 / 120;
-    value = ((((value * rest + 1.0 / 24) * rest + 1.0 / 6) * rest + 0.5) * rest + 1) * rest + 1;
-    floats steps = NARROW(whole);
-    words bits = (words)NARROW(value) + ((words)(steps + ROUNDING_SHIFT) << 23);
-    floats result = (floats)(bits | ((words)a & (words)shifted_b << 31));
+    ints is_usual = (size >= 0x1p-126f) & (size < INFINITY) & ((a > 0) | is_whole) & is_in_range;
     ints is_zero = (a == 0) & (b > 0) & (((words)a == 0) | is_whole);
-    result = choose(is_zero, (floats)((words)a & (words)shifted_b << 31), result);
-    FINISH_IN_LIBRARY(result, is_zero | (is_usual & (magnitude_of(steps) < 126.0f)),
-                      powf(a[lane], b[lane]));
+    result = (floats)(((words)result & (words)~is_zero) | ((words)a & (words)shifted_b << 31));
+    FINISH_IN_LIBRARY(result, is_zero | is_usual, powf(a[lane], b[lane]));
     return result;
 }
 
@@ -169,6 +197,44 @@ INLINE floats cosine(floats x) {
 
 /* Doubles divide integers of up to 32 bits exactly enough, and have vector instructions for it. */
 #define TRUNCATED_QUOTIENT(a, b) (sizeof a <= 4 ? (__typeof__(+a))((double)a / (double)b) : a / b)
+
+#if defined(__x86_64__) && LANES == 16
+#define HAS_OWN_EXTREMES_AND_ROUNDING
+
+INLINE floats greater_of(floats a, floats b) {
+    return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+}
+
+INLINE floats lesser_of(floats a, floats b) {
+    return _mm512_mask_min_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+}
+
+INLINE floats round_to_even(floats x) {
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE floats round_down(floats x) {
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF);
+}
+#elif defined(__x86_64__) && LANES == 8
+#define HAS_OWN_EXTREMES_AND_ROUNDING
+
+INLINE floats greater_of(floats a, floats b) {
+    return _mm256_blendv_ps(_mm256_max_ps(a, b), a, (floats)(a != a));
+}
+
+INLINE floats lesser_of(floats a, floats b) {
+    return _mm256_blendv_ps(_mm256_min_ps(a, b), a, (floats)(a != a));
+}
+
+INLINE floats round_to_even(floats x) {
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE floats round_down(floats x) {
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEG_INF);
+}
+#endif
 
 #define REAL floats
 #define FUNCTION INLINE

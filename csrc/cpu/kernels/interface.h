@@ -130,12 +130,27 @@ typedef struct {
 
 /* One function over contiguous elements. An argument that it lacks repeats the last. `out` may be
  * an argument of its own width. `count` is a multiple of MPSX_CPU_GROUP, or of MPSX_CPU_FLOAT_GROUP
- * where the arguments and the result are all floats. */
+ * where the arguments and the result are all floats. With bit i of `repeats`, argument i is one
+ * such group of equal elements, which stand for them all. */
 #define MPSX_CPU_GROUP 64
 #define MPSX_CPU_FLOAT_GROUP 16
 #define MPSX_CPU_DTYPES (MPSX_LAST_DTYPE + 1)
 typedef void mpsx_cpu_loop(void *out, const void *first, const void *second, const void *third,
-                           int64_t count);
+                           int64_t count, uint32_t repeats);
+
+/* A loop over rows of any length. The result is operand 0, and the loop's arguments follow. One
+ * that repeats has a single element for each row. The result may be any of the others. */
+#define MPSX_CPU_LOOP_OPERANDS 4
+typedef struct {
+    mpsx_cpu_loop *loop;
+    int32_t group, arity;
+    uint32_t repeats;
+    int64_t rows, length;
+    struct {
+        char *address;
+        int64_t size, stride; /* in bytes: of an element, and from row to row */
+    } operands[MPSX_CPU_LOOP_OPERANDS];
+} mpsx_cpu_looped_rows;
 
 /* One step of a chain, which keeps a few vectors of a running float32 value in the processor's
  * registers. Its operands are numbers in a list of addresses. A call uses all of them, and loses
@@ -183,8 +198,8 @@ typedef struct {
      * that, and `first` plus its row replaces the column's place. */
     void (*down_columns[2])(void *extremes, int32_t *places, const mpsx_cpu_terms *terms,
                             int32_t first);
-    /* The first place of `extreme` or of a NaN, or else the last place. */
-    int32_t (*find)(const void *values, int32_t count, const void *extreme);
+    /* The first place of `extreme`, which may be NaN, or else the last place. */
+    int64_t (*find)(const void *values, int64_t count, const void *extreme);
 } mpsx_cpu_searches;
 
 /* Elements of `size` bytes, and their strides on each side of a move. The sides share no byte. */
@@ -300,13 +315,22 @@ typedef struct {
      * and so have the sums, in whole vectors. */
     void (*swapped_rounded_gemm)(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes);
 
-    /* By function and then the dtype of its last argument; by the dtypes from and to; by
-     * reduction and dtype; and by dtype. Floats count as float32, and bools are folded as uint8.
-     * Halves convert only to and from float32; from a half to itself rounds float32 to that. */
+    /* By function and the dtype of its last argument. Halves have only the cheapest functions, and
+     * are otherwise widened first. The second table has some for a second argument that repeats. */
     mpsx_cpu_loop *const (*function_loops)[MPSX_CPU_DTYPES];
+    mpsx_cpu_loop *const (*number_loops)[MPSX_CPU_DTYPES];
+    /* By the dtypes from and to. Halves convert to and from float32, and bfloat16 from integers
+     * that float32 would round. From a half to itself rounds float32 to that. */
     mpsx_cpu_loop *const (*conversion_loops)[MPSX_CPU_DTYPES];
+    void (*loop_over_rows)(const mpsx_cpu_looped_rows *rows);
+    /* By reduction and dtype, and by dtype. Floats count as float32, and bools as uint8. */
     const mpsx_cpu_folds (*folds)[MPSX_CPU_DTYPES];
     const mpsx_cpu_searches *searches;
+    /* By dtype: the 64-bit sums of bools and narrower integers, in columns of a limited height. */
+#define MPSX_CPU_MOST_NARROW_TERMS 128
+    const mpsx_cpu_folds *narrow_sums;
+    /* The sum of each float32 row, times factors that lie the same way. */
+    void (*sum_products)(float *out, const mpsx_cpu_terms *terms, const float *factors);
     /* `count` is a multiple of MPSX_CPU_FLOAT_GROUP. */
     void (*run_chain)(const mpsx_cpu_link *links, int32_t length, char *const *addresses,
                       int64_t count);

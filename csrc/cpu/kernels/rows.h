@@ -23,21 +23,7 @@ static void normalize(float *out, const float *values, float mean, float correct
 }
 
 static float greatest(const float *values, int64_t count) {
-    floats best = splat(-INFINITY);
-    ints is_nan = {0};
-    FOR_VECTORS(index, some, count, {
-        floats x = load_padded(values + index, some, -INFINITY);
-        best = maximum(x, best);
-        is_nan |= x != x;
-    });
-    if (sum_lanes(to_floats((words)is_nan)) != 0) {
-        return NAN;
-    }
-    float result = best[0];
-    UNROLL for (int lane = 1; lane < LANES; lane++) {
-        result = best[lane] > result ? best[lane] : result;
-    }
-    return result;
+    return fold_row(MPSX_FLOAT32, MAXIMUM_of_FLOAT32, -INFINITY, values, 0, count);
 }
 
 static float exponentiate(float *out, const float *values, float shift, int64_t count) {

@@ -11,6 +11,7 @@
 #include "cpu/kernels/arrays/elementwise.h"
 #include "cpu/kernels/arrays/folds.h"
 #include "cpu/kernels/arrays/planes.h"
+#include "cpu/kernels/arrays/searches.h"
 #include "cpu/kernels/arrays/sort.h"
 #include "cpu/kernels/arrays/strips.h"
 #include "cpu/kernels/gathered.h"
@@ -18,6 +19,7 @@
 #include "cpu/kernels/rows.h"
 
 #include "cpu/kernels/arrays/chains.h"
+#include "cpu/kernels/arrays/looped_rows.h"
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/quantized/band.h"
 #include "cpu/kernels/quantized/gemm.h"
@@ -64,8 +66,12 @@ const mpsx_cpu_kernels TABLE = {
     .deal_rows = deal_rows,
     .swapped_rounded_gemm = swapped_rounded_gemm,
     .function_loops = function_loops,
+    .number_loops = number_loops,
     .conversion_loops = conversion_loops,
+    .loop_over_rows = loop_over_rows,
     .folds = folds,
+    .narrow_sums = narrow_sums,
+    .sum_products = sum_products,
     .searches = searches,
     .run_chain = run_chain,
     .sum_deviations = sum_deviations,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cpu/access/evaluator.h"
+#include "cpu/access/single.h"
 #include "cpu/ops/step.h"
 
 /* Where arrays lie different ways, a block is a tile that uses whole cache lines of each. */
@@ -14,7 +15,6 @@
 /* Such a row is worth blocks of its own, which can be used where they lie. */
 #define LONG_ROW 512
 #define SHORT_ROW 16
-#define MOST_SHORT_ELEMENTS 256
 #define BLOCK_COST 10.0
 
 static void map_blocks(const void *argument, int64_t begin, int64_t end, void *scratch) {
@@ -44,75 +44,31 @@ static int32_t count_transposed(const mpsx_expression_command *command, int32_t 
     return count;
 }
 
-/* Whether the whole expression is one loop over the arrays' own memory. */
-static bool is_one_loop(const mpsx_expression_command *command) {
-    bool is_one = true;
-    for (int32_t i = 0; i < command->node_count; i++) {
-        const mpsx_node *node = &command->nodes[i];
-        is_one &= mpsx_cpu_working_dtype(node->dtype) == node->dtype &&
-                  (node->argument_count == 0 || i == command->node_count - 1);
+/* Whether a source repeats one strided row. Blocks of whole rows then gather it only once. */
+static bool gathers_one_row(const mpsx_cpu_tiling *tiling) {
+    int32_t last = tiling->rank - 1;
+    for (int32_t view = 1; last > 0 && view <= tiling->command->source_count; view++) {
+        if (tiling->strides[view][last - 1] == 0 && (uint64_t)tiling->strides[view][last] > 1) {
+            return true;
+        }
     }
-    for (int32_t i = 0; i < command->source_count; i++) {
-        is_one &= command->sources[i].strides[command->out.rank - 1] == 1;
-    }
-    return is_one;
+    return false;
 }
 
 static int64_t row_capacity(const mpsx_cpu_tiling *tiling) {
     const mpsx_expression_command *command = tiling->command;
     int64_t capacity = tiling->capacity, length = tiling->shape[tiling->rank - 1];
-    if (length < LONG_ROW || command->node_count == 1) {
+    if (length < LONG_ROW || command->node_count == 1 || gathers_one_row(tiling)) {
         return capacity;
     }
-    if (command->node_count <= MOST_NODES_IN_SHORT_TURNS && !is_one_loop(command)) {
+    if (command->node_count <= MOST_NODES_IN_SHORT_TURNS) {
         capacity = mpsx_min(capacity, SHORT_TURN_BYTES / tiling->widest);
     }
     return mpsx_min(capacity, length & -tiling->group);
 }
 
-/* One function of a few adjacent elements, for which planning blocks would cost more than it does.
- */
-static bool try_short_loop(const mpsx_expression_command *command) {
-    const mpsx_view *out = &command->out;
-    const mpsx_node *nodes = command->nodes, *function = &nodes[command->node_count - 1];
-    int64_t count = out->shape[0];
-    if (out->rank > 1 || count > MOST_SHORT_ELEMENTS || out->strides[0] != 1 ||
-        function->function >= MPSX_FUNCTION_COUNT || !is_one_loop(command)) {
-        return false;
-    }
-    mpsx_dtype dtype = nodes[function->arguments[2]].dtype;
-    bool has_only_floats =
-        mpsx_is_float(nodes[function->arguments[0]].dtype) && mpsx_is_float(out->dtype);
-    int64_t padded = mpsx_round_up(count, has_only_floats ? MPSX_CPU_FLOAT_GROUP : MPSX_CPU_GROUP);
-    _Alignas(64) uint64_t rooms[1 + MPSX_MAX_ARITY][MOST_SHORT_ELEMENTS];
-    void *values[MPSX_MAX_ARITY];
-    for (int32_t i = 0; i < MPSX_MAX_ARITY; i++) {
-        const mpsx_node *node = &nodes[function->arguments[i]];
-        int32_t size = mpsx_item_size(node->dtype);
-        values[i] = rooms[1 + i];
-        if (i >= function->argument_count) {
-            values[i] = values[i - 1];
-        } else if (node->function == MPSX_NODE_CONSTANT) {
-            mpsx_cpu_fill(values[i], command->constants[node->arguments[0]], size, padded);
-        } else if (count == padded) {
-            values[i] = mpsx_view_address(&command->sources[node->arguments[0]]);
-        } else {
-            memset(values[i], 0, (size_t)(padded * size));
-            memcpy(values[i], mpsx_view_address(&command->sources[node->arguments[0]]),
-                   (size_t)(count * size));
-        }
-    }
-    void *result = count == padded ? mpsx_view_address(out) : (void *)rooms[0];
-    mpsx_cpu_isa.function_loops[function->function][dtype](result, values[0], values[1], values[2],
-                                                           padded);
-    if (count < padded) {
-        memcpy(mpsx_view_address(out), result, (size_t)(count * mpsx_item_size(out->dtype)));
-    }
-    return true;
-}
-
 void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context *context) {
-    if (try_short_loop(command)) {
+    if (mpsx_cpu_try_single_loop(command, context)) {
         return;
     }
     int32_t last = command->out.rank - 1, across = last, order[MPSX_MAX_RANK] = {0};

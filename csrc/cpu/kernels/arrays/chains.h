@@ -48,7 +48,7 @@ INLINE void run_links(int vectors, const mpsx_cpu_link *link, const mpsx_cpu_lin
         case MPSX_CPU_LINK_CALL:
             link->loop(operand, addresses[link->arguments[0]] + at,
                        addresses[link->arguments[1]] + at, addresses[link->arguments[2]] + at,
-                       vectors * LANES);
+                       vectors * LANES, 0);
             /* So that the compiler need not save them around the call. */
             EACH_VECTOR(*value = splat(0));
         }

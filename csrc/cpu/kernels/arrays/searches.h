@@ -1,0 +1,89 @@
+/* The loops of argmax and argmin: see mpsx_cpu_searches. */
+
+#define IS_NAN(Type, x) ((Type)0.5 != 0 && (float)(x) != (float)(x))
+
+#define SEEK(name, Type, beats)                                                                    \
+    static void name(void *extremes, int32_t *places, const mpsx_cpu_terms *terms,                 \
+                     int32_t first) {                                                              \
+        const int64_t length = terms->length;                                                      \
+        for (int32_t row = 0; row < terms->rows; row++) {                                          \
+            const Type *values = (const Type *)terms->values + row * terms->stride;                \
+            INDEPENDENT for (int64_t index = 0; index < length; index++) {                         \
+                Type x = values[index], known = ((Type *)extremes)[index];                         \
+                bool wins = (int)(x beats known) | ((int)IS_NAN(Type, x) & !IS_NAN(Type, known));  \
+                ((Type *)extremes)[index] = wins ? x : known;                                      \
+                places[index] = wins ? first + row : places[index];                                \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+/* A mask of the elements, of `size` bytes, that equal `wanted`. */
+INLINE ints matches_of(int size, bool is_float, bool is_nan, words x, words wanted) {
+#define EQUAL_AS(Element)                                                                          \
+    if (size == sizeof(Element)) {                                                                 \
+        typedef Element vector __attribute__((vector_size(sizeof(words))));                        \
+        return (ints)((vector)x == (vector)wanted);                                                \
+    }
+    if (is_float) {
+        return is_nan ? (floats)x != (floats)x : (floats)x == (floats)wanted;
+    }
+    EQUAL_AS(uint8_t)
+    EQUAL_AS(uint16_t)
+    EQUAL_AS(uint64_t)
+    return x == wanted;
+}
+
+#define FIND_VECTORS 4
+
+INLINE int64_t find_match(int size, bool is_float, bool is_nan, const char *values, int64_t count,
+                          words wanted) {
+    const int64_t end = count * size, step = sizeof(words);
+    int64_t at = 0;
+    for (; at + FIND_VECTORS * step < end; at += FIND_VECTORS * step) {
+        ints any = {0};
+        UNROLL for (int i = 0; i < FIND_VECTORS; i++) {
+            any |= matches_of(size, is_float, is_nan, (words)load(values + at + i * step), wanted);
+        }
+        if (lane_bits(size < 4 ? any != 0 : any) != 0) {
+            break;
+        }
+    }
+    /* These need no branch that depends on the values. */
+    uint64_t lanes = 0;
+    ints masks[FIND_VECTORS];
+    UNROLL for (int i = 0; i < FIND_VECTORS; i++) {
+        int64_t left = end - at - i * step;
+        if (left > 0) {
+            const char *address = values + at + i * step;
+            masks[i] =
+                matches_of(size, is_float, is_nan,
+                           left >= step ? (words)load(address) : load_bytes(address, left), wanted);
+            lanes |= (uint64_t)lane_bits(size < 4 ? masks[i] != 0 : masks[i]) << i * LANES;
+        }
+    }
+    if (lanes == 0) {
+        return count - 1;
+    }
+    int lane = __builtin_ctzll(lanes);
+    int byte = size < 4 ? __builtin_ctz((uint32_t)masks[lane / LANES][lane % LANES]) / 8 : 0;
+    return mpsx_min((at + 4 * lane + byte) / size, count - 1);
+}
+
+#define SEEKS(unused, DTYPE, Type, ...)                                                            \
+    SEEK(seek_greatest_##DTYPE, Type, >)                                                           \
+    SEEK(seek_least_##DTYPE, Type, <)                                                              \
+    static int64_t find_##DTYPE(const void *values, int64_t count, const void *extreme) {          \
+        typedef Type vector __attribute__((vector_size(sizeof(words))));                           \
+        const Type one = *(const Type *)extreme;                                                   \
+        const words wanted = (words)((vector){0} + one);                                           \
+        return IS_NAN(Type, one) ? find_match(4, true, true, values, count, wanted)                \
+                                 : find_match(sizeof one, MPSX_##DTYPE == MPSX_FLOAT32, false,     \
+                                              values, count, wanted);                              \
+    }
+EACH_INTEGER(SEEKS, )
+SEEKS(, FLOAT32, float, )
+
+#define X(unused, DTYPE, ...)                                                                      \
+    [MPSX_##DTYPE] = {{seek_greatest_##DTYPE, seek_least_##DTYPE}, find_##DTYPE},
+static const mpsx_cpu_searches searches[MPSX_CPU_DTYPES] = {EACH_INTEGER(X, ) X(, FLOAT32, )};
+#undef X
