@@ -14,6 +14,25 @@ INLINE code_form form_of(const mpsx_cpu_codes *codes, int bits, bool as_signed) 
     return (code_form){codes->is_signed == as_signed ? 0 : signs, excess};
 }
 
+/* A step's codes: one vector of words, or four of which each lane gets a run. Only the last step of
+ * a column has fewer bytes than its vectors hold. */
+INLINE void read_codes(int word_count, floats *packed, code_form form, const uint8_t *bytes,
+                       int64_t count) {
+    UNROLL for (int word = 0; word < word_count; word++) {
+        packed[word] =
+            count < 4 * LANES ? (floats)load_bytes(bytes, count) : load(bytes + word * 4 * LANES);
+    }
+    if (word_count == 4) {
+        transpose_fours(packed);
+    }
+    if (__builtin_expect(form.flip != 0, false)) {
+        UNROLL for (int word = 0; word < word_count; word++) {
+            packed[word] = (floats)((words)packed[word] ^ form.flip);
+            KEEP_IN_REGISTER(packed[word]);
+        }
+    }
+}
+
 INLINE floats code_at(words packed, int bits, int place) {
     return to_floats(packed >> place * bits & ((1u << bits) - 1));
 }
@@ -28,6 +47,29 @@ INLINE void add_code_products(ints *sums, int bits, words codes, words bytes) {
                       : add_byte_products(*sums, codes, bytes);
     KEEP_IN_REGISTER(*sums);
 }
+
+/* For rounded activations. Where the instruction takes unsigned bytes, codes of both widths are
+ * used so. Taking off their excess costs a few of a float's bits, which only there do not matter.
+ */
+#ifdef HAS_UNSIGNED_PRODUCTS
+INLINE bool rounds_with_signed_codes(int bits) {
+    (void)bits;
+    return false;
+}
+
+INLINE void add_rounded_products(ints *sums, int bits, words codes, words bytes) {
+    (void)bits;
+    *sums = add_unsigned_products(*sums, codes, bytes);
+}
+#else
+INLINE bool rounds_with_signed_codes(int bits) {
+    return bits == 8;
+}
+
+INLINE void add_rounded_products(ints *sums, int bits, words codes, words bytes) {
+    add_code_products(sums, bits, codes, bytes);
+}
+#endif
 
 INLINE floats finish_code_products(ints sums, int bits) {
     return to_floats((words)(bits == 4 ? finish_nibble_products(sums) : sums));

@@ -51,6 +51,9 @@
 #define KEEP_IN_REGISTER(vector) (void)(vector)
 #endif
 
+/* Keeps the compiler from giving each address that is derived from it a counter of its own. */
+#define KEEP_ADDRESS(pointer) __asm__("" : "+r"(pointer))
+
 #ifdef __clang__
 #define BEGIN_TARGET(features)                                                                     \
     PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))

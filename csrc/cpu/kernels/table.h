@@ -16,6 +16,7 @@
 #include "cpu/kernels/arrays/strips.h"
 #include "cpu/kernels/gathered.h"
 #include "cpu/kernels/gemv.h"
+#include "cpu/kernels/quantized/rounded_row.h"
 #include "cpu/kernels/rows.h"
 
 #include "cpu/kernels/arrays/chains.h"

@@ -38,24 +38,6 @@ INLINE floats spread_spans(const mpsx_cpu_codes *codes, const void *entries, int
     return spread(values, span_of_lane);
 }
 
-/* Only the last step has fewer bytes than its vectors hold. */
-INLINE void read_codes(int word_count, code_step *step, const code_reader *reader,
-                       const uint8_t *bytes, int64_t count) {
-    UNROLL for (int word = 0; word < word_count; word++) {
-        step->packed[word] =
-            count < 4 * LANES ? (floats)load_bytes(bytes, count) : load(bytes + word * 4 * LANES);
-    }
-    if (word_count == 4) {
-        transpose_fours(step->packed);
-    }
-    if (__builtin_expect(reader->form.flip != 0, false)) {
-        UNROLL for (int word = 0; word < word_count; word++) {
-            step->packed[word] = (floats)((words)step->packed[word] ^ reader->form.flip);
-            KEEP_IN_REGISTER(step->packed[word]);
-        }
-    }
-}
-
 INLINE void read_spans(code_step *step, const code_reader *reader, int64_t first_span,
                        ints span_of_lane) {
     const mpsx_cpu_codes *codes = &reader->codes;
@@ -137,7 +119,8 @@ INLINE const char *add_step(step_kind kind, int bits, int word_count, batch_tota
         }
         int64_t column = batch->first + index * batch->apart;
         code_step step;
-        read_codes(word_count, &step, reader, codes->bytes + column * codes->stride + start, count);
+        read_codes(word_count, step.packed, reader->form,
+                   codes->bytes + column * codes->stride + start, count);
         read_spans(&step, reader, column * codes->span_stride + span, span_of_lane);
         if (digits_of(kind) > 0) {
             add_digits(digits_of(kind), bits, word_count, totals[index], &step, x, rows);
@@ -275,6 +258,10 @@ DEFINE_GEMVS(exact_bytes, ALL_DIGITS, 8)
 
 static void dot_codes(const mpsx_cpu_block *block, const mpsx_cpu_codes *codes,
                       const mpsx_cpu_arrangement *arrangement) {
+    if (block->rows == 1 && arrangement->digits == 1 && arrangement->has_wide_steps &&
+        dot_rounded_row(block, codes)) {
+        return;
+    }
     bool is_4bit = codes->bits == 4;
     quantized_gemv *const *kernels;
     if (codes->table) {

@@ -1,15 +1,6 @@
 /* Some rounded rows times quantized columns, with a row in each lane. Every lane meets the same
  * codes, so the weights are read in order and never transposed. */
 
-/* Where the instruction takes unsigned bytes, codes of both widths are used so. */
-#ifdef HAS_UNSIGNED_PRODUCTS
-#define ARE_SIGNED(bits) false
-#define ADD_PRODUCTS(sums, bits, codes, bytes) (sums = add_unsigned_products(sums, codes, bytes))
-#else
-#define ARE_SIGNED(bits) ((bits) == 8)
-#define ADD_PRODUCTS(sums, bits, codes, bytes) add_code_products(&sums, bits, codes, bytes)
-#endif
-
 #define SWAPPED_COLUMNS (LANES == 8 ? 4 : 8)
 #define SWAPPED_BLOCKS (MPSX_CPU_ROUNDED_GEMM_DEPTH / 32)
 
@@ -83,7 +74,7 @@ INLINE void swapped_tile(int bits, floats *totals, const ready_columns *restrict
         UNROLL for (int word = 0; word < 8; word++) {
             UNROLL for (int slot = 0; slot < SWAPPED_COLUMNS; slot++) {
                 words codes = (words){0} + ready->codes[slot][place_of_word(bits, block, word)];
-                ADD_PRODUCTS(dots[slot], bits, codes, rows->bytes[word]);
+                add_rounded_products(&dots[slot], bits, codes, rows->bytes[word]);
             }
         }
         UNROLL for (int slot = 0; slot < SWAPPED_COLUMNS; slot++) {
@@ -97,7 +88,7 @@ INLINE void swapped_tile(int bits, floats *totals, const ready_columns *restrict
 
 INLINE void swapped_rounded_gemm_of(int bits, const mpsx_cpu_block *block,
                                     const mpsx_cpu_codes *codes) {
-    code_form form = form_of(codes, bits, ARE_SIGNED(bits));
+    code_form form = form_of(codes, bits, rounds_with_signed_codes(bits));
     ready_columns ready;
     for (int64_t left = 0; left < block->columns; left += SWAPPED_COLUMNS) {
         int64_t count = mpsx_min(SWAPPED_COLUMNS, block->columns - left);
