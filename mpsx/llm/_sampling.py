@@ -143,6 +143,11 @@ class Rules:
         has_any = active.keys() & APPLIED.keys()
         return Rules({**APPLIED, **active}, prompt_length, stop_tokens, size) if has_any else None
 
+    @property
+    def read_last_token(self) -> bool:
+        """Whether the host must know it to make the edits. Else they only pass it on."""
+        return bool(self.settings["no_repeat_ngram_size"])
+
     def edits(self, ids: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         """Tokens, and a penalty for each. Of a token's edits, the last counts."""
         penalty, banned = self.settings["repetition_penalty"], self.banned(ids)

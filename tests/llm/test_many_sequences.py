@@ -119,6 +119,27 @@ def test_random_arrivals_and_cancellations(model, reference, seed):
     assert engine.free_tokens == 416
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"repetition_penalty": 1e3},
+        {"repetition_penalty": 0.5, "min_new_tokens": 5, "begin_suppress_tokens": [1, 2]},
+        {"no_repeat_ngram_size": 2},
+    ],
+    ids=str,
+)
+def test_settings_that_edit_the_logits(model, reference, steps, settings):
+    options = {"settings": settings, "stop_tokens": range(0, 200, 9)}
+    engine = llm.Engine(model)
+    requests = [engine.add(prompt, 30, **options) for prompt in PROMPTS[:3]]
+    engine.step()
+    is_ahead = engine._runner.overlaps and "no_repeat_ngram_size" not in settings
+    assert len(steps) == 1 + is_ahead
+    finish(engine)
+    for request, prompt in zip(requests, PROMPTS, strict=False):
+        assert request.tokens == list(reference.generate(prompt, 30, **options))
+
+
 def test_a_long_prompt_is_read_in_chunks_between_other_sequences_tokens(model, steps):
     engine = llm.Engine(model, cache_tokens=640, chunk_tokens=64)
     engine.add(IDS[200:203], 30)

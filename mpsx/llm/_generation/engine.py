@@ -167,9 +167,10 @@ class Engine:
         self._drop_cancelled()
         self._is_sound = False
         current = self._launched or self._launch()
-        # Rules edit the logits by the tokens so far, so the next step must wait for those.
         may_overlap = self._runner.overlaps and current is not None
-        may_overlap = may_overlap and not any(each.rules for each in self._scheduler.running)
+        may_overlap = may_overlap and not any(
+            each.rules and each.rules.read_last_token for each in self._scheduler.running
+        )
         self._launched = self._launch() if may_overlap else None
         if current is not None:
             self._collect(current)

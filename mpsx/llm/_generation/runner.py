@@ -1,5 +1,6 @@
 """Runs steps on the device. Each reads one array of inputs, and ends by drawing its tokens."""
 
+from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
@@ -11,6 +12,7 @@ import mpsx
 from mpsx import nn
 from mpsx.llm._decoder import Batch, Decoder
 from mpsx.llm._generation.blocks import BLOCK_SIZE
+from mpsx.llm._generation.request import Request
 from mpsx.llm._generation.scheduler import Chunk
 from mpsx.llm._generation.shapes import CpuShapes, GpuShapes, Shape, padded_edits
 from mpsx.llm._sampling import BANNED, DRAW
@@ -24,11 +26,12 @@ def input_layout(shape: Shape) -> np.dtype[Any]:
     tokens = (shape.rows, shape.span)
     return np.dtype(
         [
-            ("edited", np.int64, (shape.edits,)),
+            ("edited_rows", np.int64, (shape.edits,)),
             *((name, kind, (shape.draws,)) for name, kind in DRAW),
             ("picks", np.int32, (shape.draws,)),
             *((name, np.int32, tokens) for name in ("tokens", "positions", "slots")),
             ("tables", np.int32, (shape.rows, shape.table_width)),
+            ("edited_tokens", np.int32, (shape.edits,)),
             ("penalties", np.float32, (shape.edits,)),
         ]
     )
@@ -40,11 +43,12 @@ def step(
     """`token_table` lists the vocabulary, and then the last step's draws, which the host lacks."""
     tokens = token_table[given["tokens"]]
     logits = decoder(cache, Batch(tokens, *(given[name] for name in Batch._fields[1:])))
-    if given["edited"].size:
+    if given["penalties"].size:
         flat, penalties = logits.reshape(-1), given["penalties"]
-        before = flat[given["edited"]]
+        edited = given["edited_rows"] * logits.shape[1] + token_table[given["edited_tokens"]]
+        before = flat[edited]
         after = mpsx.where(before < 0, before * penalties, before / penalties)
-        nn.Scatter()(mpsx.where(penalties == BANNED, -np.inf, after), given["edited"], out=flat)
+        nn.Scatter()(mpsx.where(penalties == BANNED, -np.inf, after), edited, out=flat)
     drawn = mpsx.empty(len(logits), mpsx.int32, device=logits.device)
     nn.Sample()(logits, *(given[name] for name, _ in DRAW), out=drawn)
     token_table[logits.shape[1] :][: len(drawn)] = mpsx.maximum(drawn, 0)
@@ -98,7 +102,9 @@ class Runner:
         """Starts a step. Its `drawn` will have a token for each chunk that draws, in order."""
         drawing = [chunk.request for chunk in chunks if chunk.draws]
         edits = [
-            (row, *each.rules.edits(each.ids)) for row, each in enumerate(drawing) if each.rules
+            (row, *each.rules.edits(self._ids_before_draw(each)))
+            for row, each in enumerate(drawing)
+            if each.rules
         ]
         if is_decoding := all(chunk.end - chunk.start == 1 for chunk in chunks):
             shape = self.shapes.of_decoding(len(chunks), max(chunk.end for chunk in chunks))
@@ -121,6 +127,12 @@ class Runner:
             work = current.program = work.compile()
         work.commit()
         return current, work
+
+    def _ids_before_draw(self, request: Request) -> Sequence[int]:
+        """As places in the token table, since a step under way may still be drawing the last."""
+        if len(request.ids) == request.length - 1:
+            return request.ids
+        return request.ids + array("i", [self.vocabulary_size + request.latest_draw])
 
     def _new_token_table(self) -> mpsx.NDArray:
         table = np.arange(self.vocabulary_size + self.most_draws, dtype=np.int32)
@@ -185,9 +197,12 @@ class Runner:
 
     def _fill_edits(self, current: Step, edits: Sequence[tuple[int, Any, Any]]) -> None:
         """Of repeated edits the last wins, so padding repeats that."""
-        places = np.concatenate([row * self.vocabulary_size + tokens for row, tokens, _ in edits])
-        penalties = np.concatenate([penalties for _, _, penalties in edits])
-        for name, values in (("edited", places), ("penalties", penalties)):
+        rows, tokens, penalties = zip(*edits, strict=True)
+        for name, values in (
+            ("edited_rows", np.repeat(rows, [len(each) for each in tokens])),
+            ("edited_tokens", np.concatenate(tokens)),
+            ("penalties", np.concatenate(penalties)),
+        ):
             current.host[name][:] = values[-1]
             current.host[name][: len(values)] = values
 
