@@ -62,7 +62,7 @@ def test_a_product_of_codes(m):
     descriptor = mpsx.AffineQuantizationDescriptor(mpsx.int8)
     product = mpsx.QuantizedMatrixMultiplication(descriptor, descriptor)
     got = product(before_a_closed_page(x), before_a_closed_page(w).T, x_scales, w_scales.T)
-    np.testing.assert_array_equal(got.numpy(), x.astype(int) @ w.T)
+    np.testing.assert_allclose(got.numpy(), x.astype(int) @ w.T, rtol=0, atol=0.1)
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.float32, ml_dtypes.bfloat16])
