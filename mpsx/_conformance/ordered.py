@@ -36,7 +36,7 @@ VIEWS = each(layout=SOURCE_VIEWS) + each(out_layout=DESTINATION_VIEWS)
 
 
 def elements(rng: Random, shape: Shape, dtype: str, pattern: str, layout: Layout) -> Operand:
-    """The pattern is "random", "rising", "falling", "close" or "special"."""
+    """The pattern is "random", "rising", "falling", "close", "special" or "spiked"."""
     values = sample(rng, shape, dtype).values
     if pattern in ("rising", "falling"):
         values = values.ravel()[np.argsort(_comparable(values), None)].reshape(shape)
@@ -51,6 +51,9 @@ def elements(rng: Random, shape: Shape, dtype: str, pattern: str, layout: Layout
         values = np.where(
             rng.random(shape) < 0.02, values, values % (1000 if values.itemsize > 1 else 10)
         )
+    elif pattern == "spiked":
+        # The least are evenly spaced, so that a sample at the same step meets nothing else.
+        values = np.where(np.arange(shape[-1]) % 63 == 0, -abs(values) - 9, values)
     return Operand(values, dtype, layout)
 
 
@@ -182,8 +185,12 @@ def _sort_cases() -> Iterator[Case]:
     yield case("views", VIEWS)
     lengths = [(rows, length) for rows in (1, 11) for length in (1, 2, 9, 64, 65, 257)]
     yield case("lengths", each(shape=lengths, indices=(False, True)), descending=True)
+    networks = [(3, length) for length in (5, 17, 33, 100, 200)]
+    yield case("networks", each(shape=networks, dtype=("int32", "int64")))
+    beside = each(count=(None, 3), indices=(False, True))
+    yield case("side-by-side", beside, shape=(300, 10), dim=0, pattern="special")
     yield case("empty", rows("shape count", ((0, 5), None), ((5, 0), None), ((3, 5), 0)))
-    # These take several of a GPU's tiles, and the last is past a CPU task's scratch memory.
+    # These take several of a GPU's tiles.
     long = rows(
         "shape dtype pattern indices",
         ((2, 2049), "float32", "special", False),
@@ -198,13 +205,19 @@ def _sort_cases() -> Iterator[Case]:
         "shape dtype pattern indices descending",
         ((2, 8200), "int8", "random", True, False),
         ((33_000,), "float16", "special", False, True),
+        # The CPU shares these among its threads, and the last is past a task's scratch memory.
+        ((25_000,), "int64", "close", True, False),
+        ((2, 50_000), "uint16", "random", True, True),
     )
     yield case("digits", digits)
     wide = each(dtype=("float32", "int64"), pattern=("random", "special"), indices=(False, True))
     yield case("wide-digits", wide, shape=(1_100_000,), slow=True)
     counts = each(count=(1, 9, 600, 2100), descending=[True], pattern=("random", "rising"))
     counts += each(count=(3, 300), dtype=["int64"], pattern=["special"])
-    yield case("counts", counts, shape=(4300,), indices=True)
+    counts += each(count=(200, 1400), pattern=["spiked"])
+    yield case("counts", counts, shape=(4090,), indices=True)
+    values = each(dtype=("float32", "int8", "int64"), pattern=("random", "special"))
+    yield case("counted-values", values, shape=(2, 1000), count=300)
     huge = each(
         shape=((300_001,), (3, 70_000)),
         count=(None, 50, 9000),
@@ -230,6 +243,10 @@ def _scan_cases(name: str) -> Iterator[Case]:
     yield case("not-finite", each(planted=special), shape=(2, 300))
     long = rows("shape dim", ((9001,), 0), ((70, 40), 0))
     yield case("long", [{**row, "dtype": dtype} for row in long for dtype in ("float32", "int32")])
+    shared = rows(
+        "shape dtype", ((33_001,), "float32"), ((5501, 6), "int16"), ((11_001, 3), "bfloat16")
+    )
+    yield case("shared-by-threads", shared, dim=0)
     huge = rows("shape dim", ((3_000_001,), 0), ((3, 500_001), 1), ((50_001, 70), 0))
     yield case("huge", huge, slow=True)
 

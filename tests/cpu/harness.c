@@ -43,6 +43,8 @@ static double value_at(const void *elements, mpsx_dtype dtype, int64_t index) {
         return mpsx_bfloat16_to_float(((const uint16_t *)elements)[index]);
     case MPSX_INT32:
         return ((const int32_t *)elements)[index];
+    case MPSX_INT64:
+        return (double)((const int64_t *)elements)[index];
     default:
         return mpsx_is_signed_integer(dtype) ? ((const int8_t *)elements)[index]
                                              : ((const uint8_t *)elements)[index];

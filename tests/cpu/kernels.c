@@ -224,6 +224,24 @@ static void check_rows(int64_t length) {
     check(kernel, &x.array, 1, out, 1e-6);
 }
 
+static void check_sort(int64_t length, bool gives_indices) {
+    matrix x = floats(2, length);
+    matrix out = random_matrix(gives_indices ? MPSX_INT64 : MPSX_FLOAT32, 2, length, 0);
+    for (int64_t row = 0; row < x.rows; row++) {
+        const double *values = at(x, row, 0);
+        for (int64_t k = 0; k < length; k++) {
+            int64_t place = 0;
+            for (int64_t other = 0; other < length; other++) {
+                place += other < k ? values[other] <= values[k] : values[other] < values[k];
+            }
+            *at(out, row, place) = gives_indices ? (double)k : values[k];
+        }
+    }
+    mpsx_kernel *kernel;
+    OK(mpsx_kernel_sort(-1, false, -1, gives_indices, &kernel));
+    check(kernel, &x.array, 1, out, 0);
+}
+
 static void check_rope(void) {
     int64_t rows = 9, pairs = 21;
     matrix x = floats(rows, 2 * pairs), out = floats(rows, 2 * pairs);
@@ -281,6 +299,10 @@ int main(void) {
     }
     check_rows(3);
     check_rows(101);
+    for (int64_t length = 1; length < 400; length += 1 + length / 2) {
+        check_sort(length, false);
+        check_sort(length, true);
+    }
     check_rope();
     check_attention(1);
     check_attention(30);

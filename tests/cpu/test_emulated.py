@@ -16,7 +16,7 @@ KERNELS = (
     "small_gemm small_gemv gemm swapped_gemm gemv_rows gemv_columns "
     "q4_gemv q8_gemv lut4_gemv q4_fast_gemv "
     "q8_fast_gemv q4_fast_gemm q8_fast_gemm dequantize copy elementwise layer_norm argmax softmax "
-    "rope reduce attention q4_fast_swapped_gemm q8_fast_swapped_gemm"
+    "sort rope reduce attention q4_fast_swapped_gemm q8_fast_swapped_gemm"
 )
 PACKAGES = "clang-19 lld-19 qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross"
 

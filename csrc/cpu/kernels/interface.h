@@ -208,6 +208,31 @@ typedef struct {
     int64_t rows, columns, to_row, to_column, from_row, from_column;
 } mpsx_cpu_plane;
 
+/* A key is a signed integer that compares as its element should: of 64 bits if that has as many,
+ * and else of 32. Both zeros have one key, and so have all NaNs. */
+typedef struct {
+    int32_t size;     /* of an element */
+    int32_t infinity; /* its bits, or 0 for integers */
+    int64_t flips;    /* the bits that are inverted last */
+} mpsx_cpu_order;
+
+/* Sorts move entries: signed integers of 32 bits, or of 64 if they are wide. */
+typedef struct {
+    int64_t lowest, highest;
+} mpsx_cpu_extremes;
+
+static inline int64_t mpsx_cpu_entry_at(bool are_wide, const void *entries, int64_t at) {
+    return are_wide ? ((const int64_t *)entries)[at] : ((const int32_t *)entries)[at];
+}
+
+static inline void mpsx_cpu_set_entry(bool are_wide, void *entries, int64_t at, int64_t entry) {
+    if (are_wide) {
+        ((int64_t *)entries)[at] = entry;
+    } else {
+        ((int32_t *)entries)[at] = (int32_t)entry;
+    }
+}
+
 /* `width` rows of `length` elements, each of which is a column of `values`. The rest is for norms,
  * and `weight` and `bias` may be NULL. */
 typedef struct {
@@ -371,8 +396,24 @@ typedef struct {
      * the row held counts too. */
     void (*join_windows)(const mpsx_cpu_panels *results, const mpsx_cpu_gathered *windows,
                          int64_t taps, const float *weights, bool accumulates);
-    /* Sorts each lane of `count` vectors of signed integers, which have 32 or 64 bits. */
-    void (*sort_lanes)(void *vectors, int64_t count, bool are_wide);
+
+    /* Returns whether the keys tell every element's bits, which those of a NaN or a -0 do not. */
+    bool (*make_keys)(void *keys, const void *elements, const mpsx_cpu_order *order, int64_t count);
+    void (*make_elements)(void *elements, const void *keys, const mpsx_cpu_order *order,
+                          int64_t count);
+    /* Puts a column below each key, counting up from `column`, and again from 0 at `length`. */
+    void (*attach_columns)(int64_t *entries, const int32_t *keys, int64_t count, int64_t column,
+                           int64_t length);
+    /* How many of the sorted elements have a key less than each of `keys`, or no greater. */
+    void (*search_keys)(int64_t *places, const void *sorted, int64_t stride, int64_t length,
+                        const mpsx_cpu_order *order, const void *keys, int64_t count,
+                        bool counts_equal);
+    /* Rows of entries that fit 16 vectors each. `to` may be `from`. */
+    void (*sort_short_rows)(void *to, const void *from, bool are_wide, int64_t rows,
+                            int64_t length);
+    /* Puts the entries that are less than `pivot` first, in their order, and counts them. */
+    int64_t (*partition)(void *to, const void *from, bool are_wide, int64_t count, int64_t pivot);
+    mpsx_cpu_extremes (*find_extremes)(const void *entries, bool are_wide, int64_t count);
 
     /* A mask is bool or floats, and stands for biases: false is -inf, and true is 0. */
     void (*load_mask)(float *biases, const void *mask, mpsx_dtype dtype, int64_t count);

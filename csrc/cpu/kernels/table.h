@@ -10,9 +10,9 @@
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/arrays/elementwise.h"
 #include "cpu/kernels/arrays/folds.h"
+#include "cpu/kernels/arrays/keys.h"
 #include "cpu/kernels/arrays/planes.h"
 #include "cpu/kernels/arrays/searches.h"
-#include "cpu/kernels/arrays/sort.h"
 #include "cpu/kernels/arrays/strips.h"
 #include "cpu/kernels/gathered.h"
 #include "cpu/kernels/gemv.h"
@@ -21,6 +21,7 @@
 
 #include "cpu/kernels/arrays/chains.h"
 #include "cpu/kernels/arrays/looped_rows.h"
+#include "cpu/kernels/arrays/sort.h"
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/quantized/band.h"
 #include "cpu/kernels/quantized/gemm.h"
@@ -89,7 +90,13 @@ const mpsx_cpu_kernels TABLE = {
     .multiply_gathered = multiply_gathered,
     .gathered_columns = GATHERED_VECTORS * LANES,
     .join_windows = join_windows,
-    .sort_lanes = sort_lanes,
+    .make_keys = make_keys,
+    .make_elements = make_elements,
+    .attach_columns = attach_columns,
+    .search_keys = search_keys,
+    .sort_short_rows = sort_short_rows,
+    .partition = partition,
+    .find_extremes = find_extremes,
     .load_mask = load_mask,
     .count_leading = count_leading,
     .count_trailing = count_trailing,

@@ -1,85 +1,93 @@
+/* A quicksort over vectors, or a radix sort where the keys have few enough digits. */
 #include "cpu/ops/ordered/entries.h"
 
 #include <string.h>
 
 #include "core/base/system.h"
 
-#define MOST_INSERTED 40
-#define LONG_DIGIT_BITS 11
-#define FEWEST_FOR_LONG_DIGITS 4096
+#define MOST_DIGIT_BITS 11
+#define MOST_PASSES 3
+/* Beyond this, a pass of the radix sort takes about twice as long. */
+#define MOST_CACHED_BYTES (512 << 10)
+/* A split is uneven if one side gets less than this share. */
+#define UNEVEN 16
 
 #define SPECIALIZED static inline __attribute__((always_inline))
 
-mpsx_cpu_long_keys mpsx_cpu_make_entries(uint64_t *entries, const uint64_t *keys, int64_t count,
-                                         int32_t key_bits) {
-    mpsx_cpu_long_keys whole = {.keys = keys};
-    if (key_bits > 32) {
-        uint64_t lowest = UINT64_MAX, highest = 0;
-        for (int64_t index = 0; index < count; index++) {
-            lowest = keys[index] < lowest ? keys[index] : lowest;
-            highest = keys[index] > highest ? keys[index] : highest;
-        }
-        whole.lowest = lowest;
-        whole.shift = 32 - __builtin_clzll((highest - lowest) | UINT32_MAX);
+static int64_t median(int64_t a, int64_t b, int64_t c) {
+    return mpsx_max(mpsx_min(a, b), mpsx_min(mpsx_max(a, b), c));
+}
+
+static int64_t guess_median(bool are_wide, const void *entries, int64_t count) {
+    int64_t step = (count / 9 - 1) | 1, medians[3];
+    for (int64_t i = 0, at = step / 2; i < 3; i++, at += 3 * step) {
+        medians[i] = median(mpsx_cpu_entry_at(are_wide, entries, at),
+                            mpsx_cpu_entry_at(are_wide, entries, at + step),
+                            mpsx_cpu_entry_at(are_wide, entries, at + 2 * step));
     }
-    for (int64_t index = 0; index < count; index++) {
-        entries[index] = (keys[index] - whole.lowest) >> whole.shift << 32 | (uint64_t)index;
+    return median(medians[0], medians[1], medians[2]);
+}
+
+/* After an uneven split of the entries, the next halves their range. So no order of the entries
+ * takes more splits than about twice their bits. */
+static void quicksort(mpsx_cpu_entry_kind kind, char *to, char *entries, char *spare, int64_t count,
+                      mpsx_cpu_extremes range, bool halves_range) {
+    bool are_wide = kind != MPSX_CPU_NARROW_KEYS;
+    int64_t size = mpsx_cpu_entry_size(kind);
+    if (range.lowest == range.highest) {
+        memmove(to, entries, (size_t)(count * size));
+        return;
     }
-    return whole;
-}
-
-SPECIALIZED uint64_t entry_at(bool is_wide, const void *entries, int64_t index) {
-    return is_wide ? ((const uint64_t *)entries)[index] : ((const uint32_t *)entries)[index];
-}
-
-SPECIALIZED void set_entry(bool is_wide, void *entries, int64_t index, uint64_t entry) {
-    if (is_wide) {
-        ((uint64_t *)entries)[index] = entry;
-    } else {
-        ((uint32_t *)entries)[index] = (uint32_t)entry;
+    if (count <= mpsx_cpu_short_length(kind)) {
+        mpsx_cpu_isa.sort_short_rows(to, entries, are_wide, 1, count);
+        return;
     }
+    int64_t pivot = halves_range ? range.lowest / 2 + range.highest / 2
+                                 : guess_median(are_wide, entries, count);
+    pivot = mpsx_max(pivot, range.lowest + 1);
+    int64_t less = mpsx_cpu_isa.partition(spare, entries, are_wide, count, pivot);
+    halves_range = !halves_range && mpsx_min(less, count - less) < count / UNEVEN;
+    quicksort(kind, to + less * size, spare + less * size, entries + less * size, count - less,
+              (mpsx_cpu_extremes){pivot, range.highest}, halves_range);
+    quicksort(kind, to, spare, entries, less, (mpsx_cpu_extremes){range.lowest, pivot - 1},
+              halves_range);
 }
 
-SPECIALIZED void *insert_each(bool is_wide, void *entries, int64_t count) {
-    for (int64_t index = 1; index < count; index++) {
-        uint64_t entry = entry_at(is_wide, entries, index);
-        int64_t place = index;
-        for (; place > 0 && entry_at(is_wide, entries, place - 1) > entry; place--) {
-            set_entry(is_wide, entries, place, entry_at(is_wide, entries, place - 1));
-        }
-        set_entry(is_wide, entries, place, entry);
+/* Digits are those of a key's distance from the lowest. */
+typedef struct {
+    int64_t lowest;
+    int32_t passes, bits;
+} digits;
+
+SPECIALIZED int64_t key_of(mpsx_cpu_entry_kind kind, int64_t entry) {
+    return kind == MPSX_CPU_KEYS_AND_COLUMNS ? entry >> 32 : entry;
+}
+
+/* From the least significant digit up. Returns where the result is. */
+SPECIALIZED void *deal_by_digits(mpsx_cpu_entry_kind kind, int passes, digits plan, void *entries,
+                                 void *spare, int64_t count) {
+    bool are_wide = kind != MPSX_CPU_NARROW_KEYS;
+    uint32_t places[MOST_PASSES][1 << MOST_DIGIT_BITS], last = (1u << plan.bits) - 1;
+    for (int pass = 0; pass < passes; pass++) {
+        memset(places[pass], 0, sizeof(uint32_t) << plan.bits);
     }
-    return entries;
-}
-
-SPECIALIZED uint32_t digit_of(bool is_wide, int bits, uint64_t entry, int pass) {
-    return (uint32_t)(entry >> (32 * is_wide + bits * pass)) & ((1u << bits) - 1);
-}
-
-/* A radix sort, from the least significant digit up. */
-SPECIALIZED void *deal_by_digits(bool is_wide, int bits, int passes, void *entries, void *spare,
-                                 int64_t count) {
-    uint32_t places[3 << LONG_DIGIT_BITS];
-    memset(places, 0, (size_t)(passes << bits) * sizeof *places);
-    for (int64_t index = 0; index < count; index++) {
-        uint64_t entry = entry_at(is_wide, entries, index);
-        for (int pass = 0; pass < passes; pass++) {
-            places[(pass << bits) + digit_of(is_wide, bits, entry, pass)]++;
+    for (int64_t at = 0; at < count; at++) {
+        int64_t distance = key_of(kind, mpsx_cpu_entry_at(are_wide, entries, at)) - plan.lowest;
+        for (int pass = 0; pass < passes; pass++, distance >>= plan.bits) {
+            places[pass][distance & last]++;
         }
     }
     for (int pass = 0; pass < passes; pass++) {
-        uint32_t *own = places + (pass << bits);
-        if (own[digit_of(is_wide, bits, entry_at(is_wide, entries, 0), pass)] == count) {
-            continue;
-        }
-        for (uint32_t digit = 0, total = 0; digit < 1u << bits; digit++) {
+        uint32_t *own = places[pass];
+        for (uint32_t digit = 0, total = 0; digit <= last; digit++) {
             uint32_t some = own[digit];
             own[digit] = total;
             total += some;
         }
-        for (int64_t index = 0; index < count; index++) {
-            uint64_t entry = entry_at(is_wide, entries, index);
-            set_entry(is_wide, spare, own[digit_of(is_wide, bits, entry, pass)]++, entry);
+        for (int64_t at = 0; at < count; at++) {
+            int64_t entry = mpsx_cpu_entry_at(are_wide, entries, at);
+            int64_t digit = (key_of(kind, entry) - plan.lowest) >> pass * plan.bits & last;
+            mpsx_cpu_set_entry(are_wide, spare, own[digit]++, entry);
         }
         void *dealt = spare;
         spare = entries;
@@ -88,41 +96,59 @@ SPECIALIZED void *deal_by_digits(bool is_wide, int bits, int passes, void *entri
     return entries;
 }
 
-SPECIALIZED void *sort_entries(bool is_wide, void *entries, void *spare, int64_t count,
-                               int32_t key_bits) {
-    return count <= MOST_INSERTED ? insert_each(is_wide, entries, count)
-           : key_bits <= 8        ? deal_by_digits(is_wide, 8, 1, entries, spare, count)
-           : key_bits <= 16       ? deal_by_digits(is_wide, 8, 2, entries, spare, count)
-           : count < FEWEST_FOR_LONG_DIGITS
-               ? deal_by_digits(is_wide, 8, 4, entries, spare, count)
-               : deal_by_digits(is_wide, LONG_DIGIT_BITS, 3, entries, spare, count);
+SPECIALIZED void *radix_sort(mpsx_cpu_entry_kind kind, digits plan, void *entries, void *spare,
+                             int64_t count) {
+    return plan.passes == 1   ? deal_by_digits(kind, 1, plan, entries, spare, count)
+           : plan.passes == 2 ? deal_by_digits(kind, 2, plan, entries, spare, count)
+                              : deal_by_digits(kind, 3, plan, entries, spare, count);
 }
 
-uint32_t *mpsx_cpu_sort_narrow(uint32_t *entries, uint32_t *spare, int64_t count,
-                               int32_t key_bits) {
-    return sort_entries(false, entries, spare, count, key_bits);
+static int32_t count_bits(uint64_t number) {
+    return 64 - __builtin_clzll(number | 1);
 }
 
-uint64_t *mpsx_cpu_sort_wide(uint64_t *entries, uint64_t *spare, int64_t count, int32_t key_bits) {
-    return sort_entries(true, entries, spare, count, key_bits);
+/* Whether a radix sort is the faster. A pass costs about as much for each entry as a split does for
+ * half a vector. A quicksort of keys alone stops splitting where they are all equal. */
+static bool plan_digits(digits *plan, mpsx_cpu_entry_kind kind, mpsx_cpu_extremes range,
+                        int64_t count) {
+    int64_t size = mpsx_cpu_entry_size(kind);
+    plan->lowest = key_of(kind, range.lowest);
+    int32_t bits = count_bits((uint64_t)key_of(kind, range.highest) - (uint64_t)plan->lowest);
+    int32_t splits = count_bits((uint64_t)count) - 3;
+    plan->passes = (int32_t)mpsx_divide_up(bits, mpsx_min(MOST_DIGIT_BITS, splits + 1));
+    plan->bits = (int32_t)mpsx_divide_up(bits, plan->passes);
+    splits = kind == MPSX_CPU_KEYS_AND_COLUMNS ? splits : (int32_t)mpsx_min(splits, bits + 2);
+    int64_t pass_cost = (count * size > MOST_CACHED_BYTES ? 4 : 2) * mpsx_cpu_isa.lanes / size;
+    return plan->passes <= MOST_PASSES && plan->passes * pass_cost <= splits;
 }
 
-void mpsx_cpu_settle_ties(uint64_t *entries, uint64_t *spare, int64_t count,
-                          const mpsx_cpu_long_keys *whole) {
-    uint64_t dropped = (UINT64_C(1) << whole->shift) - 1;
-    for (int64_t first = 0, end; whole->shift > 0 && first < count; first = end) {
-        for (end = first + 1; end < count && entries[end] >> 32 == entries[first] >> 32;) {
-            end++;
-        }
-        if (end - first == 1) {
-            continue;
-        }
-        for (int64_t index = first; index < end; index++) {
-            uint32_t position = (uint32_t)entries[index];
-            entries[index] = ((whole->keys[position] - whole->lowest) & dropped) << 32 | position;
-        }
-        memmove(entries + first,
-                mpsx_cpu_sort_wide(entries + first, spare, end - first, whole->shift),
-                (size_t)(end - first) * sizeof *entries);
+static bool are_in_order(bool are_wide, const void *entries, int64_t count) {
+    int64_t at = 1;
+    while (at < count && mpsx_cpu_entry_at(are_wide, entries, at - 1) <=
+                             mpsx_cpu_entry_at(are_wide, entries, at)) {
+        at++;
     }
+    return at >= count;
+}
+
+void mpsx_cpu_sort_entries(mpsx_cpu_entry_kind kind, void *to, void *entries, void *spare,
+                           int64_t count) {
+    bool are_wide = kind != MPSX_CPU_NARROW_KEYS;
+    if (count <= mpsx_cpu_short_length(kind)) {
+        mpsx_cpu_isa.sort_short_rows(to, entries, are_wide, 1, count);
+        return;
+    }
+    if (!are_in_order(are_wide, entries, count)) {
+        mpsx_cpu_extremes range = mpsx_cpu_isa.find_extremes(entries, are_wide, count);
+        digits plan;
+        if (!plan_digits(&plan, kind, range, count)) {
+            quicksort(kind, to, entries, spare, count, range, false);
+            return;
+        }
+        entries = !are_wide ? radix_sort(MPSX_CPU_NARROW_KEYS, plan, entries, spare, count)
+                  : kind == MPSX_CPU_WIDE_KEYS
+                      ? radix_sort(MPSX_CPU_WIDE_KEYS, plan, entries, spare, count)
+                      : radix_sort(MPSX_CPU_KEYS_AND_COLUMNS, plan, entries, spare, count);
+    }
+    memmove(to, entries, (size_t)(count * mpsx_cpu_entry_size(kind)));
 }

@@ -1,26 +1,24 @@
-/* Sorts entries. A narrow entry is a key of up to 32 bits. A wide one has such a key in its high
- * half, and in its low half the position that it came from. */
+/* Sorts entries on one thread. */
 #pragma once
 
-#include "mpsx.h"
+#include "cpu/isa/choice.h"
 
-/* Keys of 64 bits, whose entries hold what is left after `lowest` is taken off and the last `shift`
- * bits are dropped. */
-typedef struct {
-    const uint64_t *keys;
-    uint64_t lowest;
-    int32_t shift;
-} mpsx_cpu_long_keys;
+typedef enum {
+    MPSX_CPU_NARROW_KEYS,
+    MPSX_CPU_WIDE_KEYS,
+    /* Wide entries: a narrow key, and below it a column. Those with equal keys come in order. */
+    MPSX_CPU_KEYS_AND_COLUMNS,
+} mpsx_cpu_entry_kind;
 
-/* `entries` may be `keys`, if those have at most 32 bits. */
-mpsx_cpu_long_keys mpsx_cpu_make_entries(uint64_t *entries, const uint64_t *keys, int64_t count,
-                                         int32_t key_bits);
+static inline int64_t mpsx_cpu_entry_size(mpsx_cpu_entry_kind kind) {
+    return kind == MPSX_CPU_NARROW_KEYS ? 4 : 8;
+}
 
-/* Each returns `entries` or `spare`, whichever ends up with them in a stable order. */
-uint32_t *mpsx_cpu_sort_narrow(uint32_t *entries, uint32_t *spare, int64_t count, int32_t key_bits);
-uint64_t *mpsx_cpu_sort_wide(uint64_t *entries, uint64_t *spare, int64_t count, int32_t key_bits);
+/* The most entries that are sorted in the processor's registers. */
+static inline int64_t mpsx_cpu_short_length(mpsx_cpu_entry_kind kind) {
+    return 16 * mpsx_cpu_isa.lanes * 4 / mpsx_cpu_entry_size(kind);
+}
 
-/* Orders sorted entries by the bits that their keys dropped, too. Only their positions stay valid.
- */
-void mpsx_cpu_settle_ties(uint64_t *entries, uint64_t *spare, int64_t count,
-                          const mpsx_cpu_long_keys *whole);
+/* The result is in `to`, which is `entries` or `spare`. It overwrites both. */
+void mpsx_cpu_sort_entries(mpsx_cpu_entry_kind kind, void *to, void *entries, void *spare,
+                           int64_t count);

@@ -1,156 +1,169 @@
 #include "cpu/ops/ordered/keys.h"
 
-#define SPECIALIZED static inline __attribute__((always_inline))
+typedef union {
+    _Alignas(64) int64_t wide[MPSX_CPU_CHUNK];
+    int32_t narrow[MPSX_CPU_CHUNK];
+} chunk;
 
-/* Runs the statement with `DTYPE` as a constant. */
-#define WITH_DTYPE(dtype, statement)                                                               \
-    switch (dtype) {                                                                               \
-        CASE(MPSX_FLOAT32, statement);                                                             \
-        CASE(MPSX_FLOAT16, statement);                                                             \
-        CASE(MPSX_BFLOAT16, statement);                                                            \
-        CASE(MPSX_INT64, statement);                                                               \
-        CASE(MPSX_INT32, statement);                                                               \
-        CASE(MPSX_INT16, statement);                                                               \
-        CASE(MPSX_INT8, statement);                                                                \
-        CASE(MPSX_UINT64, statement);                                                              \
-        CASE(MPSX_UINT32, statement);                                                              \
-        CASE(MPSX_UINT16, statement);                                                              \
-    case MPSX_BOOL:                                                                                \
-        CASE(MPSX_UINT8, statement);                                                               \
+#define FOR_CHUNKS(done, some, count)                                                              \
+    for (int64_t done = 0, some; (some = mpsx_min(MPSX_CPU_CHUNK, (count) - done)) > 0;            \
+         done += some)
+
+static mpsx_cpu_line line_over(chunk *buffer, mpsx_dtype dtype) {
+    return (mpsx_cpu_line){.address = (char *)buffer, .stride = 1, .dtype = dtype};
+}
+
+mpsx_cpu_order mpsx_cpu_order_of(mpsx_dtype dtype, bool descending) {
+    bool has_sign = mpsx_is_float(dtype) || mpsx_is_signed_integer(dtype);
+    uint64_t sign = UINT64_MAX << (8 * mpsx_item_size(dtype) - 1);
+    return (mpsx_cpu_order){
+        .size = mpsx_item_size(dtype),
+        .infinity = dtype == MPSX_FLOAT32    ? 0x7f800000
+                    : dtype == MPSX_FLOAT16  ? 0x7c00
+                    : dtype == MPSX_BFLOAT16 ? 0x7f80
+                                             : 0,
+        .flips = (int64_t)(has_sign ? 0 : sign) ^ -(int64_t)descending,
+    };
+}
+
+bool mpsx_cpu_load_keys(void *keys, mpsx_cpu_line line, const mpsx_cpu_order *order,
+                        int64_t count) {
+    chunk elements;
+    if (line.stride != 1) {
+        mpsx_cpu_line adjacent = line_over(&elements, line.dtype);
+        mpsx_cpu_copy_line(&adjacent, &line, count);
+        line = adjacent;
     }
-#define CASE(constant, statement)                                                                  \
-    case constant: {                                                                               \
-        const mpsx_dtype DTYPE = constant;                                                         \
-        statement;                                                                                 \
-    } break;
-
-SPECIALIZED uint32_t top_bit(mpsx_dtype dtype) {
-    return 1u << (mpsx_min(mpsx_bits(dtype), 32) - 1);
+    return mpsx_cpu_isa.make_keys(keys, mpsx_cpu_line_address(&line), order, count);
 }
 
-SPECIALIZED uint32_t narrow_bits(mpsx_dtype dtype, const void *elements, int64_t at) {
-    return mpsx_bits(dtype) == 32   ? ((const uint32_t *)elements)[at]
-           : mpsx_bits(dtype) == 16 ? ((const uint16_t *)elements)[at]
-                                    : ((const uint8_t *)elements)[at];
-}
-
-SPECIALIZED bool is_nan(mpsx_dtype dtype, uint32_t bits) {
-    int32_t infinity = dtype == MPSX_FLOAT32 ? 0x7f800000 : dtype == MPSX_FLOAT16 ? 0x7c00 : 0x7f80;
-    return (int32_t)(bits & (top_bit(dtype) - 1)) > infinity;
-}
-
-SPECIALIZED uint32_t narrow_key(mpsx_dtype dtype, uint32_t bits) {
-    uint32_t top = top_bit(dtype);
-    if (!mpsx_is_float(dtype)) {
-        return mpsx_is_signed_integer(dtype) ? bits ^ top : bits;
+void mpsx_cpu_fit_keys(mpsx_cpu_keyed_row *row, int64_t count) {
+    if (row->kind != MPSX_CPU_KEYS_AND_COLUMNS || row->order.size < 8) {
+        return;
     }
-    uint32_t negative = -(uint32_t)((bits & top) != 0), magnitude = bits & (top - 1);
-    return (top + ((magnitude ^ negative) - negative)) |
-           (-(uint32_t)is_nan(dtype, bits) & (2 * top - 1));
-}
-
-SPECIALIZED uint64_t key_at(mpsx_dtype dtype, const void *elements, int64_t at) {
-    if (mpsx_bits(dtype) < 64) {
-        return narrow_key(dtype, narrow_bits(dtype, elements, at));
+    int64_t lowest = INT64_MAX, highest = INT64_MIN;
+    FOR_CHUNKS(done, some, count) {
+        chunk keys;
+        mpsx_cpu_load_keys(&keys, mpsx_cpu_line_from(row->source, done), &row->order, some);
+        mpsx_cpu_extremes range = mpsx_cpu_isa.find_extremes(&keys, true, some);
+        lowest = mpsx_min(lowest, range.lowest);
+        highest = mpsx_max(highest, range.highest);
     }
-    return ((const uint64_t *)elements)[at] ^ (uint64_t)mpsx_is_signed_integer(dtype) << 63;
+    row->lowest = lowest;
+    row->dropped = 32 - __builtin_clzll(((uint64_t)highest - (uint64_t)lowest) | UINT32_MAX);
 }
 
-/* The bits that turn an ascending key into the one that is wanted. */
-static uint64_t flips_of(mpsx_dtype dtype, bool descending) {
-    return descending ? UINT64_MAX >> (64 - mpsx_bits(dtype)) : 0;
+static uint64_t distance_of(const mpsx_cpu_keyed_row *row, int64_t key) {
+    return (uint64_t)key - (uint64_t)row->lowest;
 }
 
-SPECIALIZED void load_keys(mpsx_dtype dtype, uint64_t *restrict keys, const void *elements,
-                           int64_t stride, int64_t count, uint64_t flips) {
-    for (int64_t index = 0; index < count; index++) {
-        keys[index] = key_at(dtype, elements, index * stride) ^ flips;
+static int32_t as_narrow_key(uint64_t low_half) {
+    return (int32_t)low_half ^ INT32_MIN;
+}
+
+bool mpsx_cpu_load_entries(const mpsx_cpu_keyed_row *row, void *entries, int64_t start,
+                           int64_t count) {
+    bool are_exact = true;
+    FOR_CHUNKS(done, some, count) {
+        void *to = (char *)entries + done * mpsx_cpu_entry_size(row->kind);
+        mpsx_cpu_line from = mpsx_cpu_line_from(row->source, start + done);
+        if (row->kind != MPSX_CPU_KEYS_AND_COLUMNS) {
+            are_exact &= mpsx_cpu_load_keys(to, from, &row->order, some);
+            continue;
+        }
+        chunk keys;
+        mpsx_cpu_load_keys(row->order.size == 8 ? to : &keys, from, &row->order, some);
+        for (int64_t at = 0; row->order.size == 8 && at < some; at++) {
+            keys.narrow[at] = as_narrow_key(distance_of(row, ((int64_t *)to)[at]) >> row->dropped);
+        }
+        mpsx_cpu_isa.attach_columns(to, keys.narrow, some, (start + done) % row->length,
+                                    row->length);
+    }
+    return are_exact;
+}
+
+void mpsx_cpu_sample_entries(const mpsx_cpu_keyed_row *row, void *sample, void *spare,
+                             int64_t count) {
+    /* An odd step is less likely to match a period of the data. */
+    int64_t step = (row->length / count - 1) | 1;
+    mpsx_cpu_keyed_row sparse = *row;
+    sparse.source.stride *= step;
+    mpsx_cpu_load_entries(&sparse, sample, 0, count);
+    for (int64_t at = 0; row->kind == MPSX_CPU_KEYS_AND_COLUMNS && at < count; at++) {
+        /* Keys that were cut get no column, so that none of them parts entries that tie. */
+        ((int64_t *)sample)[at] += row->dropped ? -at : at * (step - 1);
+    }
+    mpsx_cpu_sort_entries(row->kind, sample, sample, spare, count);
+}
+
+void mpsx_cpu_settle_ties(const mpsx_cpu_keyed_row *row, void *sorted, void *spare, int64_t count) {
+    const int64_t *elements = (const int64_t *)mpsx_cpu_line_address(&row->source);
+    uint64_t dropped_bits = (UINT64_C(1) << row->dropped) - 1;
+    int64_t *entries = sorted;
+    for (int64_t first = 0, end; row->dropped > 0 && first < count; first = end) {
+        for (end = first + 1; end < count && entries[end] >> 32 == entries[first] >> 32;) {
+            end++;
+        }
+        if (end - first == 1) {
+            continue;
+        }
+        for (int64_t at = first; at < end; at++) {
+            uint32_t column = (uint32_t)entries[at];
+            int64_t key = elements[column * row->source.stride] ^ row->order.flips;
+            uint64_t rest = (uint64_t)as_narrow_key(distance_of(row, key) & dropped_bits);
+            entries[at] = (int64_t)(rest << 32 | column);
+        }
+        mpsx_cpu_sort_entries(row->kind, entries + first, entries + first, spare, end - first);
     }
 }
 
-void mpsx_cpu_load_keys(uint64_t *keys, const mpsx_cpu_line *line, int64_t count, bool descending) {
-    const char *elements = mpsx_cpu_line_address(line);
-    uint64_t flips = flips_of(line->dtype, descending);
-    if (line->stride == 1) {
-        WITH_DTYPE(line->dtype, load_keys(DTYPE, keys, elements, 1, count, flips))
-    } else {
-        WITH_DTYPE(line->dtype, load_keys(DTYPE, keys, elements, line->stride, count, flips))
-    }
-}
-
-SPECIALIZED bool load_narrow_keys(mpsx_dtype dtype, uint32_t *restrict keys, const void *elements,
-                                  int64_t stride, int64_t count, uint32_t flips) {
-    uint32_t is_lossy = 0;
-    for (int64_t index = 0; mpsx_bits(dtype) < 64 && index < count; index++) {
-        uint32_t bits = narrow_bits(dtype, elements, index * stride);
-        keys[index] = narrow_key(dtype, bits) ^ flips;
-        uint32_t is_negative_zero = bits == top_bit(dtype);
-        is_lossy |= mpsx_is_float(dtype) ? is_negative_zero | is_nan(dtype, bits) : 0;
-    }
-    return !is_lossy;
-}
-
-bool mpsx_cpu_load_narrow_keys(uint32_t *keys, const mpsx_cpu_line *line, int64_t count,
-                               bool descending) {
-    const char *elements = mpsx_cpu_line_address(line);
-    uint32_t flips = (uint32_t)flips_of(line->dtype, descending);
-    if (line->stride == 1) {
-        WITH_DTYPE(line->dtype, return load_narrow_keys(DTYPE, keys, elements, 1, count, flips))
-    }
-    WITH_DTYPE(line->dtype,
-               return load_narrow_keys(DTYPE, keys, elements, line->stride, count, flips))
-    return false;
-}
-
-SPECIALIZED void store_narrow_keys(mpsx_dtype dtype, void *restrict elements, int64_t stride,
-                                   const uint32_t *keys, int64_t count, uint32_t flips) {
-    uint32_t top = top_bit(dtype);
-    for (int64_t index = 0; mpsx_bits(dtype) < 64 && index < count; index++) {
-        uint32_t key = keys[index] ^ flips;
-        uint32_t bits = !mpsx_is_float(dtype) ? narrow_key(dtype, key)
-                        : key & top           ? key - top
-                                              : (top - key) | top;
-        if (mpsx_bits(dtype) == 32) {
-            ((uint32_t *)elements)[index * stride] = bits;
-        } else if (mpsx_bits(dtype) == 16) {
-            ((uint16_t *)elements)[index * stride] = (uint16_t)bits;
+void mpsx_cpu_store_results(const mpsx_cpu_keyed_row *row, const void *sorted, int64_t start,
+                            int64_t count) {
+    FOR_CHUNKS(done, some, count) {
+        chunk buffer;
+        const void *from = (const char *)sorted + done * mpsx_cpu_entry_size(row->kind);
+        mpsx_cpu_line out = mpsx_cpu_line_from(row->out, start + done);
+        mpsx_cpu_line adjacent = out.stride == 1 ? out : line_over(&buffer, out.dtype);
+        void *to = mpsx_cpu_line_address(&adjacent);
+        if (row->kind == MPSX_CPU_KEYS_AND_COLUMNS) {
+            for (int64_t at = 0; at < some; at++) {
+                ((int64_t *)to)[at] = ((const int64_t *)from)[at] & UINT32_MAX;
+            }
         } else {
-            ((uint8_t *)elements)[index * stride] = (uint8_t)bits;
+            mpsx_cpu_isa.make_elements(to, from, &row->order, some);
+        }
+        if (out.stride != 1) {
+            mpsx_cpu_copy_line(&out, &adjacent, some);
         }
     }
 }
 
-void mpsx_cpu_store_narrow_keys(const mpsx_cpu_line *line, const uint32_t *keys, int64_t count,
-                                bool descending) {
-    char *elements = mpsx_cpu_line_address(line);
-    uint32_t flips = (uint32_t)flips_of(line->dtype, descending);
-    if (line->stride == 1) {
-        WITH_DTYPE(line->dtype, store_narrow_keys(DTYPE, elements, 1, keys, count, flips))
-    } else {
-        WITH_DTYPE(line->dtype,
-                   store_narrow_keys(DTYPE, elements, line->stride, keys, count, flips))
-    }
-}
-
-/* All the searches take each step together, so that their loads overlap. */
-SPECIALIZED void search_keys(mpsx_dtype dtype, int64_t *restrict places, const void *elements,
-                             int64_t stride, int64_t length, const uint64_t *keys, int64_t count,
-                             bool counts_equal) {
-    memset(places, 0, (size_t)count * sizeof *places);
-    while (length > 0) {
-        int64_t half = (length + 1) / 2;
-        for (int64_t index = 0; index < count; index++) {
-            uint64_t met = key_at(dtype, elements, (places[index] + half - 1) * stride);
-            places[index] +=
-                half & -(int64_t)((met < keys[index]) | ((met == keys[index]) & counts_equal));
+void mpsx_cpu_restore_bits(const mpsx_cpu_keyed_row *row, int64_t count) {
+    const mpsx_cpu_order *order = &row->order;
+    const char *source = mpsx_cpu_line_address(&row->source);
+    char *out = mpsx_cpu_line_address(&row->out);
+    int32_t shared[] = {(int32_t)order->flips, (order->infinity + 1) ^ (int32_t)order->flips};
+    int64_t places[2];
+    mpsx_cpu_isa.search_keys(places, out, row->out.stride, count, order, shared, 2, false);
+    FOR_CHUNKS(done, some, row->length) {
+        int32_t keys[MPSX_CPU_CHUNK], met = 0;
+        mpsx_cpu_load_keys(keys, mpsx_cpu_line_from(row->source, done), order, some);
+        for (int64_t at = 0; at < some; at++) {
+            met += (keys[at] == shared[0]) | (keys[at] == shared[1]);
         }
-        length -= half;
+        int32_t columns[MPSX_CPU_CHUNK];
+        for (int32_t at = 0, found = 0; found < met; at++) {
+            columns[found] = at;
+            found += (keys[at] == shared[0]) | (keys[at] == shared[1]);
+        }
+        for (int32_t *column = columns; column < columns + met; column++) {
+            int64_t place = places[keys[*column] == shared[1]]++;
+            int64_t to = place * row->out.stride, from = (done + *column) * row->source.stride;
+            if (place < count && order->size == 4) {
+                ((uint32_t *)out)[to] = ((const uint32_t *)source)[from];
+            } else if (place < count) {
+                ((uint16_t *)out)[to] = ((const uint16_t *)source)[from];
+            }
+        }
     }
-}
-
-void mpsx_cpu_search_keys(int64_t *places, const mpsx_cpu_line *sorted, int64_t length,
-                          const uint64_t *keys, int64_t count, bool counts_equal) {
-    const char *elements = mpsx_cpu_line_address(sorted);
-    WITH_DTYPE(sorted->dtype, search_keys(DTYPE, places, elements, sorted->stride, length, keys,
-                                          count, counts_equal))
 }

@@ -1,18 +1,41 @@
-/* Keys: unsigned integers, as wide as the elements, whose order is the one that a sort wants. */
+/* Turns a row's elements into entries, and sorted entries into its results. */
 #pragma once
 
 #include "cpu/access/line.h"
+#include "cpu/ops/ordered/entries.h"
 
-void mpsx_cpu_load_keys(uint64_t *keys, const mpsx_cpu_line *line, int64_t count, bool descending);
+/* Short rows may follow one another in its lines, and are then converted together. */
+typedef struct {
+    mpsx_cpu_line source, out;
+    int64_t length;
+    mpsx_cpu_order order;
+    mpsx_cpu_entry_kind kind;
+    /* A wide key is cut to fit beside a column: less `lowest`, and without `dropped` last bits. */
+    int64_t lowest;
+    int32_t dropped;
+} mpsx_cpu_keyed_row;
 
-/* For elements of up to 32 bits. Returns whether the keys tell every element's bits, which those of
- * a NaN or a negative zero do not. */
-bool mpsx_cpu_load_narrow_keys(uint32_t *keys, const mpsx_cpu_line *line, int64_t count,
-                               bool descending);
-void mpsx_cpu_store_narrow_keys(const mpsx_cpu_line *line, const uint32_t *keys, int64_t count,
-                                bool descending);
+mpsx_cpu_order mpsx_cpu_order_of(mpsx_dtype dtype, bool descending);
 
-/* How many keys of a sorted line are less than each of `count` keys, or no greater. There are at
- * most MPSX_CPU_CHUNK. */
-void mpsx_cpu_search_keys(int64_t *places, const mpsx_cpu_line *sorted, int64_t length,
-                          const uint64_t *keys, int64_t count, bool counts_equal);
+/* At most MPSX_CPU_CHUNK. Returns whether they tell every element's bits. */
+bool mpsx_cpu_load_keys(void *keys, mpsx_cpu_line line, const mpsx_cpu_order *order, int64_t count);
+
+/* Sets how the keys of the first `count` elements are cut, if they need to be. */
+void mpsx_cpu_fit_keys(mpsx_cpu_keyed_row *row, int64_t count);
+
+/* Returns false if the results will need mpsx_cpu_restore_bits. */
+bool mpsx_cpu_load_entries(const mpsx_cpu_keyed_row *row, void *entries, int64_t start,
+                           int64_t count);
+
+/* Sorts the entries of `count` evenly spaced elements into `sample`. */
+void mpsx_cpu_sample_entries(const mpsx_cpu_keyed_row *row, void *sample, void *spare,
+                             int64_t count);
+
+/* Orders sorted entries by the bits that their keys dropped, too. Only their columns stay valid. */
+void mpsx_cpu_settle_ties(const mpsx_cpu_keyed_row *row, void *sorted, void *spare, int64_t count);
+
+void mpsx_cpu_store_results(const mpsx_cpu_keyed_row *row, const void *sorted, int64_t start,
+                            int64_t count);
+
+/* Gives the zeros and NaNs among the first `count` results the bits that they had. */
+void mpsx_cpu_restore_bits(const mpsx_cpu_keyed_row *row, int64_t count);
