@@ -39,23 +39,3 @@ void mpsx_cpu_report_indices(const mpsx_cpu_indices *indices, mpsx_cpu_context *
         }
     }
 }
-
-void mpsx_cpu_start_index_job(mpsx_cpu_index_job *job, const mpsx_index_command *command,
-                              bool indexes_out) {
-    job->out = command->out;
-    job->source = command->source;
-    job->axis = command->axis;
-    job->is_last_axis = job->axis == job->out.rank - 1;
-    job->element_cost = job->is_last_axis ? MPSX_CPU_SCATTERED_ELEMENT_COST
-                                          : MPSX_CPU_BYTE_COST * mpsx_item_size(job->out.dtype);
-    job->accumulate = command->accumulate;
-
-    mpsx_view *indexed = indexes_out ? &job->out : &job->source;
-    job->indexed_stride = indexed->strides[job->axis];
-    memcpy(job->walked_strides, indexed->strides, (size_t)indexed->rank * sizeof(int64_t));
-    job->walked_strides[job->axis] = 0;
-    indexed->strides = job->walked_strides;
-    atomic_init(&job->any_invalid, false);
-    job->indices =
-        mpsx_cpu_indices_of(&command->indices, indexed->shape[job->axis], true, &job->any_invalid);
-}

@@ -35,20 +35,3 @@ static inline int64_t mpsx_cpu_index_at(const mpsx_cpu_indices *indices, int64_t
     mpsx_cpu_load_indices(&index, indices, position, 1);
     return index;
 }
-
-/* A command's views, ready for a walk. In the array that is indexed, the stride of `axis` is moved
- * to `indexed_stride`, so that the walk stays at index 0 and the task adds the index. */
-typedef struct {
-    mpsx_view source, out;
-    int64_t walked_strides[MPSX_MAX_RANK];
-    int32_t axis;
-    bool is_last_axis, accumulate;
-    int64_t indexed_stride;
-    double element_cost;
-    mpsx_cpu_indices indices;
-    atomic_bool any_invalid;
-    const int64_t *ends, *order; /* for a gather's gradient */
-} mpsx_cpu_index_job;
-
-void mpsx_cpu_start_index_job(mpsx_cpu_index_job *job, const mpsx_index_command *command,
-                              bool indexes_out);

@@ -34,12 +34,9 @@ static void run_pieces(const void *argument, int64_t begin, int64_t end, void *s
         mpsx_cpu_walk_next(&row);
         begin += pieces;
     }
-#ifdef __x86_64__
-    /* Stores that bypass the cache are not ordered by atomics. */
     if (job->outgrows_cache) {
-        __builtin_ia32_sfence();
+        mpsx_cpu_finish_streaming();
     }
-#endif
 }
 
 bool mpsx_cpu_outgrows_cache(const mpsx_view *view) {

@@ -136,6 +136,13 @@ static inline mpsx_cpu_line mpsx_cpu_out_piece(const mpsx_view *out, const mpsx_
     return line;
 }
 
+/* Ends a task that has made streaming stores, which atomics do not order. */
+static inline void mpsx_cpu_finish_streaming(void) {
+#ifdef __x86_64__
+    __builtin_ia32_sfence();
+#endif
+}
+
 /* Whether it exceeds the cache, in contiguous rows that are long enough for streaming stores. */
 bool mpsx_cpu_outgrows_cache(const mpsx_view *view);
 

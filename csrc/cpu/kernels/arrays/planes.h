@@ -3,6 +3,9 @@
 #define PIECE 16
 #define FEWEST_IN_A_LOOP 8
 
+/* Deep among the branches of a larger function, GCC takes loops for cold and leaves them scalar. */
+#define APART static __attribute__((noinline))
+
 #define FOR_PLANE(rows, columns)                                                                   \
     for (int64_t row = 0; row < (rows); row++)                                                     \
         for (int64_t column = 0; column < (columns); column++)
@@ -42,14 +45,19 @@ INLINE void move_rows_in(int piece, bool repeats, int size, char *to, int64_t to
 /* With `repeats`, each row is filled with its first element. */
 INLINE void move_rows(bool repeats, int size, char *to, const char *from, mpsx_cpu_plane plane) {
     int64_t length = plane.columns * size;
-    UNROLL for (int shift = 6; shift >= 0; shift--) {
-        if (1 << shift <= (int)sizeof(words) && 1 << shift >= (repeats ? size : 1) &&
-            length >= 1 << shift) {
-            move_rows_in(1 << shift, repeats, size, to, plane.to_row * size, from,
-                         plane.from_row * size, plane.rows, length);
-            return;
-        }
+#define IN_PIECES_OF(piece)                                                                        \
+    if (piece <= (int)sizeof(words) && piece >= (repeats ? size : 1) && length >= piece) {         \
+        move_rows_in(piece, repeats, size, to, plane.to_row * size, from, plane.from_row * size,   \
+                     plane.rows, length);                                                          \
+        return;                                                                                    \
     }
+    IN_PIECES_OF(64)
+    IN_PIECES_OF(32)
+    IN_PIECES_OF(16)
+    IN_PIECES_OF(8)
+    IN_PIECES_OF(4)
+    IN_PIECES_OF(2)
+    IN_PIECES_OF(1)
 }
 
 #ifdef __clang__
@@ -105,7 +113,7 @@ INLINE void move_rows(bool repeats, int size, char *to, const char *from, mpsx_c
         }                                                                                          \
     }                                                                                              \
                                                                                                    \
-    static bool try_transposing_##N(Element *to, const Element *from, mpsx_cpu_plane plane) {      \
+    APART bool try_transposing_##N(Element *to, const Element *from, mpsx_cpu_plane plane) {       \
         int64_t rows = plane.rows, columns = plane.columns;                                        \
         if (N == 4 && rows >= LANES && columns >= LANES) {                                         \
             load_columns((float *)to, plane.to_row, from, plane.from_column, MPSX_FLOAT32, rows,   \
@@ -124,8 +132,8 @@ INLINE void move_rows(bool repeats, int size, char *to, const char *from, mpsx_c
         return true;                                                                               \
     }                                                                                              \
                                                                                                    \
-    static void move_plane_##N(Element *restrict to, const Element *restrict from,                 \
-                               mpsx_cpu_plane plane) {                                             \
+    APART void move_plane_##N(Element *restrict to, const Element *restrict from,                  \
+                              mpsx_cpu_plane plane) {                                              \
         int64_t rows = plane.rows, columns = plane.columns, step = plane.from_column;              \
         if (plane.to_column == 1 && plane.from_row == 1 && rows > 1 && columns > 1 &&              \
             (step != 0 || columns <= 4) && try_transposing_##N(to, from, plane)) {                 \
