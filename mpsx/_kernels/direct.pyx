@@ -113,7 +113,8 @@ cdef list shared_order(tuple given):
     for x in arrays:
         if x.size == largest.size and (x.shape != shape or x.strides != strides):
             return None
-        if x.ndim > len(shape) or any([n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1])]):
+        pairs = zip(x.shape[::-1], shape[::-1])
+        if x.ndim > len(shape) or any([n not in (1, m) for n, m in pairs]):
             return None
     if not shape or shape[-1] < 2:
         return None
