@@ -242,6 +242,18 @@ typedef struct {
     float epsilon;
 } mpsx_cpu_strip;
 
+/* Neighbouring windows that each have the same grid of taps. A pixel is at least a vector of
+ * contiguous channels. Each result is the greatest of its taps, or their sum over `divisor`. */
+typedef struct {
+    void *out;
+    const void *source;
+    mpsx_dtype dtype;
+    int64_t count, channels, out_stride, source_stride;
+    int64_t taps[2], tap_strides[2];
+    bool takes_greatest;
+    float divisor;
+} mpsx_cpu_pooled_pixels;
+
 /* Floats of which element (i, j) lies rows[i] + columns[j] elements from `address`. */
 typedef struct {
     char *address;
@@ -375,6 +387,7 @@ typedef struct {
     /* In place. */
     void (*softmax_strip)(const mpsx_cpu_strip *strip, bool takes_logarithm);
     void (*normalize_strip)(const mpsx_cpu_strip *strip, bool is_centered);
+    void (*pool_pixels)(const mpsx_cpu_pooled_pixels *run);
     /* Of the float32 products of the position and the frequencies. */
     void (*find_angles)(float *cosines, float *sines, float position, const float *frequencies,
                         int64_t count);

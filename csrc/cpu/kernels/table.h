@@ -12,6 +12,7 @@
 #include "cpu/kernels/arrays/folds.h"
 #include "cpu/kernels/arrays/keys.h"
 #include "cpu/kernels/arrays/planes.h"
+#include "cpu/kernels/arrays/pools.h"
 #include "cpu/kernels/arrays/searches.h"
 #include "cpu/kernels/arrays/strips.h"
 #include "cpu/kernels/gathered.h"
@@ -83,6 +84,7 @@ const mpsx_cpu_kernels TABLE = {
     .sum_exponentials = sum_exponentials,
     .softmax_strip = softmax_strip,
     .normalize_strip = normalize_strip,
+    .pool_pixels = pool_pixels,
     .find_angles = find_angles,
     .rotate = rotate,
     .load_gathered = load_gathered,

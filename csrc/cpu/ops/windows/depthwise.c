@@ -148,21 +148,13 @@ static void join_taps(workspace *own, const slide *job, const part *at,
     }
 }
 
-static float counted_taps(const mpsx_pooling_command *pooling, const part *at, int32_t axis,
-                          int64_t window) {
-    mpsx_cpu_span counted = mpsx_cpu_steps_within(
-        at->origin[axis] + window * pooling->taps.stride[axis], pooling->taps.dilation[axis],
-        pooling->size[axis], pooling->counted_begin[axis], pooling->counted_end[axis]);
-    return (float)(counted.end - counted.begin);
-}
-
 static const float *find_divisors(float *divisors, const mpsx_pooling_command *pooling,
                                   const part *at) {
     for (int64_t column = 0; column < at->count[1]; column++) {
-        divisors[column] = counted_taps(pooling, at, 1, column);
+        divisors[column] = mpsx_cpu_counted_taps(pooling, 1, at->first[1] + column);
     }
     for (int64_t row = at->count[0] - 1; row >= 0; row--) {
-        float counted = counted_taps(pooling, at, 0, row);
+        float counted = mpsx_cpu_counted_taps(pooling, 0, at->first[0] + row);
         for (int64_t column = 0; column < at->count[1]; column++) {
             divisors[row * at->count[1] + column] = divisors[column] * counted;
         }

@@ -29,6 +29,16 @@ static inline mpsx_cpu_span mpsx_cpu_steps_within(int64_t first, int64_t step, i
     return (mpsx_cpu_span){low, mpsx_max(low, high)};
 }
 
+/* Along one axis, how many of a window's taps its average counts. */
+static inline float mpsx_cpu_counted_taps(const mpsx_pooling_command *pooling, int32_t axis,
+                                          int64_t window) {
+    const mpsx_taps *taps = &pooling->taps;
+    mpsx_cpu_span counted = mpsx_cpu_steps_within(
+        window * taps->stride[axis] - taps->before[axis], taps->dilation[axis], pooling->size[axis],
+        pooling->counted_begin[axis], pooling->counted_end[axis]);
+    return (float)(counted.end - counted.begin);
+}
+
 /* offsets[i] = first + i * step */
 static inline void mpsx_cpu_list_offsets(int64_t *offsets, int64_t first, int64_t step,
                                          int64_t count) {
