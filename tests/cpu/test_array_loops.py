@@ -3,12 +3,15 @@
 test_instruction_sets.py runs those without parameters under each set too.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 
 import mpsx
 from mpsx._conformance.operand import FLOATS, INTEGERS, host_dtype
 from mpsx._conformance.problem import ROUNDOFF
+from mpsx._conformance.windows import pool
 
 from .test_bounds import before_a_closed_page
 
@@ -186,3 +189,47 @@ def test_softmax_and_the_norms_of_long_columns(dtype, width):
         got = kernel(out, *others, out=out).numpy().astype(float)
         least = 2e-6 if others else mpsx.finfo(dtype).smallest_normal
         np.testing.assert_allclose(got, expected, 2e-6 + ROUNDOFF[dtype], least)
+
+
+def channels_last(values):
+    """(N, H, W, C) values as an array of (N, C, H, W)."""
+    return before_a_closed_page(values).transpose((0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("groups", [1, 7, 35])
+def test_group_norm_of_channels_last(dtype, groups):
+    rng = np.random.default_rng(0)
+    values, weight, bias = (
+        rng.normal(size=shape).astype(host_dtype(dtype)) for shape in ((2, 31, 29, 35), 35, 35)
+    )
+    values[1] += 3000
+    values[0, 0, 0, 0] = 1000
+    kernel, affine = mpsx.nn.GroupNorm(groups), [*map(before_a_closed_page, (weight, bias))]
+    for count in range(3):
+        x = channels_last(values)
+        expected = kernel(x.astype("float32"), *affine[:count]).numpy()
+        got = kernel(x, *affine[:count], out=x).numpy().astype(float)
+        np.testing.assert_allclose(got, expected, 2e-6 + ROUNDOFF[dtype], 4e-6)
+
+
+def test_pooling_of_channels_last():
+    geometries = [
+        {"kernel_size": 3, "stride": 2, "padding": 1},
+        {"kernel_size": (2, 3), "ceil_mode": True},
+        {"kernel_size": (6, 11)},
+        {"kernel_size": (2, 13), "stride": 1, "padding": ((1, 0), (4, 3))},
+        {"kernel_size": 2, "stride": (1, 3), "padding": (4, 1), "dilation": (7, 2)},
+    ]
+    kinds = [("MaxPool2d", {}), ("AvgPool2d", {}), ("AvgPool2d", {"count_include_pad": False})]
+    for dtype in FLOATS:
+        for shape in ((2, 6, 11, 16), (3, 6, 11, 75), (1, 6, 11, 1100)):
+            values = drawn(shape, dtype)
+            values[0, 2, 3, -1] = np.nan
+            x = channels_last(values)
+            for geometry, (name, options) in itertools.product(geometries, kinds):
+                with np.errstate(invalid="ignore"):
+                    expected = pool(x.numpy().astype(float), name, **geometry, **options)
+                out = channels_last(np.full_like(expected, 99, values.dtype).transpose(0, 2, 3, 1))
+                getattr(mpsx.nn, name)(**geometry, **options)(x, out=out)
+                np.testing.assert_allclose(out.numpy().astype(float), expected, ROUNDOFF[dtype])

@@ -53,8 +53,8 @@ static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *o
         mpsx_reshape_source(lowering, &affine[i - 1], 1, &length);
     }
     if (mpsx_has_long_columns(lowering->ir, &x)) {
-        mpsx_emit_norm_of_columns(lowering->ir, self->op == MPSX_OP_LAYER_NORM, self->epsilon, &x,
-                                  affine, out);
+        mpsx_column_norm norm = {self->op == MPSX_OP_LAYER_NORM, self->epsilon, 1};
+        mpsx_emit_norm_of_columns(lowering->ir, norm, &x, affine, out);
         return;
     }
     mpsx_command *command = mpsx_emit_rows(lowering, self->op, &x, out);
@@ -150,12 +150,36 @@ static void scale_channels(mpsx_lowering *lowering, const mpsx_call *call,
     mpsx_emit_map(lowering->ir, &expression);
 }
 
+/* For channels that lie side by side. Each one's pixels are then a column. */
+static bool try_groups_of_columns(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout out) {
+    const group_parameters *self = mpsx_parameters(call->kernel);
+    int64_t shape[] = {out.shape[0], out.shape[1], mpsx_shape_size(out.rank - 2, out.shape + 2)};
+    mpsx_layout x = mpsx_layout_of(call->sources[0]), affine[2] = {0};
+    if (!mpsx_try_reshape(&x, 3, shape) || !mpsx_try_reshape(&out, 3, shape) ||
+        !mpsx_has_long_columns(lowering->ir, &x)) {
+        return false;
+    }
+    for (int32_t i = 1; i < call->source_count; i++) {
+        affine[i - 1] = mpsx_layout_of(call->sources[i]);
+        mpsx_insert_axis(&affine[i - 1], 1);
+    }
+    mpsx_column_norm norm = {true, self->epsilon, shape[1] / self->groups};
+    mpsx_emit_norm_of_columns(lowering->ir, norm, &x, affine, &out);
+    return true;
+}
+
 /* A layer norm of each group, and then the weight and the bias. */
 static void lower_groups(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const group_parameters *self = mpsx_parameters(call->kernel);
+    if (try_groups_of_columns(lowering, call, *out)) {
+        return;
+    }
     int64_t rows[] = {out->shape[0], self->groups, call->out->size / out->shape[0] / self->groups};
     mpsx_layout x = mpsx_layout_of(call->sources[0]), partial = *out;
-    if (call->source_count > 1) {
+    mpsx_view view = mpsx_layout_view(out);
+    /* Working in place saves memory traffic, but a temporary that is written once can be fused. */
+    if (call->source_count > 1 &&
+        (out->dtype != MPSX_FLOAT32 || !mpsx_is_contiguous(&view) || out->memory->is_temporary)) {
         partial = mpsx_new_temporary(lowering->ir, MPSX_FLOAT32, out->rank, out->shape);
     }
     mpsx_layout normalized = partial;

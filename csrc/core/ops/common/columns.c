@@ -2,8 +2,11 @@
 
 #include <stdlib.h>
 
+#include "core/base/system.h"
 #include "core/ir/expression.h"
 #include "core/ir/target.h"
+
+#define SAMPLE_STEP 8
 
 bool mpsx_has_long_columns(const mpsx_ir *ir, const mpsx_layout *x) {
     int64_t longest = ir->device->target->longest_column;
@@ -54,13 +57,6 @@ static int32_t shifted(mpsx_expression *expression, const mpsx_layout *x, const 
     return value;
 }
 
-/* Starts an expression that replaces `totals`, and returns them divided by `count`. */
-static int32_t start_means(mpsx_expression *expression, const mpsx_layout *totals, int64_t count) {
-    mpsx_expression_start(expression, totals);
-    int32_t total = source(expression, totals);
-    return binary(expression, MPSX_DIVIDE, total, number(expression, (float)count));
-}
-
 /* Of the sum of exp(x - greatest). The powers that are 1 are counted apart, since a 1 would round a
  * small sum away. The others are added with a minus sign. */
 static mpsx_layout find_logarithm(mpsx_ir *ir, const mpsx_layout *x, const mpsx_layout *greatest) {
@@ -109,26 +105,54 @@ void mpsx_emit_softmax_of_columns(mpsx_ir *ir, bool takes_logarithm, const mpsx_
     mpsx_emit_map(ir, &step);
 }
 
-void mpsx_emit_norm_of_columns(mpsx_ir *ir, bool is_centered, float epsilon, const mpsx_layout *x,
+/* Replaces each row's total with the sum of those in its group. */
+static void join_groups(mpsx_ir *ir, const mpsx_layout *totals, int64_t group) {
+    mpsx_layout members = *totals;
+    mpsx_remove_axis(&members, members.rank - 1);
+    mpsx_split_axis(&members, members.rank - 1, group);
+    mpsx_expression step;
+    mpsx_layout sums = start_totals(ir, &step, &members);
+    source(&step, &members);
+    mpsx_emit_reduction(ir, &step, MPSX_REDUCE_SUM);
+    mpsx_expression_start(&step, &members);
+    source(&step, &sums);
+    mpsx_emit_map(ir, &step);
+}
+
+/* Emits the sums of `step`. Then starts one that replaces them, and returns their groups' means. */
+static int32_t start_means(mpsx_ir *ir, mpsx_expression *step, const mpsx_layout *totals,
+                           int64_t group) {
+    float count = (float)(group * step->out.shape[step->out.rank - 1]);
+    mpsx_emit_reduction(ir, step, MPSX_REDUCE_SUM);
+    if (group > 1) {
+        join_groups(ir, totals, group);
+    }
+    mpsx_expression_start(step, totals);
+    int32_t total = source(step, totals);
+    return binary(step, MPSX_DIVIDE, total, number(step, count));
+}
+
+void mpsx_emit_norm_of_columns(mpsx_ir *ir, mpsx_column_norm norm, const mpsx_layout *x,
                                const mpsx_layout affine[2], const mpsx_layout *out) {
     mpsx_expression step;
-    /* The mean, and then what rounding took from it, which can be more than the spread. */
-    mpsx_layout shifts[2];
+    /* A center, and then the mean's distance from it, which one float might round away. The mean of
+     * one element in SAMPLE_STEP is within sqrt(SAMPLE_STEP) deviations, so it serves as center. */
+    mpsx_layout shifts[2], sample = *x;
+    mpsx_narrow_axis(&sample, x->rank - 1, 0, SAMPLE_STEP,
+                     mpsx_divide_up(x->shape[x->rank - 1], SAMPLE_STEP));
     int32_t count = 0;
-    int64_t length = x->shape[x->rank - 1];
-    for (; is_centered && count < 2; count++) {
-        shifts[count] = start_totals(ir, &step, x);
-        shifted(&step, x, shifts, count);
-        mpsx_emit_reduction(ir, &step, MPSX_REDUCE_SUM);
-        start_means(&step, &shifts[count], length);
+    for (; norm.is_centered && count < 2; count++) {
+        const mpsx_layout *terms = count == 0 ? &sample : x;
+        shifts[count] = start_totals(ir, &step, terms);
+        shifted(&step, terms, shifts, count);
+        start_means(ir, &step, &shifts[count], norm.group);
         mpsx_emit_map(ir, &step);
     }
     mpsx_layout scales = start_totals(ir, &step, x);
     unary(&step, MPSX_SQUARE, shifted(&step, x, shifts, count));
-    mpsx_emit_reduction(ir, &step, MPSX_REDUCE_SUM);
-    int32_t variance = start_means(&step, &scales, length);
+    int32_t variance = start_means(ir, &step, &scales, norm.group);
     unary(&step, MPSX_RECIPROCAL,
-          unary(&step, MPSX_SQRT, binary(&step, MPSX_ADD, variance, number(&step, epsilon))));
+          unary(&step, MPSX_SQRT, binary(&step, MPSX_ADD, variance, number(&step, norm.epsilon))));
     mpsx_emit_map(ir, &step);
 
     mpsx_expression_start(&step, out);
