@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import mpsx
+from bench import binding
 from bench.harness import Contender, Setup, relative_error, stopwatch
 
 # A graph this long hides the cost of launching it and of waiting for it.
@@ -57,8 +58,7 @@ def with_numpy(
 
 def import_torch(setup: Setup) -> tuple[Any, str]:
     """torch, with as many threads as mpsx, and its name for the device."""
-    import torch
-
+    torch = binding.load_torch()
     torch.set_num_threads(mpsx.get_num_threads())
     if setup.device.kind == "cuda":
         if not torch.cuda.is_available():
@@ -109,7 +109,7 @@ def with_torch(
         synchronize()
 
     return Contender(
-        stopwatch(batch, len(operands)),
+        binding.on_first_core(stopwatch(batch, len(operands))),
         lambda: relative_error(result.float().cpu().numpy(), expected),
         tolerance,
     )
