@@ -107,8 +107,8 @@ def std(
 
 
 @functools.lru_cache(64)
-def _search(kind: type[ArgMax | ArgMin], axis: int, keepdims: bool) -> ArgMax | ArgMin:
-    return kind(axis, keepdims)
+def _search(seeks_least: bool, axis: int, keepdims: bool) -> ArgMax | ArgMin:
+    return (ArgMin if seeks_least else ArgMax)(axis, keepdims)
 
 
 def _place_of(
@@ -117,9 +117,9 @@ def _place_of(
     keepdims = arguments.flag(keepdims, "keepdims")
     if axis is None:
         line = x if as_array(x).ndim == 1 else reshaped(x, -1)
-        place = _search(search, 0, False)(line)
+        place = _search(search is ArgMin, 0, False)(line)
         return place.reshape((1,) * x.ndim) if keepdims else place
-    return _search(search, as_axis(axis, as_array(x).ndim), keepdims)(x)
+    return _search(search is ArgMin, as_axis(axis, as_array(x).ndim), keepdims)(x)
 
 
 @array_function
