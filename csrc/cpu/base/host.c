@@ -24,8 +24,9 @@ int32_t mpsx_cpu_current_core(void) {
     return -1;
 }
 
-void mpsx_cpu_leave_core(int32_t core) {
+void mpsx_cpu_move_past_core(int32_t core, int32_t distance) {
     (void)core;
+    (void)distance;
 }
 
 void mpsx_cpu_model_name(char *name, size_t size) {
@@ -48,13 +49,19 @@ int32_t mpsx_cpu_current_core(void) {
     return sched_getcpu();
 }
 
-void mpsx_cpu_leave_core(int32_t core) {
-    cpu_set_t allowed;
-    if (core >= 0 && core == sched_getcpu() &&
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-        cpu_set_t others = allowed;
-        CPU_CLR(core, &others);
-        sched_setaffinity(0, sizeof others, &others);
+void mpsx_cpu_move_past_core(int32_t core, int32_t distance) {
+    cpu_set_t allowed, chosen;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || distance >= CPU_COUNT(&allowed)) {
+        return;
+    }
+    while (distance > 0) {
+        core = (core + 1) % CPU_SETSIZE;
+        distance -= CPU_ISSET(core, &allowed) != 0;
+    }
+    if (core != sched_getcpu()) {
+        CPU_ZERO(&chosen);
+        CPU_SET(core, &chosen);
+        sched_setaffinity(0, sizeof chosen, &chosen);
         sched_setaffinity(0, sizeof allowed, &allowed);
     }
 }

@@ -2,7 +2,8 @@
  * claimed, so a worker that the system is not running holds nobody up.
  *
  * Each thread starts on its own share of the items, and then helps with the others. So from one job
- * to the next, a core mostly meets the elements that are still in its cache. */
+ * to the next, a core mostly meets the elements that are still in its cache. For the same reason, a
+ * worker that has no share stays out. */
 #include "cpu/base/pool.h"
 
 #include <sched.h>
@@ -30,6 +31,8 @@ typedef struct {
 typedef struct {
     pthread_t thread;
     void *scratch;
+    atomic_bool sleeps;
+    pthread_cond_t has_work;
 } worker;
 
 /* Taking `unclaimed` down from a positive value claims a part of the current job. The first share
@@ -38,6 +41,11 @@ static struct {
     _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
 } shares[MPSX_MAX_THREADS];
 
+/* The latest job that any thread has begun on each core. */
+static struct {
+    _Alignas(CACHE_LINE) atomic_uint job_number;
+} claims[MPSX_MAX_THREADS];
+
 static struct {
     _Alignas(CACHE_LINE) atomic_uint job_number;
     atomic_int share_count;
@@ -45,20 +53,19 @@ static struct {
     atomic_int owner_core;
     _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
 
-    _Alignas(CACHE_LINE) atomic_int sleepers;
-    atomic_bool owner_sleeps, stopping;
+    _Alignas(CACHE_LINE) atomic_bool owner_sleeps;
+    atomic_bool stopping;
     atomic_int requested, width;
     uint32_t fork_count;
     pthread_mutex_t lock;
-    pthread_cond_t has_work, has_finished;
+    pthread_cond_t has_finished;
 
     /* Whoever sets `owned` has the rest. */
     _Alignas(CACHE_LINE) atomic_bool owned;
     int32_t worker_count;
-    worker workers[MPSX_MAX_THREADS];
+    _Alignas(CACHE_LINE) worker workers[MPSX_MAX_THREADS];
 } pool = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
-    .has_work = PTHREAD_COND_INITIALIZER,
     .has_finished = PTHREAD_COND_INITIALIZER,
 };
 
@@ -100,12 +107,10 @@ static bool job_is_finished(uint32_t number) {
 }
 
 /* Taking the lock first means that a thread about to sleep either sees the change or is woken. */
-static void wake(pthread_cond_t *condition, int64_t count) {
+static void wake(pthread_cond_t *condition) {
     pthread_mutex_lock(&pool.lock);
     pthread_mutex_unlock(&pool.lock);
-    for (int64_t index = 0; index < count; index++) {
-        pthread_cond_signal(condition);
-    }
+    pthread_cond_signal(condition);
 }
 
 /* Where one of some pieces starts, if they are as even as can be. */
@@ -135,8 +140,19 @@ static void run_part(const job *work, int32_t share, int64_t left, void *scratch
                start + part_start(count, parts, left - 1), scratch);
 }
 
-static void work_on_job(int32_t own_share, void *scratch) {
-    int32_t share_count = atomic_load(&pool.share_count);
+/* Each thread wakes two more, so that no one thread pays for waking them all. */
+static void wake_followers(int32_t own_share, int32_t share_count) {
+    for (int32_t share = 2 * own_share + 1; share <= 2 * own_share + 2 && share < share_count;
+         share++) {
+        worker *follower = &pool.workers[share - 1];
+        if (atomic_load(&follower->sleeps) && atomic_exchange(&follower->sleeps, false)) {
+            wake(&follower->has_work);
+        }
+    }
+}
+
+static void work_on_job(int32_t own_share, int32_t share_count, void *scratch) {
+    wake_followers(own_share, share_count);
     int64_t done = 0, left;
     for (int32_t turn = 0; turn < share_count; turn++) {
         int32_t share = (own_share + turn) % share_count;
@@ -150,40 +166,44 @@ static void work_on_job(int32_t own_share, void *scratch) {
     /* Reported only once no claim is left, which saves passing the counter back and forth. */
     if (done > 0 && atomic_fetch_sub(&pool.unfinished, done) == done &&
         atomic_load(&pool.owner_sleeps)) {
-        wake(&pool.has_finished, 1);
+        wake(&pool.has_finished);
     }
 }
 
-/* Each thread wakes two more, so that no one thread pays for waking them all. */
-static void wake_sleepers(void) {
-    int64_t sleepers = atomic_load(&pool.sleepers);
-    int64_t missing = atomic_load(&pool.share_count) - (mpsx_cpu_pool_width() - sleepers);
-    if (sleepers > 0 && missing > 0) {
-        wake(&pool.has_work, mpsx_min(missing, 2));
+/* Returns whether this is the first thread to begin that job on the core. */
+static bool claim_core(int32_t core, uint32_t job_number) {
+    if (core < 0) {
+        return true;
     }
+    atomic_uint *latest = &claims[core % MPSX_MAX_THREADS].job_number;
+    return (int32_t)(job_number - atomic_exchange(latest, job_number)) > 0;
 }
 
 static void *run_worker(void *argument) {
-    const worker *self = argument;
+    worker *self = argument;
+    const int32_t share = 1 + (int32_t)(self - pool.workers);
     for (uint32_t last_job = 0; !atomic_load(&pool.stopping);) {
         if (spin_until(worker_is_needed, last_job)) {
             last_job = atomic_load(&pool.job_number);
-            /* With no core idle, Linux wakes a thread on its waker's and is slow to move it. */
-            mpsx_cpu_leave_core(atomic_load_explicit(&pool.owner_core, memory_order_relaxed));
-            work_on_job(1 + (int32_t)(self - pool.workers), self->scratch);
+            /* Where no core seems idle, as often in a virtual machine, Linux wakes a thread on its
+             * waker's and is slow to move it. */
+            if (!claim_core(mpsx_cpu_current_core(), last_job)) {
+                mpsx_cpu_move_past_core(atomic_load(&pool.owner_core), share);
+            }
+            int32_t share_count = atomic_load(&pool.share_count);
+            if (share < share_count) {
+                work_on_job(share, share_count, self->scratch);
+            }
             continue;
         }
         /* One woken too late for its job spins again, since another job is likely to follow. */
         pthread_mutex_lock(&pool.lock);
-        atomic_fetch_add(&pool.sleepers, 1);
+        atomic_store(&self->sleeps, true);
         if (!worker_is_needed(last_job)) {
-            pthread_cond_wait(&pool.has_work, &pool.lock);
+            pthread_cond_wait(&self->has_work, &pool.lock);
         }
-        atomic_fetch_sub(&pool.sleepers, 1);
+        atomic_store(&self->sleeps, false);
         pthread_mutex_unlock(&pool.lock);
-        if (!job_is_finished(last_job)) {
-            wake_sleepers();
-        }
     }
     return NULL;
 }
@@ -203,7 +223,9 @@ bool mpsx_cpu_start_thread(pthread_t *thread, void *(*function)(void *), void *a
 
 static void stop_workers(void) {
     atomic_store(&pool.stopping, true);
-    wake(&pool.has_work, pool.worker_count);
+    for (int32_t index = 0; index < pool.worker_count; index++) {
+        wake(&pool.workers[index].has_work);
+    }
     for (; pool.worker_count > 0; pool.worker_count--) {
         worker *last = &pool.workers[pool.worker_count - 1];
         pthread_join(last->thread, NULL);
@@ -219,6 +241,7 @@ static void resize(int32_t width) {
     }
     for (; pool.worker_count < width - 1; pool.worker_count++) {
         worker *next = &pool.workers[pool.worker_count];
+        next->has_work = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
         next->scratch = aligned_alloc(64, MPSX_CPU_SCRATCH_SIZE);
         if (!next->scratch || !mpsx_cpu_start_thread(&next->thread, run_worker, next)) {
             free(next->scratch);
@@ -257,17 +280,18 @@ void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count,
     if (pool.worker_count != width - 1) {
         resize(width);
     }
+    int32_t core = mpsx_cpu_current_core();
+    claim_core(core, atomic_load(&pool.job_number) + 1);
     pool.current = work;
     atomic_store_explicit(&pool.share_count, work.share_count, memory_order_relaxed);
-    atomic_store_explicit(&pool.owner_core, mpsx_cpu_current_core(), memory_order_relaxed);
+    atomic_store_explicit(&pool.owner_core, core, memory_order_relaxed);
     atomic_store_explicit(&pool.unfinished, left, memory_order_relaxed);
     for (int32_t share = 0; share < work.share_count; share++) {
         int64_t unclaimed = mpsx_min(first_part(&work, share + 1), left) - first_part(&work, share);
         atomic_store_explicit(&shares[share].unclaimed, unclaimed, memory_order_release);
     }
     atomic_fetch_add(&pool.job_number, 1);
-    wake_sleepers();
-    work_on_job(0, scratch);
+    work_on_job(0, work.share_count, scratch);
     wait_for_workers();
     atomic_store_explicit(&pool.owned, false, memory_order_release);
 }
@@ -275,17 +299,17 @@ void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count,
 /* The child has none of the threads, and any of them may have held the lock. */
 static void forget_workers(void) {
     for (; pool.worker_count > 0; pool.worker_count--) {
+        atomic_store(&pool.workers[pool.worker_count - 1].sleeps, false);
         /* If the workers were being stopped, this may have been freed already. */
         if (!atomic_load(&pool.stopping)) {
             free(pool.workers[pool.worker_count - 1].scratch);
         }
     }
     pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    pool.has_work = pool.has_finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pool.has_finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     for (int32_t share = 0; share < atomic_load(&pool.share_count); share++) {
         atomic_store(&shares[share].unclaimed, 0);
     }
-    atomic_store(&pool.sleepers, 0);
     atomic_store(&pool.owner_sleeps, false);
     atomic_store(&pool.stopping, false);
     atomic_store(&pool.owned, false);

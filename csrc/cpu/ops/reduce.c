@@ -20,7 +20,7 @@
 #define FEWEST_COLUMN_TERMS 8
 #define MOST_COLUMN_TERMS MPSX_CPU_MOST_NARROW_TERMS
 #define BLOCK_COST 30.0
-#define LEAST_SLICE_COST 10e3
+#define LEAST_SLICE_COST 4e3
 #define PARTS_PER_THREAD 4
 /* Threads join the slices' results in pieces of this size. */
 #define JOINED_BYTES 512
