@@ -132,6 +132,30 @@ static int32_t start_means(mpsx_ir *ir, mpsx_expression *step, const mpsx_layout
     return binary(step, MPSX_DIVIDE, total, number(step, count));
 }
 
+/* With one weight and bias for each row, the steps after centering become a product and a sum. */
+static void scale_rows(mpsx_ir *ir, const mpsx_layout *x, const mpsx_layout shifts[2],
+                       const mpsx_layout *scales, const mpsx_layout affine[2],
+                       const mpsx_layout *out) {
+    mpsx_expression step;
+    mpsx_expression_start(&step, scales);
+    int32_t value = source(&step, scales);
+    binary(&step, MPSX_MULTIPLY, value, source(&step, &affine[0]));
+    mpsx_emit_map(ir, &step);
+
+    const mpsx_layout *offsets = &shifts[1];
+    mpsx_expression_start(&step, offsets);
+    value = source(&step, &shifts[1]);
+    value = binary(&step, MPSX_MULTIPLY, value, source(&step, scales));
+    binary(&step, MPSX_SUBTRACT, source(&step, &affine[1]), value);
+    mpsx_emit_map(ir, &step);
+
+    mpsx_expression_start(&step, out);
+    value = shifted(&step, x, shifts, 1);
+    value = binary(&step, MPSX_MULTIPLY, value, source(&step, scales));
+    binary(&step, MPSX_ADD, value, source(&step, offsets));
+    mpsx_emit_map(ir, &step);
+}
+
 void mpsx_emit_norm_of_columns(mpsx_ir *ir, mpsx_column_norm norm, const mpsx_layout *x,
                                const mpsx_layout affine[2], const mpsx_layout *out) {
     mpsx_expression step;
@@ -155,6 +179,10 @@ void mpsx_emit_norm_of_columns(mpsx_ir *ir, mpsx_column_norm norm, const mpsx_la
           unary(&step, MPSX_SQRT, binary(&step, MPSX_ADD, variance, number(&step, norm.epsilon))));
     mpsx_emit_map(ir, &step);
 
+    if (norm.is_centered && affine[1].memory != NULL && affine[1].shape[affine[1].rank - 1] == 1) {
+        scale_rows(ir, x, shifts, &scales, affine, out);
+        return;
+    }
     mpsx_expression_start(&step, out);
     int32_t value = shifted(&step, x, shifts, count);
     value = binary(&step, MPSX_MULTIPLY, value, source(&step, &scales));
