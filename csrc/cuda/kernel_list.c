@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "cuda/ops/attention.h"
+#include "cuda/ops/copies.h"
 #include "cuda/ops/quantized_matmul.h"
 #include "cuda/ops/quantized_variant.h"
 #include "cuda/ops/tiny.h"
+#include "cuda/ops/windows/convolution.h"
 
 /* Names kernel `index` of those that run on an architecture, or fails with MPSX_ERROR_INDEX after
  * the last. With `compile`, also compiles it. */
@@ -18,11 +20,14 @@ static bool recipe_at(int32_t index, int architecture, mpsx_cuda_recipe *found) 
         return true;
     }
     index -= MPSX_COUNT_OF(mpsx_cuda_tiny_kernels);
+    if (index-- == 0) {
+        *found = (mpsx_cuda_recipe){.portable = &mpsx_cuda_copies_kernel};
+        return true;
+    }
     static const mpsx_cuda_kernel *const kernels[] = {
-        &mpsx_cuda_prepare_activations_kernel,
-        &mpsx_cuda_transpose_codes_kernel,
-        &mpsx_cuda_quantized_matmul_kernel,
-        &mpsx_cuda_attention_kernel,
+        &mpsx_cuda_prepare_activations_kernel, &mpsx_cuda_transpose_codes_kernel,
+        &mpsx_cuda_quantized_matmul_kernel,    &mpsx_cuda_attention_kernel,
+        &mpsx_cuda_convolution_kernel,
     };
     for (size_t kernel = 0; kernel < MPSX_COUNT_OF(kernels); kernel++) {
         *found = (mpsx_cuda_recipe){.own = kernels[kernel]};

@@ -2,13 +2,15 @@
 
 #include "cuda/base/dispatch.h"
 #include "cuda/ops/attention.h"
+#include "cuda/ops/copies.h"
 #include "cuda/ops/custom.h"
 #include "cuda/ops/matmul.h"
 #include "cuda/ops/quantized_matmul.h"
 #include "cuda/ops/tiny.h"
+#include "cuda/ops/windows/convolution.h"
 #include "gpu/plan.h"
 
-typedef enum { PORTABLE, CUSTOM, TINY, CUBLAS, QUANTIZED, ATTENTION } route;
+typedef enum { PORTABLE, CUSTOM, TINY, COPIES, CUBLAS, QUANTIZED, ATTENTION, CONVOLUTION } route;
 
 static route choose_route(const mpsx_cuda_device *device, const mpsx_command *command) {
     if (command->op == MPSX_OP_CUSTOM) {
@@ -20,8 +22,15 @@ static route choose_route(const mpsx_cuda_device *device, const mpsx_command *co
     if (mpsx_cuda_is_tiny(command)) {
         return TINY;
     }
+    if (command->op == MPSX_OP_COPY) {
+        return COPIES;
+    }
     if (command->op == MPSX_OP_ATTENTION) {
         return mpsx_cuda_has_attention_kernel(device, &command->attention) ? ATTENTION : PORTABLE;
+    }
+    if (command->op == MPSX_OP_CONVOLUTION) {
+        return mpsx_cuda_has_convolution_kernel(device, &command->convolution) ? CONVOLUTION
+                                                                               : PORTABLE;
     }
     if (command->op != MPSX_OP_MATMUL) {
         return PORTABLE;
@@ -38,6 +47,9 @@ int64_t mpsx_cuda_workspace_bytes(const mpsx_device *owner, const mpsx_command *
     if (chosen == QUANTIZED) {
         return mpsx_cuda_quantized_workspace_bytes(device, &command->matmul);
     }
+    if (chosen == CONVOLUTION) {
+        return mpsx_cuda_convolution_workspace_bytes(device, &command->convolution);
+    }
     mpsx_gpu_target target = mpsx_cuda_target(device, NULL);
     return chosen == PORTABLE ? mpsx_gpu_workspace_bytes(command, &target) : 0;
 }
@@ -52,12 +64,16 @@ static mpsx_status add_commands(mpsx_cuda_steps *steps, mpsx_command *const *com
         return mpsx_cuda_add_custom(steps, &first->custom);
     case TINY:
         return mpsx_cuda_add_tiny(steps, commands, available, added);
+    case COPIES:
+        return mpsx_cuda_add_copies(steps, commands, available, added);
     case CUBLAS:
         return mpsx_cuda_add_matmul(steps, &first->matmul);
     case QUANTIZED:
         return mpsx_cuda_add_quantized_matmul(steps, &first->matmul, first->workspace);
     case ATTENTION:
         return mpsx_cuda_add_attention(steps, &first->attention);
+    case CONVOLUTION:
+        return mpsx_cuda_add_convolution(steps, first);
     case PORTABLE:
         break;
     }

@@ -68,6 +68,10 @@ x + half.T  # in tiles
 new("uint8", 99999) // 3  # an element at a time
 mpsx.where(whole < 0, x[0], 1.0), mpsx.astype(whole, "float16")
 mpsx.sum(half, axis=0), mpsx.max(whole), mpsx.any(x, axis=1), mpsx.argmin(new("int8", 1 << 20))
+images = new("float16", 32, 56, 56, 32)
+mpsx.nn.Conv2d(new("float16", 32, 1, 3, 3), groups=32)(mpsx.moveaxis(images, 3, 1))
+mpsx.nn.Conv2d(new("float16", 32, 4, 3, 3), groups=8)(mpsx.moveaxis(images, 3, 1))
+mpsx.nn.Conv2d(new("float16", 56, 1, 3, 3), groups=56)(images)
 """
 
 
@@ -85,6 +89,7 @@ def test_generated_kernels_compile(architecture, tmp_path):
     compiled = [path.name.split("-")[0] for path in (tmp_path / "cuda").iterdir()]
     assert compiled.count("portable_generated_elementwise") >= 6
     assert compiled.count("portable_generated_reduce") >= 3
+    assert compiled.count("portable_generated_convolution") == 3
 
 
 def test_a_failure_carries_the_log():

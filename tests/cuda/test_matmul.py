@@ -76,7 +76,7 @@ def test_a_bias_and_a_residual_stay_on_cublas_and_are_rounded_once(cuda, dtype):
     (x, w, b, residual), values = zip(*(gaussian(cuda, s, dtype) for s in shapes), strict=True)
     buffer = cuda.command_buffer()
     out = mpsx.Linear(w, b).encode(buffer, x, residual)
-    assert buffer.compile().profile()[0].implementation == "cublas_gemm"
+    assert buffer.compile().profile()[0].implementation.startswith("cublas_gemm")
     assert relative_error(out, values[0] @ values[1].T + values[2] + values[3]) < ROUNDING[dtype]
 
 

@@ -115,13 +115,15 @@ FUNCTION void group_multiply_add(float *sums, const unsigned (&a)[4], Descriptor
     }
 }
 
-// The same for N up to 128, with both in shared memory and along the depth.
-template <int DTYPE, int N>
+// The same for N up to 128, with both in shared memory. b runs along the depth, and so does a
+// unless ACROSS.
+template <int DTYPE, int N, bool ACROSS = false>
 FUNCTION void group_multiply_add(float *sums, Descriptor a, Descriptor b, bool adds) {
+#define SHARED_INPUTS "r"((int)adds), "l"(a), "l"(b), "n"((int)ACROSS)
     if constexpr (N == 64) {
-        GROUP_MMA(64, "%32", "%33, %34, adds, 1, 1, 0, 0", "r"((int)adds), "l"(a), "l"(b))
+        GROUP_MMA(64, "%32", "%33, %34, adds, 1, 1, %35, 0", SHARED_INPUTS)
     } else {
-        GROUP_MMA(128, "%64", "%65, %66, adds, 1, 1, 0, 0", "r"((int)adds), "l"(a), "l"(b))
+        GROUP_MMA(128, "%64", "%65, %66, adds, 1, 1, %67, 0", SHARED_INPUTS)
     }
 }
 

@@ -74,20 +74,23 @@ static void add_views(defines *lines, int32_t count, const ExpressionArguments *
     }
 }
 
-/* The caller holds the lock. */
-static const mpsx_gpu_kernel *find_or_add(const defines *lines, mpsx_gpu_kernel_id kernel) {
-    generated **link = &buckets[mpsx_hash(MPSX_HASH_START, lines->text, lines->length) % BUCKETS];
-    while (*link != NULL && strcmp((*link)->defines, lines->text) != 0) {
+mpsx_status mpsx_gpu_find_variant(mpsx_gpu_kernel_id kernel, const char *name, const char *text,
+                                  const mpsx_gpu_kernel **variant) {
+    size_t length = strlen(text);
+    generated **link = &buckets[mpsx_hash(MPSX_HASH_START, text, length) % BUCKETS];
+    mpsx_lock();
+    while (*link != NULL && strcmp((*link)->defines, text) != 0) {
         link = &(*link)->next;
     }
-    if (*link == NULL && (*link = calloc(1, sizeof **link + lines->length + 1)) != NULL) {
+    if (*link == NULL && (*link = calloc(1, sizeof **link + length + 1)) != NULL) {
         mpsx_gpu_kernel *added = &(*link)->kernel;
         *added = *mpsx_gpu_kernel_at(kernel);
-        added->name = kernel == KERNEL_REDUCE ? "portable_generated_reduce"
-                                              : "portable_generated_elementwise";
-        added->defines = memcpy((*link)->defines, lines->text, lines->length);
+        added->name = name;
+        added->defines = memcpy((*link)->defines, text, length);
     }
-    return *link != NULL ? &(*link)->kernel : NULL;
+    *variant = *link != NULL ? &(*link)->kernel : NULL;
+    mpsx_unlock();
+    return *variant != NULL ? MPSX_OK : mpsx_fail_host_memory();
 }
 
 mpsx_status mpsx_gpu_generate(mpsx_gpu_kernel_id kernel, const mpsx_expression_command *expression,
@@ -104,8 +107,7 @@ mpsx_status mpsx_gpu_generate(mpsx_gpu_kernel_id kernel, const mpsx_expression_c
         add(&lines, "#define RANKS_TERMS %d\n#define SEEKS_LEAST %d\n#define GIVES_PLACES %d\n",
             specialization->ranks_terms, specialization->seeks_least, specialization->gives_places);
     }
-    mpsx_lock();
-    *variant = find_or_add(&lines, kernel);
-    mpsx_unlock();
-    return *variant != NULL ? MPSX_OK : mpsx_fail_host_memory();
+    const char *name =
+        kernel == KERNEL_REDUCE ? "portable_generated_reduce" : "portable_generated_elementwise";
+    return mpsx_gpu_find_variant(kernel, name, lines.text, variant);
 }

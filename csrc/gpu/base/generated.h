@@ -1,8 +1,13 @@
-/* Kernels whose source is generated for one expression: see gpu/kernels/expressions/evaluate.h. */
+/* Kernels whose defines are written as they are needed. For those of an expression, see
+ * gpu/kernels/expressions/evaluate.h. */
 #pragma once
 
 #include "gpu/base/planner.h"
 #include "gpu/kernels/expressions/arguments.h"
+
+/* Finds or adds the kernel with other defines, which no other kernel has. `name` is a literal. */
+mpsx_status mpsx_gpu_find_variant(mpsx_gpu_kernel_id kernel, const char *name, const char *defines,
+                                  const mpsx_gpu_kernel **variant);
 
 /* What a kernel is specialized for, beside the expression's nodes and the dtypes of its views. */
 typedef struct {

@@ -55,15 +55,11 @@
     MPSX_GPU_CONVOLUTION_KERNELS(X, 128, 128, "convolution_mma_128x128") \
     X(CONVOLUTION_FINISH, "convolution_finish", windows, convolution_finish, GROUP_THREADS, "") \
     X(MAKE_PIECES, "make_pieces", windows, make_pieces, GROUP_THREADS, "") \
-    MPSX_GPU_CHANNEL_KERNELS(X, DIRECT_CONVOLUTION, direct_convolution) \
-    MPSX_GPU_CHANNEL_KERNELS(X, POOLING, pooling)
-
-/* For a channel to a thread, then for a run of them, and then for what 32 bits cannot count. */
-#define MPSX_GPU_CHANNEL_KERNELS(X, id, file) \
-    X(id, #file, windows, file, GROUP_THREADS, "#define CHANNELS 1\n#define INDEX int\n") \
-    X(WIDE_##id, "wide_" #file, windows, file, GROUP_THREADS, \
-      "#define CHANNELS 4\n#define INDEX int\n") \
-    X(HUGE_##id, "huge_" #file, windows, file, GROUP_THREADS, \
+    X(DIRECT_CONVOLUTION, "direct_convolution", windows, direct_convolution, STRIP_THREADS, "") \
+    X(POOLING, "pooling", windows, pooling, GROUP_THREADS, "#define CHANNELS 1\n#define INDEX int\n") \
+    X(WIDE_POOLING, "wide_pooling", windows, pooling, GROUP_THREADS, \
+      "#define CHANNELS CHANNEL_RUN\n#define INDEX int\n") \
+    X(HUGE_POOLING, "huge_pooling", windows, pooling, GROUP_THREADS, \
       "#define CHANNELS 1\n#define INDEX long\n")
 
 /* Each kernel for keys of 64 bits, and each for products, follows its twin. */

@@ -1,5 +1,7 @@
 #include "gpu/base/planner.h"
 
+#include "gpu/kernels/windows/arguments.h"
+
 /* Keeps a row of the grid under 2^31 threads, which Metal counts in 32 bits. */
 #define MAX_GRID_WIDTH (1 << 22)
 #define MAX_GRID_HEIGHT 65535

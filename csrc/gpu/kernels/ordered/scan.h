@@ -36,7 +36,7 @@ FUNCTION Total scaled(float value, int exponent) {
 }
 
 FUNCTION Total total_of(float value) {
-    return MULTIPLIES ? scaled(value, 0) : pair_of(value, 0);
+    return MULTIPLIES ? scaled(value, 0) : pair_of(value, float_to_bits(-0.0f));
 }
 
 FUNCTION float value_of(Total total) {
@@ -61,8 +61,16 @@ FUNCTION Total join_totals(Total a, Total b) {
     float sum = x + y, share = sum - x;
     float lost = (x - (sum - share)) + (y - share) +
                  (float_from_bits((uint)second_of(a)) + float_from_bits((uint)second_of(b)));
+    return pair_of(sum, float_to_bits(lost));
+}
+
+/* Moves what it can of a sum's second float into its first. */
+FUNCTION Total settled(Total total) {
+    if (INTEGERS || MULTIPLIES) {
+        return total;
+    }
     /* `lost` is NaN if the sum is not finite. */
-    float whole = sum + lost;
+    float sum = first_of(total), lost = float_from_bits((uint)second_of(total)), whole = sum + lost;
     return magnitude_of(lost) > 0.0f && magnitude_of(whole) < INFINITY
                ? pair_of(whole, float_to_bits(lost - (whole - sum)))
                : pair_of(sum, 0);
@@ -75,7 +83,8 @@ struct Prefix {
 /* Over each `lanes` neighbours. */
 FUNCTION Prefix scan_lanes(Total own, int rank, int lanes) {
     Prefix prefix = {initial_total(), own};
-    for (int mask = 1; mask < lanes; mask *= 2) {
+    UNROLL
+    for (int mask = 1; mask < SIMD_LANES && mask < lanes; mask *= 2) {
         Total other = swap_longs(prefix.all, mask);
         prefix.before = rank & mask ? join_totals(other, prefix.before) : prefix.before;
         prefix.all = join_totals(prefix.all, other);
@@ -156,7 +165,7 @@ FUNCTION void store_totals(Destination out, long at, long stride, int count, Tot
     Run<SCAN_RUN> floats;
     UNROLL
     for (int i = 0; i < SCAN_RUN; i++) {
-        floats.at[i] = value_of(totals.at[i]);
+        floats.at[i] = value_of(settled(totals.at[i]));
         if (INTEGERS && i < count) {
             store_bits(out, at + i * stride, (ulong)totals.at[i]);
         }
@@ -193,12 +202,12 @@ KERNEL(portable_scan, GROUP_THREADS, ScanArguments, WRITES(out_bytes, 1), READS(
             totals.at[i] = join_totals(totals.at[i - 1], totals.at[i]);
         }
         if (args.measures) {
-            carried = join_totals(carried, totals.at[SCAN_RUN - 1]);
+            carried = settled(join_totals(carried, totals.at[SCAN_RUN - 1]));
             continue;
         }
         Prefix prefix = scan_team(team, totals.at[SCAN_RUN - 1], scratch);
         Total before = join_totals(carried, prefix.before);
-        carried = join_totals(carried, prefix.all);
+        carried = settled(join_totals(carried, prefix.all));
         UNROLL
         for (int i = 0; i < SCAN_RUN; i++) {
             totals.at[i] = join_totals(before, totals.at[i]);

@@ -27,22 +27,30 @@ typedef struct {
     int64_t counted_begin, counted_end; /* for an average */
 } WindowAxis;
 
-/* A thread has a run of channels. In a convolution it has several pixels, which are `spacing`
- * apart: in a column, unless the image has just one row. The threads of an image form a grid. */
-#define DIRECT_PIXELS(channels) ((channels) == 1 ? 8 : 4)
+/* A thread has a run of channels. The threads of an image form a grid. */
+#define CHANNEL_RUN 4
 typedef struct {
     Results results;
     Images source;
     WindowAxis axes[2];
     Divisor channel_runs, grid[2];
-    int64_t spacing[2];
     int64_t takes_greatest;
+} WindowArguments;
+
+/* A thread has a strip of pixels, which lie `spacing` apart in a column. */
+#define STRIP_THREADS 128
+#define MOST_STRIP_PIXELS 8
+#define GENERAL_STRIP_PIXELS 4
+typedef struct {
+    WindowArguments windows;
+    int64_t spacing;
     Operand weight;
     int64_t weight_strides[5], inputs;
     Divisor outputs; /* of a group, like `inputs` */
-} WindowArguments;
+} StripArguments;
 
-/* A piece is 16 bytes of neighbouring channels. Strides count pieces. */
+/* A piece is 16 bytes of neighbouring channels. Strides count pieces. Where a kernel reads planes,
+ * a piece of the source is of neighbouring pixels, and `piece` is the stride of its channels. */
 #define PIECE_BYTES 16
 typedef struct {
     int64_t offset; /* bytes */
@@ -56,8 +64,10 @@ typedef struct {
     Walk walk;
 } PieceArguments;
 
-/* A step is this many pieces of a sum, whose order is rows of taps, then columns, then channels. */
-#define STEP_PIECES 4
+/* A step is some pieces of a sum, whose order is rows of taps, then columns, then channels. */
+#define PORTABLE_STEP_PIECES 4
+#define SQUARE 32
+#define SQUARE_PITCH (SQUARE + 4)
 #define STORED_RUN 8
 
 /* A threadgroup does one tile of pixels and of one group's outputs, for one slice of the sum. Where
@@ -67,6 +77,7 @@ typedef struct {
     Pieces source, weight;
     int32_t lengths[2], strides[2], dilations[2], before[2];
     int32_t pixels, outputs, depth, slice_steps;
+    int64_t inputs;
     /* Whether `out` and the residual are aligned runs of STORED_RUN, in the threads' order; and if
      * those are of channels, whether pixels are unevenly spaced. */
     int32_t has_runs, has_gaps;

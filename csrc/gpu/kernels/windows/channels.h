@@ -1,6 +1,5 @@
-/* For kernels in which a thread has CHANNELS neighbouring channels. More than one are an aligned
- * run of the source. INDEX holds a thread's number, any coordinate, and any offset within a plane.
- */
+/* For kernels in which a thread has CHANNELS neighbouring channels of the result. INDEX holds a
+ * thread's number, any coordinate, and any offset within a plane. */
 #include "gpu/kernels/windows/results.h"
 
 typedef Run<CHANNELS> Channels;
@@ -26,34 +25,20 @@ FUNCTION Source source_from(Source source, long at) {
     return source;
 }
 
-#if CHANNELS == 1
-
-FUNCTION RawRun<1> fetch_channels(Source source, long at) {
-    RawRun<1> raw = {{fetch_float(source, at)}};
+/* More than one are an aligned run. */
+template <int N> FUNCTION RawRun<N> fetch_channels(Source source, long at) {
+    if (N > 1) {
+        return fetch_wide_run<N>(source, at);
+    }
+    RawRun<N> raw = {{fetch_float(source, at)}};
     return raw;
 }
 
-FUNCTION Channels decode_channels(RawRun<1> raw, int dtype) {
-    return repeated<1>(decode_float(raw.words[0], dtype));
+template <int N> FUNCTION Run<N> decode_channels(RawRun<N> raw, int dtype) {
+    return N == 1 ? repeated<N>(decode_float(raw.words[0], dtype)) : decode_run<N>(raw, dtype);
 }
 
-FUNCTION Channels load_channels(Source source, long at, long stride) {
-    return repeated<1>(load_float(source, at));
-}
-
-FUNCTION void store_channels(Destination out, long at, long stride, Channels values) {
-    store_float(out, at, values.at[0]);
-}
-
-#else
-
-FUNCTION RawRun<CHANNELS> fetch_channels(Source source, long at) {
-    return fetch_wide_run<CHANNELS>(source, at);
-}
-
-FUNCTION Channels decode_channels(RawRun<CHANNELS> raw, int dtype) {
-    return decode_run<CHANNELS>(raw, dtype);
-}
+#if CHANNELS == CHANNEL_RUN
 
 FUNCTION Channels load_channels(Source source, long at, long stride) {
     return load_run<CHANNELS>(source, at, stride, CHANNELS);
@@ -61,6 +46,24 @@ FUNCTION Channels load_channels(Source source, long at, long stride) {
 
 FUNCTION void store_channels(Destination out, long at, long stride, Channels values) {
     store_run<CHANNELS>(out, at, stride, CHANNELS, values);
+}
+
+#else
+
+FUNCTION Channels load_channels(Source source, long at, long stride) {
+    Channels values;
+    UNROLL
+    for (int i = 0; i < CHANNELS; i++) {
+        values.at[i] = load_float(source, at + i * stride);
+    }
+    return values;
+}
+
+FUNCTION void store_channels(Destination out, long at, long stride, Channels values) {
+    UNROLL
+    for (int i = 0; i < CHANNELS; i++) {
+        store_float(out, at + i * stride, values.at[i]);
+    }
 }
 
 #endif

@@ -47,8 +47,9 @@ FUNCTION Channels join_window(constant WindowArguments &args, Source plane, Taps
             RawRun<CHANNELS> raw[BATCH];
             UNROLL
             for (int tap = 0; tap < BATCH; tap++) {
-                raw[tap] = fetch_channels(plane, row * row_stride + columns.first * stride +
-                                                     smaller(done + tap, columns.count - 1) * step);
+                raw[tap] = fetch_channels<CHANNELS>(
+                    plane, row * row_stride + columns.first * stride +
+                               smaller(done + tap, columns.count - 1) * step);
             }
             Channels some = {};
             if (TAKES_GREATEST) {
@@ -56,7 +57,7 @@ FUNCTION Channels join_window(constant WindowArguments &args, Source plane, Taps
             }
             UNROLL
             for (int tap = 0; tap < BATCH; tap++) {
-                Channels x = decode_channels(raw[tap], plane.dtype);
+                Channels x = decode_channels<CHANNELS>(raw[tap], plane.dtype);
                 UNROLL
                 for (int i = 0; i < CHANNELS; i++) {
                     float value = x.at[i], total = some.at[i];

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#define CHANNEL_RUN 4
-
 Images mpsx_gpu_images(const mpsx_view *view) {
     Images images = {.operand = mpsx_gpu_operand(view)};
     for (int32_t axis = 0; view->memory && axis < IMAGE_AXES; axis++) {
@@ -51,7 +49,7 @@ bool mpsx_gpu_has_small_windows(const mpsx_view *source, const mpsx_view *out,
                                 const mpsx_taps *taps, const int64_t size[2]) {
     bool are_small = true;
     for (int32_t axis = 0; axis < 2; axis++) {
-        int64_t windows = out->shape[HEIGHT_AXIS + axis] + DIRECT_PIXELS(1);
+        int64_t windows = out->shape[HEIGHT_AXIS + axis] + MOST_STRIP_PIXELS;
         are_small &=
             source->shape[HEIGHT_AXIS + axis] < MPSX_GPU_SMALL &&
             llabs(taps->before[axis]) < MPSX_GPU_SMALL &&
@@ -60,18 +58,16 @@ bool mpsx_gpu_has_small_windows(const mpsx_view *source, const mpsx_view *out,
     return are_small;
 }
 
+bool mpsx_gpu_has_small_planes(const mpsx_view *source, const mpsx_view *out, const mpsx_taps *taps,
+                               const int64_t size[2]) {
+    return mpsx_gpu_has_small_windows(source, out, taps, size) &&
+           mpsx_view_size(out) < 2 * MPSX_GPU_SMALL &&
+           mpsx_gpu_span(source, HEIGHT_AXIS) < MPSX_GPU_SMALL;
+}
+
 WindowArguments mpsx_gpu_window_arguments(const mpsx_view *source, const mpsx_view *out,
                                           const mpsx_taps *taps, const int64_t size[2],
-                                          mpsx_gpu_channel_kernel *kernel) {
-    if (!mpsx_gpu_has_small_windows(source, out, taps, size) ||
-        mpsx_view_size(out) >= 2 * MPSX_GPU_SMALL ||
-        mpsx_gpu_span(source, HEIGHT_AXIS) >= MPSX_GPU_SMALL) {
-        *kernel = MPSX_GPU_HUGE;
-    } else if (*kernel == MPSX_GPU_CHANNEL_RUNS &&
-               !mpsx_gpu_has_runs(source, CHANNEL_AXIS, CHANNEL_RUN)) {
-        *kernel = MPSX_GPU_ONE_CHANNEL;
-    }
-    int64_t channels = *kernel == MPSX_GPU_CHANNEL_RUNS ? CHANNEL_RUN : 1;
+                                          int64_t channels) {
     WindowArguments arguments = {
         .results = mpsx_gpu_results(out, source),
         .source = mpsx_gpu_images(source),

@@ -22,15 +22,32 @@ int64_t mpsx_gpu_span(const mpsx_view *view, int32_t first_axis);
 bool mpsx_gpu_has_small_windows(const mpsx_view *source, const mpsx_view *out,
                                 const mpsx_taps *taps, const int64_t size[2]);
 
-/* In the order of MPSX_GPU_CHANNEL_KERNELS. */
-typedef enum { MPSX_GPU_ONE_CHANNEL, MPSX_GPU_CHANNEL_RUNS, MPSX_GPU_HUGE } mpsx_gpu_channel_kernel;
+/* Whether a thread's number and any offset within a plane are small too. */
+bool mpsx_gpu_has_small_planes(const mpsx_view *source, const mpsx_view *out, const mpsx_taps *taps,
+                               const int64_t size[2]);
 
-/* Takes the best kernel, if `kernel` allows it, and gives each thread one pixel. */
+/* Gives each thread that many channels of one pixel. */
 WindowArguments mpsx_gpu_window_arguments(const mpsx_view *source, const mpsx_view *out,
                                           const mpsx_taps *taps, const int64_t size[2],
-                                          mpsx_gpu_channel_kernel *kernel);
+                                          int64_t channels);
 
-static inline int64_t mpsx_gpu_window_groups(const WindowArguments *arguments) {
-    return mpsx_gpu_groups_for(arguments->results.images * arguments->channel_runs.value *
-                               arguments->grid[0].value * arguments->grid[1].value);
+static inline int64_t mpsx_gpu_window_threads(const WindowArguments *arguments) {
+    return arguments->results.images * arguments->channel_runs.value * arguments->grid[0].value *
+           arguments->grid[1].value;
 }
+
+/* The axes of a weight, and of a source that is cut into groups. An item is an output, or an image.
+ */
+enum { GROUP_AXIS, ITEM_AXIS, INPUT_AXIS, TAP_ROW_AXIS, TAP_COLUMN_AXIS, OPERAND_AXES };
+
+static inline void mpsx_gpu_add_finish(Results *results,
+                                       const mpsx_convolution_command *convolution) {
+    results->residual = mpsx_gpu_images(&convolution->residual);
+    results->bias = mpsx_gpu_operand(&convolution->bias);
+    results->bias_stride = convolution->bias.memory ? convolution->bias.strides[0] : 0;
+    results->rectifies = convolution->rectify;
+}
+
+#define MPSX_GPU_RESULT_BUFFERS(convolution)                                                       \
+    mpsx_gpu_bind(&(convolution)->out), mpsx_gpu_bind(&(convolution)->residual),                   \
+        mpsx_gpu_bind(&(convolution)->bias)
