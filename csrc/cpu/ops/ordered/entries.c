@@ -108,7 +108,8 @@ static int32_t count_bits(uint64_t number) {
 }
 
 /* Whether a radix sort is the faster. A pass costs about as much for each entry as a split does for
- * half a vector. A quicksort of keys alone stops splitting where they are all equal. */
+ * a vector of narrow entries, or half a vector of wide ones. A quicksort of keys alone stops
+ * splitting where they are all equal. */
 static bool plan_digits(digits *plan, mpsx_cpu_entry_kind kind, mpsx_cpu_extremes range,
                         int64_t count) {
     int64_t size = mpsx_cpu_entry_size(kind);
@@ -118,7 +119,8 @@ static bool plan_digits(digits *plan, mpsx_cpu_entry_kind kind, mpsx_cpu_extreme
     plan->passes = (int32_t)mpsx_divide_up(bits, mpsx_min(MOST_DIGIT_BITS, splits + 1));
     plan->bits = (int32_t)mpsx_divide_up(bits, plan->passes);
     splits = kind == MPSX_CPU_KEYS_AND_COLUMNS ? splits : (int32_t)mpsx_min(splits, bits + 2);
-    int64_t pass_cost = (count * size > MOST_CACHED_BYTES ? 4 : 2) * mpsx_cpu_isa.lanes / size;
+    int64_t pass_cost = mpsx_cpu_isa.lanes / (size == 4 ? 1 : 4);
+    pass_cost *= count * size > MOST_CACHED_BYTES ? 2 : 1;
     return plan->passes <= MOST_PASSES && plan->passes * pass_cost <= splits;
 }
 
