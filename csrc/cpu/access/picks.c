@@ -80,12 +80,40 @@ move_units_in(size_t piece, bool is_ragged, bool scatters, const pick_job *job, 
     }
 }
 
+/* The same for a gather within contiguous rows, whose loop needs only one counter. */
+static inline __attribute__((always_inline)) void gather_in_rows(size_t unit, const pick_job *job,
+                                                                 tile at) {
+    uint64_t length = (uint64_t)job->length;
+    for (int64_t line = 0; line < at.lines; line++) {
+        char *to = at.listed + line * at.line_strides[LISTED];
+        const char *from = at.indexed + line * at.line_strides[INDEXED];
+        const volatile int64_t *indices = at.indices + line * at.line_strides[INDICES];
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < at.count; i++) {
+            int64_t index = indices[i];
+            if (__builtin_expect((uint64_t)index >= length, 0) &&
+                (index = checked(job, index)) < 0) {
+                memset(to + (size_t)i * unit, 0, unit);
+            } else {
+                memcpy(to + (size_t)i * unit, from + (size_t)index * unit, unit);
+            }
+        }
+    }
+}
+
+static bool gathers_in_rows(const pick_job *job, const tile *at) {
+    return !job->scatters && at->strides[LISTED] == job->unit && at->strides[INDEXED] == 0 &&
+           at->strides[INDICES] == 1 &&
+           job->indexed_stride * mpsx_item_size(job->views[INDEXED]->dtype) == job->unit;
+}
+
 typedef void tile_mover(const pick_job *job, const tile *at);
 
 #define DEFINE_MOVER(name, piece, is_ragged)                                                       \
     static void name(const pick_job *job, const tile *at) {                                        \
-        job->scatters ? move_units_in(piece, is_ragged, true, job, *at)                            \
-                      : move_units_in(piece, is_ragged, false, job, *at);                          \
+        !is_ragged &&gathers_in_rows(job, at) ? gather_in_rows(piece, job, *at)                    \
+        : job->scatters                       ? move_units_in(piece, is_ragged, true, job, *at)    \
+                                              : move_units_in(piece, is_ragged, false, job, *at);  \
     }
 DEFINE_MOVER(move_1, 1, false)
 DEFINE_MOVER(move_2, 2, false)
