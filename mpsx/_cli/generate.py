@@ -217,8 +217,10 @@ def start_engine(job: Job, lengths: list[int]) -> llm.Engine:
     model = job.load(max(lengths))
     sequences = min(len(lengths), MOST_SEQUENCES)
     useful = sum(length + CACHE_BLOCK for length in sorted(lengths)[-sequences:])
-    affordable = max(model.weight_bytes, LEAST_CACHE_BYTES) * model.context // model.cache_bytes
-    tokens = job.arguments.cache_tokens or max(min(useful, affordable), model.context)
+    affordable = (
+        max(model.weight_bytes, LEAST_CACHE_BYTES) * model.cache_tokens // model.cache_bytes
+    )
+    tokens = job.arguments.cache_tokens or max(min(useful, affordable), model.cache_tokens)
     return llm.Engine(model, cache_tokens=tokens, max_sequences=sequences)
 
 

@@ -10,7 +10,10 @@ from mpsx.llm._weights import Norm, Weights
 
 
 class Batch(NamedTuple):
-    """Rows of tokens. The first three are (rows, span), and a row belongs to one sequence."""
+    """Rows of tokens. The first three are (rows, span), and a row belongs to one sequence.
+
+    A `Decoder` takes `slots` and `tables` with a first axis more, for its groups of layers.
+    """
 
     tokens: NDArray
     positions: NDArray
@@ -123,24 +126,46 @@ def embed(config: Config, embedding: nn.Embedding, tokens: NDArray, dtype: mpsx.
     return x if config.embedding_scale == 1 else x * config.embedding_scale
 
 
+def group_layers(config: Config) -> list[list[int]]:
+    """Few groups, each with one window. Short ones waste at most an eighth of the cache."""
+    kinds: dict[int | None, list[int]] = {}
+    for index in range(config.layer_count):
+        kinds.setdefault(config.window_of(index), []).append(index)
+    size = max(map(len, kinds.values()))
+    while 8 * sum(-len(kind) % size for kind in kinds.values()) > config.layer_count:
+        size -= 1
+    return [kind[at : at + size] for kind in kinds.values() for at in range(0, len(kind), size)]
+
+
 class Decoder:
+    """A block of its cache holds keys and values for one group of layers, whichever needs it."""
+
     def __init__(self, config: Config, weights: Weights) -> None:
         self.config, self.dtype, self.device = config, weights.dtype, weights.device
         self.embedding = weights.embedding()
         self.layers = [Layer(config, weights, index) for index in range(config.layer_count)]
         self.norm = weights.norm("model.norm", config.hidden_size)
         self.head = weights.head(self.embedding)
+        groups = group_layers(config)
+        self.windows = [config.window_of(group[0]) for group in groups]
+        self.places = {
+            index: (group, place)
+            for group, indices in enumerate(groups)
+            for place, index in enumerate(indices)
+        }
 
     def new_cache(self, blocks: int, block_size: int) -> NDArray:
-        config = self.config
-        shape = (config.layer_count, 2 * config.kv_head_count, blocks, block_size, config.head_size)
+        config, places = self.config, 1 + max(place for _, place in self.places.values())
+        shape = (places, 2 * config.kv_head_count, blocks, block_size, config.head_size)
         return mpsx.empty(shape, self.dtype, device=self.device)
 
     def __call__(self, cache: NDArray, batch: Batch) -> NDArray:
         """Adds the tokens to the cache, and returns the float32 logits of those that are picked."""
         x = embed(self.config, self.embedding, batch.tokens, self.dtype)
-        for layer, own_cache in zip(self.layers, cache, strict=True):
-            x = layer(x, own_cache, batch, layer is self.layers[-1])
+        for index, layer in enumerate(self.layers):
+            group, place = self.places[index]
+            own = batch._replace(slots=batch.slots[group], tables=batch.tables[group])
+            x = layer(x, cache[place], own, layer is self.layers[-1])
         logits = self.head(self.norm(x), mpsx.float32)
         cap = self.config.logit_softcap
         return logits if cap is None else mpsx.tanh(logits / cap) * cap

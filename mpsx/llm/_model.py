@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 import mpsx
 from mpsx.llm._config import Config
 from mpsx.llm._decoder import Batch, Decoder
-from mpsx.llm._generation.blocks import BLOCK_SIZE, blocks_for
+from mpsx.llm._generation.blocks import BLOCK_SIZE, blocks_for, least_cache_tokens
 from mpsx.llm._generation.engine import Engine
 from mpsx.llm._generation.request import Request, checked_count, checked_ids
+from mpsx.llm._generation.runner import shapes_for
 from mpsx.llm._survey import Survey
 from mpsx.llm._weights import Weight, Weights
 
@@ -77,7 +78,8 @@ class Llama:
     `tensors` has Hugging Face's names. `quantize`, a scheme of `mpsx.quantize`, applies to every
     matrix that is not yet quantized, but the embedding and the head get 8 bits. `dtype` is that of
     the activations and the cache. `context`, the longest sequence, defaults to the model's own, or
-    to 4096 if that is less. The cache holds `cache_tokens` tokens, by default `context`.
+    to 4096 if that is less. The cache holds `cache_tokens` tokens: by default, what one
+    sequence needs. That is `context`, or less where layers have a sliding window.
     """
 
     def __init__(
@@ -100,14 +102,17 @@ class Llama:
                 f"context must be from 1 to the model's {config.context} tokens, not {context!r}"
             )
         self.context = int(context)
-        cache_tokens = context if cache_tokens is None else cache_tokens
-        self.cache_tokens = checked_count("cache_tokens", cache_tokens, self.context)
+        if cache_tokens is not None:  # with a window, the least is known only from the layers
+            checked_count("cache_tokens", cache_tokens, 1 if config.window else self.context)
         importance = Survey(config, tensors).importance
         weights = Weights(
             config, tensors, self.device, dtype, quantize, group_size, precision, importance
         )
         self._decoder = Decoder(config, weights)
         weights.check_all_used()
+        chunk_tokens = shapes_for(self._decoder, self.context).chunk_tokens
+        least = least_cache_tokens(self._decoder.windows, self.context, chunk_tokens)
+        self.cache_tokens = checked_count("cache_tokens", cache_tokens or least, least)
         self._engine = SharedEngine(self)
         self.weight_bytes, self.cache_bytes = weights.nbytes, self._engine.cache_bytes
 
@@ -120,11 +125,13 @@ class Llama:
         """One row of logits for each token of a sequence."""
         tokens = checked_ids(ids, 0, self.config, self.context)
         blocks, most = blocks_for(len(tokens)), self._engine._chunk_tokens
-        cache = self._decoder.new_cache(blocks, BLOCK_SIZE)
+        tables = np.arange(len(self._decoder.windows) * blocks).reshape(-1, 1, blocks)
+        cache = self._decoder.new_cache(tables.size, BLOCK_SIZE)
         logits = np.empty((len(tokens), self.config.vocabulary_size), np.float32)
         for start in range(0, len(tokens), most):
             places = np.arange(start, min(start + most, len(tokens)))[None]
-            parts = tokens[places], places, places, np.arange(blocks)[None], places[0] - start
+            slots = tables[..., :1] * BLOCK_SIZE + places
+            parts = tokens[places], places, slots, tables, places[0] - start
             batch = Batch(*(mpsx.asarray(part, mpsx.int32, device=self.device) for part in parts))
             logits[start : start + most] = self._decoder(cache, batch).numpy()
         return logits

@@ -30,19 +30,20 @@ CONFIG_JSON = {
 IDS = np.random.default_rng(1).integers(200, size=300).tolist()
 
 
-def tensors():
+def tensors(config=CONFIG):
     random = np.random.default_rng(0)
     return {
         name: random.standard_normal(shape, np.float32) / shape[-1] ** 0.5 + (len(shape) == 1)
-        for name, shape in tensor_shapes(CONFIG).items()
+        for name, shape in tensor_shapes(config).items()
     }
 
 
-def model(device="cpu", weights=None, **options):
+def model(device="cpu", weights=None, config=CONFIG, **options):
     arrays = {
-        name: mpsx.asarray(values, device="cpu") for name, values in (weights or tensors()).items()
+        name: mpsx.asarray(values, device="cpu")
+        for name, values in (weights or tensors(config)).items()
     }
-    return llm.Llama(CONFIG, arrays, device=device, **options)
+    return llm.Llama(config, arrays, device=device, **options)
 
 
 def error(got, expected):

@@ -11,7 +11,6 @@ import pytest
 import mpsx
 from mpsx import llm
 from mpsx.llm._generation.runner import Runner
-from mpsx.llm._generation.shapes import GpuShapes
 from tests.llm import small
 from tests.llm.small import IDS
 
@@ -23,12 +22,8 @@ def reference():
     return small.model()
 
 
-@pytest.fixture(params=["in turn", "overlapped"])
-def model(request, monkeypatch):
-    """The CPU also runs as a GPU does: with its padding, and a step ahead of the host."""
-    if request.param == "overlapped":
-        monkeypatch.setattr("mpsx.llm._generation.runner.CpuShapes", GpuShapes)
-        monkeypatch.setattr(Runner, "prepare", lambda *arguments: None)
+@pytest.fixture
+def model(pace):
     return small.model()
 
 
@@ -37,19 +32,6 @@ def alone(reference, prompt, count):
     tokens = list(reference.generate(prompt, count))
     assert tokens == reference.logits(prompt + tokens)[len(prompt) - 1 : -1].argmax(axis=1).tolist()
     return tokens
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    """The number of tokens in each chunk of each step."""
-    launched, launch = [], Runner.launch
-
-    def noting(runner, chunks):
-        launched.append([chunk.end - chunk.start for chunk in chunks])
-        return launch(runner, chunks)
-
-    monkeypatch.setattr(Runner, "launch", noting)
-    return launched
 
 
 def finish(engine):

@@ -3,15 +3,17 @@
 import os
 import threading
 import weakref
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike
 
 import mpsx
 from mpsx.llm._decoder import Decoder
-from mpsx.llm._generation.blocks import BLOCK_SIZE, blocks_for
+from mpsx.llm._generation.blocks import BLOCK_SIZE, BlockManager, blocks_for, least_cache_tokens
 from mpsx.llm._generation.request import FinishReason, Request, checked_count
 from mpsx.llm._generation.runner import Runner, Step, shapes_for
 from mpsx.llm._generation.scheduler import Scheduler
@@ -54,12 +56,15 @@ class Engine:
             return default if value is None else checked_count(name, value, 1)
 
         decoder, defaults = model._decoder, shapes_for(model._decoder, model.context)
-        self._block_count = blocks_for(given("cache_tokens", cache_tokens, model.cache_tokens))
-        sequences = given("max_sequences", max_sequences, defaults.max_sequences)
-        self._max_sequences = min(sequences, self._block_count)
+        self._config, self._windows = decoder.config, decoder.windows
         self._chunk_tokens = given("chunk_tokens", chunk_tokens, defaults.chunk_tokens)
-        self._config = decoder.config
-        self._context = min(model.context, self._block_count * BLOCK_SIZE)
+        room_for = partial(least_cache_tokens, self._windows, chunk_tokens=self._chunk_tokens)
+        usual = max(model.cache_tokens, room_for(model.context))
+        blocks = blocks_for(given("cache_tokens", cache_tokens, usual))
+        self._cache_tokens, self._block_count = blocks * BLOCK_SIZE, blocks * len(self._windows)
+        self._context = bisect_right(range(1, model.context + 1), self._cache_tokens, key=room_for)
+        sequences = given("max_sequences", max_sequences, defaults.max_sequences)
+        self._max_sequences = min(sequences, blocks)
         self._runner = Runner(decoder, self._context, self._block_count, self._max_sequences)
         self._lock = threading.Lock()
         self._unfinished: dict[Request, None] = {}
@@ -79,7 +84,7 @@ class Engine:
         """How much of the cache no request holds."""
         with self._lock:
             self._drop_cancelled()
-            return self._scheduler.blocks.free_count * BLOCK_SIZE
+            return self._scheduler.blocks.free_count // len(self._windows) * BLOCK_SIZE
 
     def __len__(self) -> int:
         return len(self._unfinished)
@@ -87,7 +92,7 @@ class Engine:
     def __repr__(self) -> str:
         return (
             f"<mpsx.llm.Engine on {self._runner.device.kind}: {len(self)} unfinished requests, "
-            f"a cache of {self._block_count * BLOCK_SIZE} tokens>"
+            f"a cache of {self._cache_tokens} tokens>"
         )
 
     def add(
@@ -145,10 +150,11 @@ class Engine:
 
     def _start_afresh(self) -> None:
         """Forgets the cache and any step under way. Every request computes its keys again."""
-        self._scheduler = Scheduler(self._block_count, self._max_sequences, self._chunk_tokens)
+        blocks = BlockManager(self._block_count, self._windows)
+        self._scheduler = Scheduler(blocks, self._max_sequences, self._chunk_tokens)
         self._launched: Launched | None = None
         for request in list(self._unfinished):
-            del request.blocks[:]
+            request.tables, request.block_count = [], 0
             request.cached, request.length = 0, len(request.ids)
             self._scheduler.waiting.append(request)
             if len(request.ids) > request.prompt_length:

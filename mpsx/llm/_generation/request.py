@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 from array import array
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, MutableSequence
 from numbers import Integral
 from typing import Any, Literal
 
@@ -91,11 +91,12 @@ class Request:
         self.longest, self.stop_tokens = len(self.ids) + max_tokens, stops
         self.draw = _sampling.Draw.of(draw_seed(seed, prompt), temperature, active)
         self.rules = _sampling.Rules.of(active, self.prompt_length, stops, config.vocabulary_size)
-        self.blocks = array("i")
-        self.block_names: list[bytes] = []
-        self.cached = 0  # how many tokens have their keys in the cache, once all steps have run
+        self.block_hashes: list[bytes] = []
         self.length = len(self.ids)  # with those that steps are still drawing
         self.latest_draw = 0  # the place of its latest token among the draws of that step
+        self.tables: list[MutableSequence[int]] = []
+        self.block_count = 0
+        self.cached = 0  # how many tokens have their keys in the cache, once all steps have run
 
     @property
     def tokens(self) -> list[int]:

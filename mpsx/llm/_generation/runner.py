@@ -22,15 +22,16 @@ MOST_REPLAYED_PROMPT_TOKENS = 256
 MOST_STEPS = 64
 
 
-def input_layout(shape: Shape) -> np.dtype[Any]:
+def input_layout(shape: Shape, groups: int) -> np.dtype[Any]:
     tokens = (shape.rows, shape.span)
     return np.dtype(
         [
             ("edited_rows", np.int64, (shape.edits,)),
             *((name, kind, (shape.draws,)) for name, kind in DRAW),
             ("picks", np.int32, (shape.draws,)),
-            *((name, np.int32, tokens) for name in ("tokens", "positions", "slots")),
-            ("tables", np.int32, (shape.rows, shape.table_width)),
+            *((name, np.int32, tokens) for name in ("tokens", "positions")),
+            ("slots", np.int32, (groups, *tokens)),
+            ("tables", np.int32, (groups, shape.rows, shape.table_width)),
             ("edited_tokens", np.int32, (shape.edits,)),
             ("penalties", np.float32, (shape.edits,)),
         ]
@@ -58,8 +59,8 @@ def step(
 class Step:
     """The arrays of one shape of step. Zeros are padding, which goes to block 0."""
 
-    def __init__(self, shape: Shape, device: mpsx.Device) -> None:
-        layout = input_layout(shape)
+    def __init__(self, shape: Shape, decoder: Decoder) -> None:
+        layout, device = input_layout(shape, len(decoder.windows)), decoder.device
         self.shape, self.bytes = shape, np.zeros(layout.itemsize, np.uint8)
         self.host = {name: self.bytes.view(layout)[name][0] for name in layout.names or ()}
         self.inputs = mpsx.zeros(layout.itemsize, mpsx.uint8, device=device)
@@ -77,7 +78,7 @@ class Runner:
         self, decoder: Decoder, context: int, block_count: int, max_sequences: int
     ) -> None:
         self.device, self.vocabulary_size = decoder.device, decoder.config.vocabulary_size
-        self.shapes = shapes_for(decoder, context)
+        self.decoder, self.shapes = decoder, shapes_for(decoder, context)
         self.cache = decoder.new_cache(1 + block_count, BLOCK_SIZE)
         self.cache.write(0)  # takes its pages now, so that memory does not grow with the text
         self.most_draws = self.shapes.padded(max_sequences)
@@ -91,11 +92,11 @@ class Runner:
     def prepare(self, sequences: int, chunk_tokens: int) -> None:
         """Has the device compile the kernels of such steps, and runs none."""
         for shape in dict.fromkeys(self.shapes.to_prepare(sequences, chunk_tokens)):
-            self._encode(Step(shape, self.device), self.token_table).compile()
+            self._encode(Step(shape, self.decoder), self.token_table).compile()
 
     def idle_program(self) -> mpsx.Program:
         """Decodes one token of padding."""
-        idle = Step(self.shapes.of_decoding(1, 1), self.device)
+        idle = Step(self.shapes.of_decoding(1, 1), self.decoder)
         return self._encode(idle, self._new_token_table()).compile()
 
     def launch(self, chunks: Sequence[Chunk]) -> tuple[Step, mpsx.Program | mpsx.CommandBuffer]:
@@ -145,43 +146,43 @@ class Runner:
 
     def _step_of(self, shape: Shape) -> Step:
         self.turn = self.overlaps and not self.turn
-        current = self.steps.pop((shape, self.turn), None) or Step(shape, self.device)
+        current = self.steps.pop((shape, self.turn), None) or Step(shape, self.decoder)
         self.steps[shape, self.turn] = current
         if len(self.steps) > MOST_STEPS:
             self.steps.popitem(last=False)
         return current
 
     def _fill_tokens(self, current: Step, chunks: Sequence[Chunk]) -> None:
-        host, columns = current.host, []
-        for row, (request, position, _, _) in enumerate(chunks):
+        tokens, positions, slots, tables, picks = (current.host[name] for name in Batch._fields)
+        draw_count = 0
+        for row, (request, position, _, draws) in enumerate(chunks):
             is_known = position < len(request.ids)
-            token = (
+            tokens[row, 0] = (
                 request.ids[position] if is_known else self.vocabulary_size + request.latest_draw
             )
-            block = request.blocks[position // BLOCK_SIZE]
-            columns.append((token, position, block * BLOCK_SIZE + position % BLOCK_SIZE))
-            used = position // BLOCK_SIZE + 1
-            host["tables"][row, :used] = request.blocks[:used]
-        for name, values in zip(
-            ("tokens", "positions", "slots"), zip(*columns, strict=True), strict=True
-        ):
-            host[name][: len(chunks), 0] = values
-        picks = [row for row, chunk in enumerate(chunks) if chunk.draws]
-        host["picks"][: len(picks)] = picks
+            positions[row, 0] = position
+            index, place = divmod(position, BLOCK_SIZE)
+            for group, table in enumerate(request.tables):
+                slots[group, row, 0] = table[index] * BLOCK_SIZE + place
+                tables[group, row, : len(table)] = table
+            if draws:
+                picks[draw_count] = row
+                draw_count += 1
 
     def _fill_prompts(self, current: Step, chunks: Sequence[Chunk]) -> None:
         """Padding within a row repeats the last position, so that it sees no more than that."""
         host, span, row, picks = current.host, current.shape.span, 0, []
         for request, start, end, draws in chunks:
-            count, blocks = end - start, np.array(request.blocks)
+            count = end - start
             rows = slice(row, row + -(-count // span))
             positions = np.arange(start, end)
             host["tokens"][rows].flat[:count] = request.ids[start:end]
             host["positions"][rows] = end - 1
             host["positions"][rows].flat[:count] = positions
-            slots = blocks[positions // BLOCK_SIZE] * BLOCK_SIZE + positions % BLOCK_SIZE
-            host["slots"][rows].flat[:count] = slots
-            host["tables"][rows, : len(blocks)] = blocks
+            for group, table in enumerate(map(np.array, request.tables)):
+                slots = table[positions // BLOCK_SIZE] * BLOCK_SIZE + positions % BLOCK_SIZE
+                host["slots"][group, rows].flat[:count] = slots
+                host["tables"][group, rows, : len(table)] = table
             picks += [row * span + count - 1] * draws
             row = rows.stop
         host["picks"][: len(picks)] = picks

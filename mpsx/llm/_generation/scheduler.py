@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from mpsx.llm._generation.blocks import BLOCK_SIZE, BlockManager, blocks_for
+from mpsx.llm._generation.blocks import BlockManager, most_blocks
 from mpsx.llm._generation.request import Request
 
 # A request waits until there is room for all to grow by this much, so that few are recomputed.
@@ -19,15 +19,9 @@ class Chunk(NamedTuple):
     draws: bool  # whether they end with its last, so that the step draws the next
 
 
-def expected_blocks(request: Request) -> int:
-    """How many more it will soon take."""
-    tokens = min(request.length + EXPECTED_GROWTH, request.longest - 1)
-    return max(blocks_for(tokens) - len(request.blocks), 0)
-
-
 class Scheduler:
-    def __init__(self, block_count: int, max_sequences: int, chunk_tokens: int) -> None:
-        self.blocks = BlockManager(block_count)
+    def __init__(self, blocks: BlockManager, max_sequences: int, chunk_tokens: int) -> None:
+        self.blocks = blocks
         self.max_sequences, self.chunk_tokens = max_sequences, chunk_tokens
         self.waiting: deque[Request] = deque()
         self.running: dict[Request, None] = {}  # the oldest first
@@ -52,7 +46,7 @@ class Scheduler:
         chunk = Chunk(request, start, end, end == request.length)
         request.cached = end
         request.length += chunk.draws
-        if count > 1 or start % BLOCK_SIZE == 0:
+        if count > 1:
             self.blocks.name_full_blocks(request)
         return chunk
 
@@ -60,13 +54,13 @@ class Scheduler:
         chunks = []
         for request in list(self.running):
             has_one_token = request.cached + 1 == request.length < request.longest
-            if has_one_token and request in self.running and self._make_room(request):
+            if has_one_token and request in self.running and self._make_room(request, 1):
                 chunks.append(self._take(request, 1))
         return chunks
 
-    def _make_room(self, request: Request) -> bool:
+    def _make_room(self, request: Request, count: int) -> bool:
         """The newest requests give up their blocks and wait, and then compute their keys again."""
-        while request.length > len(request.blocks) * BLOCK_SIZE and not self.blocks.grow(request):
+        while not self.blocks.grow(request, request.cached + count):
             newest = next(reversed(self.running))
             self.remove(newest)
             self.waiting.appendleft(newest)
@@ -78,9 +72,11 @@ class Scheduler:
         chunks, room = list[Chunk](), self.chunk_tokens
         begun = deque(each for each in self.running if each.length - each.cached > 1)
         while room > 0 and (request := begun.popleft() if begun else self._admit()):
-            if request.length - request.cached > 1:
-                chunks.append(self._take(request, min(request.length - request.cached, room)))
-                room -= chunks[-1].end - chunks[-1].start
+            unread = request.length - request.cached
+            count = min(unread, room)
+            if unread > 1 and request in self.running and self._make_room(request, count):
+                chunks.append(self._take(request, count))
+                room -= count
         return chunks
 
     def _admit(self) -> Request | None:
@@ -93,10 +89,15 @@ class Scheduler:
         if request.length > len(request.ids):  # its last token is still being drawn
             return None
         prefix = self.blocks.find_prefix(request)
-        needed = expected_blocks(request) - len(prefix) + self.blocks.cost_of_sharing(prefix)
-        if needed + sum(map(expected_blocks, self.running)) > self.blocks.free_count:
+        needed = sum(map(self._expected_blocks, [request, *self.running]))
+        if needed - self.blocks.count_in_use(prefix) > self.blocks.free_count:
             return None
         self.running[self.waiting.popleft()] = None
         self.blocks.share(request, prefix)
-        self.blocks.grow(request)
         return request
+
+    def _expected_blocks(self, request: Request) -> int:
+        """How many more it will soon hold."""
+        length = min(request.length + EXPECTED_GROWTH, request.longest - 1)
+        chunk = min(request.length - request.cached, self.chunk_tokens)
+        return max(most_blocks(self.blocks.windows, length, chunk) - request.block_count, 0)
