@@ -185,6 +185,7 @@ def indexed_linear(
     matrices: int = 4,
     coding: Coding | None = None,
     dtype: str = "float32",
+    weight_dtype: str | None = None,
     index_dtype: str = "int32",
     x_layout: Layout = WHOLE,
     weight_layout: Layout = WHOLE,
@@ -192,7 +193,7 @@ def indexed_linear(
     precision: str = "exact",
 ) -> Problem:
     """No row picks matrix 1, and many pick the last."""
-    weight = Factor(rng, (matrices, n, x[-1]), coding, dtype, -1, weight_layout)
+    weight = Factor(rng, (matrices, n, x[-1]), coding, weight_dtype or dtype, -1, weight_layout)
     picks = np.minimum(rng.integers(0, 2 * matrices, indices), matrices - 1)
     picks = np.where(picks == 1, 0, picks)
     sources = [sample(rng, x, dtype, x_layout), Operand(picks, index_dtype)]
@@ -421,8 +422,9 @@ def _indexed_linear() -> Iterator[Case]:
     yield case("long-and-odd", each(coding=(None, INT4), indices=((2,), (64,))), x=(333,), n=70)
     shapes = rows("x indices", ((64,), ()), ((2, 3, 64), (3,)), ((0, 64), (0,)), ((2, 0), (2,)))
     yield case("shapes", shapes, index_dtype="int64")
-    halves = each(dtype=FLOATS[1:]) + each(coding=(INT4, INT8, Coding(zero_point=True)))
-    yield case("halves", halves, dtype="bfloat16", x=(45, 1, 160), indices=(45, 2), n=140)
+    tiles = each(dtype=FLOATS, coding=(None, INT4, INT8, Coding(zero_point=True)))
+    tiles += each(weight_dtype=FLOATS[1:])
+    yield case("several-tiles", tiles, x=(45, 1, 160), indices=(45, 2), n=140)
     yield case("one-matrix", matrices=1, indices=(3, 5), coding=INT4)
     views = each(x_layout=SOURCE_VIEWS[:4]) + each(out_layout=DESTINATION_VIEWS)
     yield case("views", views + each(weight_layout=DESTINATION_VIEWS[:4], coding=(None, INT8)))

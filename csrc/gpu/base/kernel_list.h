@@ -12,6 +12,17 @@
     X(id##_LUT4, "lut4_" name, folder, file, threads, MPSX_GPU_CODES(4, 1) defines)                \
     X(id##_LUT8, "lut8_" name, folder, file, threads, MPSX_GPU_CODES(8, 1) defines)
 
+/* For activations of each float dtype, in the order of mpsx_dtype. */
+/* clang-format off */
+#define MPSX_GPU_PICKED_MMA_KERNELS(X, id, name, defines) \
+    MPSX_GPU_PICKED_MMA(X, id##_F32, name "_indexed_mma_f32", FLOAT32, BFLOAT16, defines) \
+    MPSX_GPU_PICKED_MMA(X, id##_F16, name "_indexed_mma_f16", FLOAT16, BFLOAT16, defines) \
+    MPSX_GPU_PICKED_MMA(X, id##_BF16, name "_indexed_mma_bf16", BFLOAT16, BFLOAT16, defines)
+#define MPSX_GPU_PICKED_MMA(X, id, name, activations, tiles, defines) \
+    X(PICKED_##id, name, products, matmul_picks_mma, TILED_THREADS, \
+      defines "#define ACTIVATION_DTYPE " #activations "\n#define TILE_DTYPE " #tiles "\n")
+/* clang-format on */
+
 /* For float16, and then bfloat16. */
 #define MPSX_GPU_HALVES_KERNELS(X, id, name, file, defines)                                        \
     X(id##_F16, name "_f16", layers, file, GROUP_THREADS, "#define HALF_DTYPE FLOAT16\n" defines)  \
@@ -134,16 +145,12 @@
       "#define WEIGHTS DENSE_WEIGHTS\n") \
     MPSX_GPU_PACKED_KERNELS(X, PICKED_PACKED_TILED, "indexed_tiled", products, matmul_tiled_picks, \
                             TILED_THREADS, "#define WEIGHTS PACKED_WEIGHTS\n") \
-    X(PICKED_MMA_F16, "indexed_mma_f16", products, matmul_picks_mma, TILED_THREADS, \
-      "#define TILE_DTYPE FLOAT16\n") \
-    X(PICKED_MMA_BF16, "indexed_mma_bf16", products, matmul_picks_mma, TILED_THREADS, \
-      "#define TILE_DTYPE BFLOAT16\n") \
-    X(PICKED_USUAL_MMA, "usual_q4_indexed_mma", products, matmul_picks_mma, TILED_THREADS, \
-      MPSX_GPU_CODES(4, 0) "#define USUAL 1\n#define TILE_DTYPE BFLOAT16\n") \
-    X(PICKED_Q4_MMA, "q4_indexed_mma", products, matmul_picks_mma, TILED_THREADS, \
-      MPSX_GPU_CODES(4, 0) "#define TILE_DTYPE BFLOAT16\n") \
-    X(PICKED_Q8_MMA, "q8_indexed_mma", products, matmul_picks_mma, TILED_THREADS, \
-      MPSX_GPU_CODES(8, 0) "#define TILE_DTYPE BFLOAT16\n") \
+    MPSX_GPU_PICKED_MMA(X, MMA_F32, "indexed_mma_f32", FLOAT32, BFLOAT16, "") \
+    MPSX_GPU_PICKED_MMA(X, MMA_F16, "indexed_mma_f16", FLOAT16, FLOAT16, "") \
+    MPSX_GPU_PICKED_MMA(X, MMA_BF16, "indexed_mma_bf16", BFLOAT16, BFLOAT16, "") \
+    MPSX_GPU_PICKED_MMA_KERNELS(X, USUAL_MMA, "usual_q4", MPSX_GPU_CODES(4, 0) "#define USUAL 1\n") \
+    MPSX_GPU_PICKED_MMA_KERNELS(X, Q4_MMA, "q4", MPSX_GPU_CODES(4, 0)) \
+    MPSX_GPU_PICKED_MMA_KERNELS(X, Q8_MMA, "q8", MPSX_GPU_CODES(8, 0)) \
     X(PICKED_TILED_CODEBOOK, "codebook_indexed_tiled", products, matmul_tiled_picks, TILED_THREADS, \
       "#define WEIGHTS ANY_WEIGHTS\n") \
     MPSX_GPU_PACKED_KERNELS(X, UNPACK, "dequantize", dequantize, dequantize_packed, GROUP_THREADS, "") \

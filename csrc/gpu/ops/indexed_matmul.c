@@ -3,10 +3,6 @@
 #include "gpu/base/product.h"
 #include "gpu/ops/ops.h"
 
-/* From this many rows for each matrix, a mostly empty tile beats reading it again for each. */
-#define FEWEST_ROWS_FOR_TILES 12
-#define FEWEST_ROWS_FOR_TENSOR_CORES 0.5
-
 typedef enum { DENSE, PACKED, GENERAL } weight_kind;
 
 /* Whether each matrix continues the rows of the one before, `rows` after its first. */
@@ -65,30 +61,45 @@ static mpsx_status launch_rows(mpsx_gpu_planner *planner, mpsx_gpu_product *laun
     return mpsx_gpu_launch_dots(planner, launch, kernel, PACKED_CHUNK);
 }
 
-/* Whether matmul_picks_mma.h can run it. Its float16 could not hold every dequantized weight. */
+/* A float16 could not hold every dequantized weight. */
+static mpsx_dtype tile_dtype(weight_kind kind, const mpsx_indexed_matmul_command *matmul) {
+    return kind == DENSE && matmul->a.dtype == MPSX_FLOAT16 ? MPSX_FLOAT16 : MPSX_BFLOAT16;
+}
+
+/* Whether matmul_picks_mma.h can run it. Splitting the activations pays only on tensor cores. */
 static bool fits_mma(const mpsx_gpu_planner *planner, const mpsx_gpu_product *launch,
                      weight_kind kind, const mpsx_indexed_matmul_command *matmul) {
     const Matrix *b = &launch->product.b;
-    mpsx_dtype dtype = matmul->a.dtype;
-    bool has_wide_weights = matmul->b.dtype == dtype && b->strides[COLUMN_AXIS] == 1 &&
+    mpsx_dtype dtype = matmul->a.dtype, tiles = tile_dtype(kind, matmul);
+    bool has_wide_weights = matmul->b.dtype == tiles && b->strides[COLUMN_AXIS] == 1 &&
                             (b->operand.phase | 2 * b->strides[ROW_AXIS]) % 16 == 0;
     bool has_affine_codes = kind == PACKED && matmul->b_codebook->scheme == MPSX_SCHEME_AFFINE;
-    return planner->target->has_matrix_units && dtype != MPSX_FLOAT32 &&
+    const mpsx_gpu_target *target = planner->target;
+    return (dtype == tiles ? target->has_matrix_units : target->has_tensor_cores) &&
            matmul->out.dtype == dtype && launch->product.k % PACKED_CHUNK == 0 &&
            mpsx_gpu_has_wide_rows(&matmul->a, dtype) &&
-           (kind == DENSE ? has_wide_weights : has_affine_codes && dtype == MPSX_BFLOAT16);
+           (kind == DENSE ? has_wide_weights : has_affine_codes);
+}
+
+/* From this many rows for each matrix, a mostly empty tile beats reading it again for each.
+ * Decoding the weights and splitting the activations each make a tile dearer. */
+static double fewest_rows_for_tiles(const mpsx_gpu_planner *planner, weight_kind kind, bool on_mma,
+                                    const mpsx_indexed_matmul_command *matmul) {
+    if (!on_mma || !planner->target->has_tensor_cores) {
+        return 12;
+    }
+    return (kind == DENSE ? 0.5 : 3) + (matmul->a.dtype != tile_dtype(kind, matmul));
 }
 
 static mpsx_gpu_kernel_id sorted_kernel(const mpsx_gpu_product *launch, weight_kind kind,
                                         bool on_mma) {
     const Packed *packed = &launch->packed.packed;
-    if (kind == PACKED && on_mma) {
-        return mpsx_gpu_is_usual(packed) ? KERNEL_PICKED_USUAL_MMA
-                                         : mpsx_gpu_packed_variant(KERNEL_PICKED_Q4_MMA, packed);
-    }
     if (on_mma) {
-        return launch->product.a.operand.dtype == FLOAT16 ? KERNEL_PICKED_MMA_F16
-                                                          : KERNEL_PICKED_MMA_BF16;
+        mpsx_gpu_kernel_id first = kind == DENSE                       ? KERNEL_PICKED_MMA_F32
+                                   : mpsx_gpu_is_usual(packed)         ? KERNEL_PICKED_USUAL_MMA_F32
+                                   : mpsx_is_4bit(packed->codes.dtype) ? KERNEL_PICKED_Q4_MMA_F32
+                                                                       : KERNEL_PICKED_Q8_MMA_F32;
+        return first + (launch->product.a.operand.dtype - FLOAT32);
     }
     return kind == PACKED  ? mpsx_gpu_packed_variant(KERNEL_PICKED_PACKED_TILED, packed)
            : kind == DENSE ? KERNEL_PICKED_TILED
@@ -139,8 +150,7 @@ mpsx_status mpsx_gpu_plan_indexed_matmul(mpsx_gpu_planner *planner,
     mpsx_gpu_bind_extras(book, &launch.buffers[B_EXTRAS]);
     weight_kind kind = describe_weight(&launch, matmul);
     bool on_mma = fits_mma(planner, &launch, kind, matmul);
-    double fewest = on_mma && planner->target->has_tensor_cores ? FEWEST_ROWS_FOR_TENSOR_CORES
-                                                                : FEWEST_ROWS_FOR_TILES;
+    double fewest = fewest_rows_for_tiles(planner, kind, on_mma, matmul);
     if (kind != GENERAL && (double)launch.batches < fewest * (double)matrices) {
         return launch_rows(planner, &launch, kind, &matmul->indices);
     }
