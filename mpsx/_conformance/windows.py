@@ -256,6 +256,17 @@ def _plain_cases() -> Iterator[Case]:
         ((1, 72, 5, 5), 72, 3, 72),
     )
     yield case("blocks", _crossed(blocks, LIKE_LAYOUTS), residual=PLAIN, relu=True)
+    # The CPU stores whole vectors straight from a tile, and reads such channels where they lie.
+    vectors = rows(
+        "shape outputs size groups padding",
+        ((1, 6, 8, 10), 80, 1, 1, 0),
+        ((1, 600, 8, 8), 32, 1, 1, 0),
+        ((2, 70, 5, 11), 48, 3, 1, 1),
+        ((2, 16, 24, 21), 16, 3, 16, ((2, 1), (1, 2))),
+    )
+    vectors += [{**vectors[-1], "stride": (1, 2), "dilation": (1, 2)}]
+    in_place = [{**row, "in_place": True} for row in _RESIDUALS]
+    yield case("whole-vectors", _crossed(vectors, LIKE_LAYOUTS + in_place), relu=True)
     large = rows(
         "shape outputs size groups",
         ((7, 32, 56, 56), 64, 3, 1),

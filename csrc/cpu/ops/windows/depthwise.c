@@ -1,6 +1,6 @@
 /* Windows within one channel. A patch of the source is copied with its padding, so that the lanes
  * of a vector are neighbouring channels whatever the layout, and the windows then slide over that.
- */
+ * A source that already lies so is read in place, except at its borders. */
 #include <math.h>
 
 #include "cpu/ops/windows/windows.h"
@@ -18,6 +18,7 @@ typedef struct {
     const mpsx_convolution_command *convolution;
     const mpsx_pooling_command *pooling;
     int64_t width, channel_blocks; /* a block has `width` channels */
+    bool has_whole_vectors;        /* of float32 channels, in the source */
     cut cuts[2];
     int64_t pitch; /* pixels in a row of a patch */
 } slide;
@@ -36,6 +37,7 @@ typedef struct {
     int64_t image, channel, channels;
     int64_t first[2], count[2]; /* windows */
     int64_t origin[2];          /* of the first window in the source */
+    bool is_in_place;
 } part;
 
 static void list_grid(int64_t *offsets, const int64_t count[2], int64_t row_step,
@@ -130,18 +132,27 @@ static mpsx_cpu_span useful_taps(const slide *job, const part *at, int32_t axis)
 static void join_taps(workspace *own, const slide *job, const part *at,
                       const mpsx_cpu_panels *results) {
     const mpsx_taps *taps = &job->convolution->taps;
-    int64_t width = job->width, line = job->pitch * width;
+    const mpsx_view *source = &job->convolution->source;
+    int64_t pixel = at->is_in_place ? source->strides[COLUMN_AXIS] : job->width;
+    int64_t line = at->is_in_place ? source->strides[ROW_AXIS] : job->pitch * pixel;
     mpsx_cpu_span rows = useful_taps(job, at, 0), columns = useful_taps(job, at, 1);
-    list_grid(own->windows, at->count, taps->stride[0] * line, taps->stride[1] * width);
+    list_grid(own->windows, at->count, taps->stride[0] * line, taps->stride[1] * pixel);
     for (int64_t top = rows.begin; top < rows.end; top += job->cuts[0].taps) {
         for (int64_t left = columns.begin; left < columns.end; left += job->cuts[1].taps) {
             int64_t first[] = {top, left};
             int64_t count[] = {mpsx_min(job->cuts[0].taps, rows.end - top),
                                mpsx_min(job->cuts[1].taps, columns.end - left)};
-            load_patch(own, job, at, first, count);
-            const float *weights = load_weights(own, job, at, first, count);
-            list_grid(own->taps, count, taps->dilation[0] * line, taps->dilation[1] * width);
             mpsx_cpu_gathered windows = {(char *)own->patch, MPSX_FLOAT32, own->windows, own->taps};
+            if (at->is_in_place) {
+                int64_t offset = at->image * source->strides[IMAGE_AXIS] + at->channel +
+                                 (at->origin[0] + top * taps->dilation[0]) * line +
+                                 (at->origin[1] + left * taps->dilation[1]) * pixel;
+                windows = mpsx_cpu_gather_view(source, offset, own->windows, own->taps);
+            } else {
+                load_patch(own, job, at, first, count);
+            }
+            const float *weights = load_weights(own, job, at, first, count);
+            list_grid(own->taps, count, taps->dilation[0] * line, taps->dilation[1] * pixel);
             mpsx_cpu_isa.join_windows(results, &windows, count[0] * count[1], weights,
                                       top > rows.begin || left > columns.begin);
         }
@@ -213,6 +224,46 @@ static part part_at(const slide *job, int64_t number) {
     return at;
 }
 
+static void do_part(workspace *own, const slide *job, const part *at) {
+    mpsx_cpu_panels results = {own->results, at->count[0] * at->count[1], at->channels,
+                               .width = job->width};
+    if (results.rows > 0) {
+        join_taps(own, job, at, &results);
+        finish_part(own, job, at, &results);
+    }
+}
+
+static part some_windows(const slide *job, part at, int32_t axis, int64_t begin, int64_t end) {
+    at.first[axis] += begin;
+    at.origin[axis] += begin * job->convolution->taps.stride[axis];
+    at.count[axis] = end - begin;
+    return at;
+}
+
+/* Where that leaves most of a part to be read in place, does its windows that meet padding. */
+static void peel_borders(workspace *own, const slide *job, part *at) {
+    const mpsx_taps *taps = &job->convolution->taps;
+    mpsx_cpu_span inner[2];
+    for (int32_t axis = 0; axis < 2; axis++) {
+        int64_t end = job->convolution->source.shape[ROW_AXIS + axis] -
+                      (job->cuts[axis].size - 1) * taps->dilation[axis];
+        inner[axis] =
+            mpsx_cpu_steps_within(at->origin[axis], taps->stride[axis], at->count[axis], 0, end);
+    }
+    int64_t count = (inner[0].end - inner[0].begin) * (inner[1].end - inner[1].begin);
+    if (4 * count < 3 * at->count[0] * at->count[1]) {
+        return;
+    }
+    for (int32_t axis = 0; axis < 2; axis++) {
+        part before = some_windows(job, *at, axis, 0, inner[axis].begin);
+        part after = some_windows(job, *at, axis, inner[axis].end, at->count[axis]);
+        do_part(own, job, &before);
+        do_part(own, job, &after);
+        *at = some_windows(job, *at, axis, inner[axis].begin, inner[axis].end);
+    }
+    at->is_in_place = true;
+}
+
 static void slide_parts(const void *argument, int64_t begin, int64_t end, void *scratch) {
     const slide *job = argument;
     workspace *own = scratch;
@@ -223,10 +274,10 @@ static void slide_parts(const void *argument, int64_t begin, int64_t end, void *
     }
     for (; begin < end; begin++) {
         part at = part_at(job, begin);
-        mpsx_cpu_panels results = {own->results, at.count[0] * at.count[1], at.channels,
-                                   .width = job->width};
-        join_taps(own, job, &at, &results);
-        finish_part(own, job, &at, &results);
+        if (job->has_whole_vectors) {
+            peel_borders(own, job, &at);
+        }
+        do_part(own, job, &at);
     }
 }
 
@@ -256,6 +307,10 @@ void mpsx_cpu_join_windows(const mpsx_convolution_command *convolution,
     slide job = {convolution, pooling, .cuts = {{.size = size[0]}, {.size = size[1]}}};
     job.width = mpsx_round_up(mpsx_divide_up(channels, mpsx_divide_up(channels, most)), lanes);
     job.channel_blocks = mpsx_divide_up(channels, job.width);
+    job.has_whole_vectors = convolution->source.dtype == MPSX_FLOAT32 &&
+                            convolution->source.strides[CHANNEL_AXIS] == 1 &&
+                            convolution->source.shape[CHANNEL_AXIS] == channels &&
+                            channels % lanes == 0;
     int64_t room = mpsx_min(PATCH_FLOATS / job.width, MOST_PIXELS);
     /* Neighbouring patches overlap, so each should have a few times a window's rows. */
     int64_t reach = (size[0] - 1) * convolution->taps.dilation[0] + 1;
