@@ -127,6 +127,10 @@ static char *join_terms(const reduce_job *job, mpsx_cpu_evaluator *evaluator, in
             add_narrow_rows(job, terms, room);
             continue;
         }
+        if (!job->folds_rows && terms.rows == 1 && terms.dtype == job->dtype) {
+            mpsx_cpu_accumulator_add(&room->totals, terms.values, length);
+            continue;
+        }
         fold(job, evaluator, room->folded, &terms);
         if (end - first == 1) {
             return room->folded;
@@ -140,8 +144,8 @@ static char *join_terms(const reduce_job *job, mpsx_cpu_evaluator *evaluator, in
 
 static void store(const out_block *out, char *results, void *spare) {
     /* Bools were joined as bytes, and any that is not 0 is true. */
-    for (int64_t index = 0; out->view.dtype == MPSX_BOOL && index < out->count; index++) {
-        results[index] = results[index] != 0;
+    if (out->view.dtype == MPSX_BOOL) {
+        mpsx_cpu_combine(MPSX_LOGICAL_OR, MPSX_BOOL, results, results, results, out->count);
     }
     mpsx_cpu_write_block(&out->view, results, spare);
 }
@@ -310,10 +314,11 @@ static void choose_blocks(reduce_job *job, int32_t outer_rank) {
         return;
     }
     tiling->row_axis = inner;
-    /* Terms that lie side by side go in one block, which then uses whole cache lines. */
+    /* Terms that lie side by side go in one block, which then uses whole cache lines. An expression
+     * takes long rows singly, since parts of several would have to be copied together. */
     bool are_adjacent = command->out.strides[rank - 1] == 0;
     int64_t rows =
-        are_adjacent ? terms : mpsx_min(terms, is_direct(tiling) ? FEWEST_COLUMN_TERMS : 2);
+        are_adjacent ? terms : mpsx_min(terms, is_direct(tiling) ? FEWEST_COLUMN_TERMS : 1);
     mpsx_cpu_grow_tiling(tiling, inner, rank, mpsx_min(capacity / rows, most_results));
     int64_t length = mpsx_shape_size(rank, tiling->extents);
     if (length * tiling->widest < NARROW_ROW_BYTES && terms > MOST_COLUMN_TERMS) {

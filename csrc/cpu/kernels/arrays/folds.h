@@ -129,15 +129,24 @@ INLINE void fold_float_columns(mpsx_dtype dtype, join_function *join, float *out
         WITH_FLOAT_DTYPE(terms->dtype, fold_float_columns, join##_of_FLOAT32, out, *terms);        \
     }
 
-/* Of integers, a group of columns at a time. The last group may overlap the one before. */
+/* Of integers, a group of columns at a time. The last group may overlap the one before. Two rows
+ * start the totals, since the compiler would copy one in pieces that stall the loads of vectors. */
 #define COLUMN_FOLD(name, Type, Partial, Total, read, join)                                        \
     INLINE void name##_group(Total *out, mpsx_cpu_terms terms, int64_t first, int64_t width) {     \
         const Type *values = (const Type *)terms.values + first;                                   \
-        Partial totals[MPSX_CPU_GROUP];                                                            \
-        for (int64_t index = 0; index < width; index++) {                                          \
-            totals[index] = read(values[index]);                                                   \
+        if (terms.rows == 1) {                                                                     \
+            INDEPENDENT for (int64_t index = 0; index < width; index++) {                          \
+                out[first + index] = read(values[index]);                                          \
+            }                                                                                      \
+            return;                                                                                \
         }                                                                                          \
-        for (int64_t row = 1; row < terms.rows; row++) {                                           \
+        Partial totals[MPSX_CPU_GROUP];                                                            \
+        values += terms.stride;                                                                    \
+        for (int64_t index = 0; index < width; index++) {                                          \
+            totals[index] =                                                                        \
+                join((Partial)read(values[index - terms.stride]), read(values[index]), 0);         \
+        }                                                                                          \
+        for (int64_t row = 2; row < terms.rows; row++) {                                           \
             values += terms.stride;                                                                \
             for (int64_t index = 0; index < width; index++) {                                      \
                 totals[index] = join(totals[index], read(values[index]), 0);                       \
