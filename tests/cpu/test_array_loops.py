@@ -87,6 +87,28 @@ def test_integers_with_one_second_argument():
         assert_equal(fused(x), values // 7 + (values >> 2))
 
 
+def test_powers_of_integers():
+    for dtype in INTEGERS:
+        bases, exponents = drawn(300, dtype), drawn(300, dtype, 1)
+        bases[:150] = np.resize([-1, 0, 1, 2, 3], 150).astype(dtype)
+        exponents[64:200] %= 9
+        pairs = zip(bases.tolist(), exponents.tolist(), strict=True)
+        wrapped = [pow(a, abs(b), 2**64) if b >= 0 or abs(a) == 1 else 0 for a, b in pairs]
+        got = mpsx.pow(*map(before_a_closed_page, (bases, exponents)))
+        assert_equal(got, np.array(wrapped, "uint64").astype(dtype))
+
+
+def test_functions_of_halves_round_once():
+    for dtype in ("float16", "bfloat16"):
+        values = np.arange(1 << 16, dtype="uint16").view(host_dtype(dtype))
+        x, y = before_a_closed_page(values), before_a_closed_page(values[::-1])
+        for name in ("reciprocal", "sqrt", "round", "floor", "ceil", "trunc"):
+            function = getattr(mpsx, name)
+            assert_equal(function(x), function(x.astype("float32")).astype(dtype).numpy())
+        with np.errstate(invalid="ignore"):
+            assert_equal(mpsx.copysign(x, y), np.copysign(values, values[::-1]))
+
+
 def test_wide_integers_are_rounded_once_to_bfloat16():
     for dtype in ("int32", "uint32", "int64", "uint64"):
         signs = (1, -1) if dtype[0] == "i" else (1,)

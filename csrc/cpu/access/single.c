@@ -2,8 +2,9 @@
 
 #include "cpu/access/tiling.h"
 
-/* Shorter rows are gathered into blocks. */
+/* Shorter rows are gathered into blocks, where halves take more passes. */
 #define SHORTEST_ROW 96
+#define SHORTEST_ROW_OF_HALVES 32
 /* Threads share a long row in pieces of this many elements, of which the last takes the rest. */
 #define PIECE 2048
 #define ROW_COST 5.0
@@ -105,8 +106,9 @@ bool mpsx_cpu_try_single_loop(const mpsx_expression_command *command,
     rows->repeats = 0;
     rows->rows = 1;
     rows->length = mpsx_cpu_row_length(job.out);
+    bool is_half = mpsx_cpu_working_dtype(job.out->dtype) != job.out->dtype;
     if (rows->arity == 0 || !set_operands(&job, command, function) ||
-        (job.out->rank > 1 && rows->length < SHORTEST_ROW)) {
+        (job.out->rank > 1 && rows->length < (is_half ? SHORTEST_ROW_OF_HALVES : SHORTEST_ROW))) {
         return false;
     }
     rows->loop = find_loop(command->nodes, function, rows->repeats);

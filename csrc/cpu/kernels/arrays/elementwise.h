@@ -70,6 +70,31 @@ INLINE void store_floats_as(void *base, int64_t index, mpsx_dtype dtype, floats 
         })                                                                                         \
     }
 
+/* A group of integers goes through its exponents' bits together, which the compiler can vectorize.
+ * Of a negative exponent, only the last bit matters. */
+#define POWERS(Type, Word)                                                                         \
+    for (int64_t start = 0; start < count; start += MPSX_CPU_GROUP) {                              \
+        Word bases[MPSX_CPU_GROUP], exponents[MPSX_CPU_GROUP], powers[MPSX_CPU_GROUP];             \
+        for (int index = 0; index < MPSX_CPU_GROUP; index++) {                                     \
+            Type a = AT(Type, first), b = AT(Type, second);                                        \
+            bases[index] = (Word)a;                                                                \
+            exponents[index] = IS_NEGATIVE(b) ? (Word)b & 1 : (Word)b;                             \
+            bool is_unit = ((Word)a == 1) | ((Word)a + 1 == 0);                                    \
+            powers[index] = IS_NEGATIVE(b) ? is_unit : 1;                                          \
+        }                                                                                          \
+        for (Word left = 1; left != 0;) {                                                          \
+            left = 0;                                                                              \
+            for (int index = 0; index < MPSX_CPU_GROUP; index++) {                                 \
+                powers[index] *= 1 + ((bases[index] - 1) & -(exponents[index] & 1));               \
+                bases[index] *= bases[index];                                                      \
+                left |= exponents[index] >>= 1;                                                    \
+            }                                                                                      \
+        }                                                                                          \
+        for (int index = 0; index < MPSX_CPU_GROUP; index++) {                                     \
+            RESULT(Type) = (Type)powers[index];                                                    \
+        }                                                                                          \
+    }
+
 #define OF_TYPE(ID, kind, whole, DTYPE, Type, Word, read)                                          \
     INLINE Type ID##_of_##DTYPE(Type a UNUSED, Type b UNUSED, Type c UNUSED) {                     \
         typedef Word WORD UNUSED;                                                                  \
@@ -77,6 +102,10 @@ INLINE void store_floats_as(void *base, int64_t index, mpsx_dtype dtype, floats 
         return MPSX_##DTYPE == MPSX_BOOL ? result & 1 : result;                                    \
     }                                                                                              \
     LOOP(ID##_##DTYPE) {                                                                           \
+        if (MPSX_##ID == MPSX_POW) {                                                               \
+            POWERS(Type, Word)                                                                     \
+            return;                                                                                \
+        }                                                                                          \
         FOR_ELEMENTS(index, count, {                                                               \
             Type a = MPSX_TAKES_##kind == MPSX_TAKES_SELECTION ? AT(uint8_t, first) != 0           \
                                                                : read(AT(Type, first));            \
@@ -105,22 +134,26 @@ MPSX_ELEMENTWISE_TABLE(X)
     }
 
 /* These cost less than widening halves in a pass of its own would. */
-#define EACH_CHEAP_FUNCTION(X)                                                                     \
-    X(ADD) X(SUBTRACT) X(MULTIPLY) X(DIVIDE) X(SQUARE) X(MAXIMUM) X(MINIMUM) X(CLIP) X(RELU)
+/* clang-format off */
+#define EACH_CHEAP_FUNCTION(X) \
+    X(ADD) X(SUBTRACT) X(MULTIPLY) X(DIVIDE) X(SQUARE) X(MAXIMUM) X(MINIMUM) X(CLIP) X(RELU) \
+    X(RECIPROCAL) X(SQRT) X(ROUND) X(FLOOR) X(CEIL) X(TRUNC)
+/* clang-format on */
 #define X(ID) FLOAT_LOOP(ID, FLOAT16) FLOAT_LOOP(ID, BFLOAT16)
 EACH_CHEAP_FUNCTION(X)
 #undef X
 
-#define SIGN_LOOP(name, change)                                                                    \
+#define HALVES(argument) (*(const bits *)((const uint16_t *)argument + PLACE(argument, at)))
+#define SIGN_LOOP(name, result)                                                                    \
     LOOP(name) {                                                                                   \
         typedef uint16_t bits __attribute__((vector_size(2 * LANES), aligned(2), may_alias));      \
         for (int64_t at = 0; at < count; at += LANES) {                                            \
-            *(bits *)((uint16_t *)out + at) =                                                      \
-                *(const bits *)((const uint16_t *)first + PLACE(first, at)) change;                \
+            *(bits *)((uint16_t *)out + at) = result;                                              \
         }                                                                                          \
     }
-SIGN_LOOP(negate_halves, ^0x8000)
-SIGN_LOOP(unsign_halves, &0x7fff)
+SIGN_LOOP(negate_halves, HALVES(first) ^ 0x8000)
+SIGN_LOOP(unsign_halves, HALVES(first) & 0x7fff)
+SIGN_LOOP(sign_halves, (HALVES(first) & 0x7fff) | (HALVES(second) & 0x8000))
 
 #define ENTRY(ID, DTYPE, ...) [MPSX_##ID][MPSX_##DTYPE] = ID##_##DTYPE,
 #define FLOAT_ENTRY(ID) ENTRY(ID, FLOAT32, )
@@ -135,6 +168,7 @@ static mpsx_cpu_loop *const function_loops[MPSX_FUNCTION_COUNT][MPSX_CPU_DTYPES]
     OF_HALF_BITS(WHERE, WHERE_UINT16),
     OF_HALF_BITS(NEGATIVE, negate_halves),
     OF_HALF_BITS(ABS, unsign_halves),
+    OF_HALF_BITS(COPYSIGN, sign_halves),
     EACH_CHEAP_FUNCTION(HALF_FUNCTION) MPSX_ELEMENTWISE_TABLE(X)};
 #undef X
 
