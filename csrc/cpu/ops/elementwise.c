@@ -88,7 +88,10 @@ void mpsx_cpu_map(const mpsx_expression_command *command, const mpsx_cpu_context
         int32_t size = mpsx_item_size(command->out.dtype);
         capacity = mpsx_min(TILE_CAPACITY_BYTES / size,
                             MOST_REGISTER_BYTES / (tiling.widest * (1 + tiling.register_count)));
-        tiling.extents[across] = mpsx_min(tiling.shape[across], TILE_BYTES / size);
+        /* Where the later axes are short, a tile is lengthened to fill its block. */
+        int64_t side = TILE_BYTES / size;
+        int64_t sides = capacity / side / mpsx_shape_size(last - across, tiling.shape + across + 1);
+        tiling.extents[across] = mpsx_min(tiling.shape[across], side * mpsx_max(sides, 1));
         tiling.element_cost *= 3;
     }
     mpsx_cpu_grow_tiling(&tiling, 0, tiling.rank, capacity);
