@@ -328,6 +328,7 @@ def _pooling_cases(kind: str) -> Iterator[Case]:
     views = each(layout=SOURCE_VIEWS) + each(out_layout=DESTINATION_VIEWS)
     yield case("views", views, dtype="float16", out_dtype="float32")
     yield case("not-finite", _crossed(NOT_FINITE, LIKE_LAYOUTS), stride=1)
+    yield case("one-window", _crossed(NOT_FINITE + each(dtype=FLOATS), LAYOUTS), kernel_size=(9, 8))
     yield case("shapes", each(shape=((0, 3, 4, 4), (2, 0, 4, 4), (3, 4, 4), (1, 2, 90, 70))))
     yield case("large-windows", each(kernel_size=((70, 60), 50)), shape=(3, 70, 60), stride=9)
 
