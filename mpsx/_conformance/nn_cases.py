@@ -11,7 +11,7 @@ from .functions import FUNCTIONS
 from .nn import LLAMA3, argmax, elementwise, embedding, norm, rope, scatter, softmax
 from .operand import DESTINATION_VIEWS, FLOATS, INTEGERS, PLAIN, Layout
 
-_ROWS = ((1,), (3, 31), (2, 3, 33), (2, 577), (1, 4101), (0, 8))
+_ROWS = ((1,), (300, 3), (9, 4), (3, 31), (2, 3, 33), (2, 577), (1, 4101), (0, 8))
 _VIEWS = rows(
     "layout out_layout",
     *zip(DESTINATION_VIEWS[:3], DESTINATION_VIEWS[3:], strict=True),

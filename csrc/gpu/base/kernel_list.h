@@ -28,13 +28,15 @@
     X(id##_F16, name "_f16", layers, file, GROUP_THREADS, "#define HALF_DTYPE FLOAT16\n" defines)  \
     X(id##_BF16, name "_bf16", layers, file, GROUP_THREADS, "#define HALF_DTYPE BFLOAT16\n" defines)
 
-/* For whole rows, then the two launches for sliced ones, and then for halves. */
+/* For whole rows, then the two launches for sliced ones, for rows of one run, and for halves. */
 #define MPSX_GPU_NORMALIZE_KERNELS(X, id, name)                                                    \
     X(id, name, layers, normalize, GROUP_THREADS, "#define KIND " #id "\n#define STAGE WHOLE\n")   \
     X(id##_MEASURE, name "_measure", layers, normalize, GROUP_THREADS,                             \
       "#define KIND " #id "\n#define STAGE MEASURE\n")                                             \
     X(id##_FINISH, name "_finish", layers, normalize, GROUP_THREADS,                               \
       "#define KIND " #id "\n#define STAGE FINISH\n")                                              \
+    X(id##_SHORT, name "_short", layers, normalize, GROUP_THREADS,                                 \
+      "#define KIND " #id "\n#define STAGE WHOLE\n#define ROW_RUNS 1\n")                           \
     MPSX_GPU_HALVES_KERNELS(X, id, name, normalize_halves, "#define KIND " #id "\n")
 
 /* For heads of up to that size: a general and a usual kernel for each float dtype. */

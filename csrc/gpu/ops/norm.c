@@ -7,6 +7,9 @@
 #define MAX_UNSLICED_ACROSS (4 * MPSX_GPU_PASS_PER_THREAD)
 #define HALVES_PER_THREAD (HALF_ROW_RUNS * HALF_RUN)
 
+/* How far each kernel is from the one for whole rows, in the list. */
+enum { MEASURE = 1, FINISH, SHORT, HALVES };
+
 static mpsx_status launch_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id kernel,
                                     const mpsx_row_command *row, const RowArguments *arguments,
                                     mpsx_gpu_buffer out, mpsx_gpu_buffer moments) {
@@ -31,7 +34,7 @@ mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id who
     Teams *teams = &arguments.teams;
     if (suits_halves(row, teams)) {
         *teams = mpsx_gpu_teams(teams->rows, teams->length, HALVES_PER_THREAD);
-        return MPSX_GPU_LAUNCH(planner, whole + 3 + (row->out.dtype == MPSX_BFLOAT16),
+        return MPSX_GPU_LAUNCH(planner, whole + HALVES + (row->out.dtype == MPSX_BFLOAT16),
                                mpsx_gpu_team_groups(teams), arguments, mpsx_gpu_bind(&row->out),
                                mpsx_gpu_bind(&row->source), mpsx_gpu_bind(&row->weight),
                                mpsx_gpu_bind(&row->bias));
@@ -41,12 +44,14 @@ mpsx_status mpsx_gpu_normalize(mpsx_gpu_planner *planner, mpsx_gpu_kernel_id who
     }
     mpsx_gpu_buffer out = mpsx_gpu_bind(&row->out), unused = {0};
     if (teams->slices.value == 1) {
-        return launch_normalize(planner, whole, row, &arguments, out, unused);
+        bool is_short = teams->length <= FLOAT_RUN;
+        return launch_normalize(planner, is_short ? whole + SHORT : whole, row, &arguments, out,
+                                unused);
     }
     mpsx_gpu_buffer moments =
         mpsx_gpu_reserve(planner, teams->rows * teams->slices.value * (int64_t)sizeof(Moments));
-    MPSX_TRY(launch_normalize(planner, whole + 1, row, &arguments, moments, unused));
-    return launch_normalize(planner, whole + 2, row, &arguments, out, moments);
+    MPSX_TRY(launch_normalize(planner, whole + MEASURE, row, &arguments, moments, unused));
+    return launch_normalize(planner, whole + FINISH, row, &arguments, out, moments);
 }
 
 mpsx_status mpsx_gpu_plan_rms_norm(mpsx_gpu_planner *planner, const mpsx_row_command *row) {

@@ -39,7 +39,8 @@ static int64_t share_out(const mpsx_gpu_planner *planner, mpsx_gpu_expression *l
         (int64_t)mpsx_reduction_identity(expression->reduction, expression->out.dtype);
 
     int64_t wanted = (int64_t)planner->target->multiprocessors * GROUPS_PER_MULTIPROCESSOR;
-    form_teams(launch, terms_are_fastest, wanted);
+    /* Smaller teams have less to join, which makes up for a GPU that is half full. */
+    form_teams(launch, terms_are_fastest, wanted / 2);
     int64_t groups = mpsx_divide_up(arguments->results, GROUP_THREADS >> arguments->team_shift);
     int64_t pass = (int64_t)ITEMS_IN_FLIGHT << arguments->team_shift;
     int64_t slices =

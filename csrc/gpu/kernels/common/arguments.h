@@ -288,7 +288,9 @@ typedef struct {
 } Teams;
 
 /* A thread has this many runs in flight. */
+#ifndef ROW_RUNS
 #define ROW_RUNS 4
+#endif
 
 /* The walk is for out and source. */
 typedef struct {

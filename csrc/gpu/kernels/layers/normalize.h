@@ -1,11 +1,11 @@
 /* RMS norm, layer norm or softmax, as KIND says. The first pass over a row stays in registers, so
- * a row of up to 4096 is read once.
+ * a row of up to 4096 is read once. Where ROW_RUNS is 1, a thread has a whole row of one run.
  *
  * Where rows are sliced, STAGE is first MEASURE, which leaves each slice's Moments in the
  * workspace, and then FINISH, which merges those and stores the slice. */
 #include "gpu/kernels/common/teams.h"
 
-#define RESIDENT_GROUPS (KIND == SOFTMAX ? 4 : 3)
+#define RESIDENT_GROUPS (ROW_RUNS == 1 ? 6 : KIND == SOFTMAX ? 4 : 3)
 
 enum { RMS_NORM, LAYER_NORM, SOFTMAX };
 enum { WHOLE, MEASURE, FINISH };
@@ -67,12 +67,12 @@ template <int TERM>
 FUNCTION float reduce_row(Row row, Moments moments, threadgroup float *scratch) {
     long begin = first_column(row.team), step = pass_length(row.team);
     float total = reduce_pass<TERM>(pass_at(row.team, begin), row.first, moments);
-    for (long start = begin + step; start < row.team.end; start += step) {
+    for (long start = begin + step; ROW_RUNS > 1 && start < row.team.end; start += step) {
         Pass pass = pass_at(row.team, start);
         PassValues x = load_pass(pass, row.source, row.start, row.stride);
         total = combine<JOINING(TERM)>(total, reduce_pass<TERM>(pass, x, moments));
     }
-    return reduce_team<JOINING(TERM)>(row.team, total, scratch);
+    return ROW_RUNS == 1 ? total : reduce_team<JOINING(TERM)>(row.team, total, scratch);
 }
 
 /* `scratch` is for three reductions. */
@@ -222,7 +222,7 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
             }
         }
         store_pass(pass, out, place.at[0], args.out_stride, x);
-        if (start >= team.end) {
+        if (ROW_RUNS == 1 || start >= team.end) {
             break;
         }
         pass = pass_at(team, start);
