@@ -1,5 +1,6 @@
-// A convolution in a half type on Hopper, in tiles of 128 pixels by OUTPUTS. All threads stage the
-// operands, and each of the two warp groups multiplies 64 of the pixels.
+// A convolution in a half type on Hopper, in tiles of 128 pixels by OUTPUTS. Two warp groups stage
+// the operands, and each of two multiplies 64 of the pixels. They are the same two, unless the
+// block is alone on its multiprocessor: then no other would use the tensor cores while it stages.
 #include "cuda/kernels/warp_groups.cuh"
 
 #define THREADS (2 * PIXELS)
@@ -12,7 +13,8 @@ FUNCTION int piece_place(int row, int piece) {
 
 #include "gpu/kernels/windows/feed.h"
 
-constexpr int WARPS = THREADS / SIMD_LANES, GROUP_PIXELS = PIXELS / 2;
+constexpr int BLOCK_THREADS = BLOCKS == 1 ? 2 * THREADS : THREADS;
+constexpr int WARPS = BLOCK_THREADS / SIMD_LANES, GROUP_PIXELS = PIXELS / 2;
 constexpr int PIECE_HALVES = PIECE_BYTES / 2, STEP_DEPTH = STEP_PIECES * PIECE_HALVES;
 // With stages to spare, one step's products are still in flight when the next step's start.
 constexpr int IN_FLIGHT = STAGES > 3, AHEAD = STAGES - 1 - IN_FLIGHT;
@@ -51,7 +53,7 @@ FUNCTION uchar *stage_at(int index) {
 }
 
 FUNCTION void start_products(int stage, float *sums) {
-    const uchar *own = stage_at(stage) + warp_number() / 4 * GROUP_PIXELS * ROW_BYTES;
+    const uchar *own = stage_at(stage) + warp_number() / 4 % 2 * GROUP_PIXELS * ROW_BYTES;
     Descriptor windows = describe_panels(own, 0);
     Descriptor weights = describe_panels(stage_at(stage) + WEIGHTS_START, 0);
     begin_group_products();
@@ -68,7 +70,7 @@ constexpr int SQUARES_ACROSS = OUTPUTS / SQUARE, SQUARE_FLOATS = SQUARE * SQUARE
 
 // Two warps fill each row of squares.
 template <bool BY_CHANNEL> FUNCTION void write_squares(float *squares, const float *sums) {
-    int warp = threadIdx.x / SIMD_LANES, lane = threadIdx.x % SIMD_LANES;
+    int warp = threadIdx.x % THREADS / SIMD_LANES, lane = threadIdx.x % SIMD_LANES;
     squares += warp / 2 * SQUARES_ACROSS * SQUARE_FLOATS;
 #pragma unroll
     for (int i = 0; i < OUTPUTS / 2; i++) {
@@ -79,16 +81,8 @@ template <bool BY_CHANNEL> FUNCTION void write_squares(float *squares, const flo
     }
 }
 
-FUNCTION void store_sums(const ConvolutionArguments &args, Outlet outlet, Work work,
-                         const float *sums) {
-    float *squares = (float *)shared_memory;
-    __syncthreads();
-    if (args.results.by_channel) {
-        write_squares<true>(squares, sums);
-    } else {
-        write_squares<false>(squares, sums);
-    }
-    __syncthreads();
+FUNCTION void store_squares(const ConvolutionArguments &args, Outlet outlet, Work work) {
+    const float *squares = (const float *)shared_memory;
 #pragma unroll 1
     for (int i = threadIdx.x / SIMD_LANES; i < PIXELS / SQUARE * SQUARES_ACROSS; i += WARPS) {
         Work corner = work;
@@ -98,13 +92,14 @@ FUNCTION void store_sums(const ConvolutionArguments &args, Outlet outlet, Work w
     }
 }
 
-#define RESIDENT_GROUPS BLOCKS
+// Unlike __syncthreads, warps may reach it in different branches.
+FUNCTION void meet_block() {
+    asm volatile("bar.sync 1, %0;" ::"n"(BLOCK_THREADS) : "memory");
+}
 
-KERNEL(convolution, THREADS, ConvolutionArguments, RESULT_BUFFERS, READS(source_bytes, 4),
-       READS(weight_bytes, 5)) {
-    FIND_IN_PLACE(residual_bytes, 2);
-    Work work = work_of(args, blockIdx.x);
-    Feed feed = open_feed(args, work, threadIdx.x, source_bytes, weight_bytes);
+// Leaves the sums in shared memory.
+template <bool FEEDS, bool MULTIPLIES>
+FUNCTION void take_steps(const ConvolutionArguments &args, Work work, Feed feed) {
     Planes planes(args, work);
     const int steps = count_steps(args, work, feed);
     auto stage_step = [&](int step, int stage) {
@@ -120,26 +115,61 @@ KERNEL(convolution, THREADS, ConvolutionArguments, RESULT_BUFFERS, READS(source_
     };
     follow_earlier_kernels();
 #pragma unroll 1
-    for (int step = 0; step < AHEAD; step++) {
+    for (int step = 0; FEEDS && step < AHEAD; step++) {
         stage_step(step, step);
     }
     float sums[OUTPUTS / 2] = {};
-    pin_sums<OUTPUTS>(sums);
+    if constexpr (MULTIPLIES) {
+        pin_sums<OUTPUTS>(sums);
+    }
     int step = 0, current = 0, idle = AHEAD;
 #pragma unroll 1
     do {
-        await_copies<AHEAD - 1>();
-        show_copies_to_products();
-        __syncthreads();
-        start_products(current, sums);
-        stage_step(step + AHEAD, idle);
-        wait_for_products<IN_FLIGHT>();
+        if constexpr (FEEDS) {
+            await_copies<AHEAD - 1>();
+            show_copies_to_products();
+        }
+        meet_block();
+        if constexpr (MULTIPLIES) {
+            start_products(current, sums);
+        }
+        if constexpr (FEEDS) {
+            stage_step(step + AHEAD, idle);
+        }
+        if constexpr (MULTIPLIES) {
+            wait_for_products<IN_FLIGHT>();
+        }
         current = current + 1 < STAGES ? current + 1 : 0;
         idle = idle + 1 < STAGES ? idle + 1 : 0;
     } while (++step < steps);
-    wait_for_products<0>();
-    pin_sums<OUTPUTS>(sums);
+    if constexpr (MULTIPLIES) {
+        wait_for_products<0>();
+        pin_sums<OUTPUTS>(sums);
+    }
     // Any sooner, the next kernel's blocks would crowd onto the few multiprocessors with room.
     start_next_kernel();
-    store_sums(args, open_outlet(args.results, out_bytes, residual_bytes, bias_bytes), work, sums);
+    meet_block();
+    if (MULTIPLIES && args.results.by_channel) {
+        write_squares<true>((float *)shared_memory, sums);
+    } else if (MULTIPLIES) {
+        write_squares<false>((float *)shared_memory, sums);
+    }
+}
+
+#define RESIDENT_GROUPS BLOCKS
+
+KERNEL(convolution, BLOCK_THREADS, ConvolutionArguments, RESULT_BUFFERS, READS(source_bytes, 4),
+       READS(weight_bytes, 5)) {
+    FIND_IN_PLACE(residual_bytes, 2);
+    Work work = work_of(args, blockIdx.x);
+    Feed feed = open_feed(args, work, threadIdx.x, source_bytes, weight_bytes);
+    if constexpr (BLOCK_THREADS == THREADS) {
+        take_steps<true, true>(args, work, feed);
+    } else if (warp_number() < THREADS / SIMD_LANES) {
+        take_steps<true, false>(args, work, feed);
+    } else {
+        take_steps<false, true>(args, work, feed);
+    }
+    __syncthreads();
+    store_squares(args, open_outlet(args.results, out_bytes, residual_bytes, bias_bytes), work);
 }

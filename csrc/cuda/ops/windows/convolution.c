@@ -75,10 +75,11 @@ static mpsx_status launch(mpsx_gpu_planner *planner, uint32_t bits,
         addresses[index] = buffer->memory ? buffer->memory->address + buffer->offset : NULL;
         parameters[1 + index] = (mpsx_cuda_parameter){&addresses[index], sizeof addresses[index]};
     }
+    variant choice = {.bits = bits};
     mpsx_cuda_step step = {
         .grid = {(uint32_t)arguments->groups, 1, 1},
-        .block = {THREADS, 1, 1},
-        .shared_bytes = shared_bytes((variant){.bits = bits}),
+        .block = {choice.blocks == 1 ? 2 * THREADS : THREADS, 1, 1},
+        .shared_bytes = shared_bytes(choice),
     };
     mpsx_cuda_recipe kernel = {.own = &mpsx_cuda_convolution_kernel, .variant = bits};
     return mpsx_cuda_add_launch(planner->target->context, kernel, &step, parameters,
