@@ -70,3 +70,19 @@ print(time.process_time() - start)
 multiply()
 """
     assert float(run_with(PRODUCT + code, MPSX_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1")) < 0.01
+
+
+@linux_only
+def test_workers_that_are_moved_stay_free_to_run_anywhere():
+    code = """
+cores = os.sched_getaffinity(0)
+multiply()
+for core in [*cores] * 3:
+    os.sched_setaffinity(0, [core])
+    os.sched_setaffinity(0, cores)
+    multiply()
+    time.sleep(0.002)
+time.sleep(0.1)
+print(all(os.sched_getaffinity(int(thread)) == cores for thread in os.listdir("/proc/self/task")))
+"""
+    assert run_with(PRODUCT + code) == "True"
