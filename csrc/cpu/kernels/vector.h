@@ -67,9 +67,9 @@ static __attribute__((noinline, unused)) words load_bytes_by_copy(const void *ad
 
 /* Given the choice of x86's three forms of the instruction, GCC spills sums from full tiles. */
 INLINE void add_product(floats *sum, floats a, floats b) {
-#if defined(__x86_64__) && LANES == 8 && !defined(__clang__)
+#if defined(__x86_64__) && LANES >= 8 && !defined(__clang__)
     floats result = *sum;
-    __asm__("vfmadd231ps %2, %1, %0" : "+x"(result) : "x"(a), "xm"(b));
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(result) : "v"(a), "vm"(b));
     *sum = result;
 #else
     *sum = multiply_add(a, b, *sum);
