@@ -186,73 +186,140 @@ static void store_gathered(const mpsx_cpu_gathered *matrix, const mpsx_cpu_panel
     WITH_FLOAT_DTYPE(matrix->dtype, move_gathered, *panels, *matrix, false, &own);
 }
 
-/* `starts` has an address for each row. Only `count` of the rows are stored. */
-INLINE void gathered_tile(int rows, int vectors, const float *const *starts, const int64_t *offsets,
-                          int64_t depth, const float *b, float *sums, int64_t count,
-                          bool accumulates) {
-    floats tile[GATHERED_ROWS][GATHERED_VECTORS];
-    const float *a[GATHERED_ROWS];
-    UNROLL for (int row = 0; row < rows; row++) {
-        a[row] = starts[row];
-        UNROLL for (int vector = 0; vector < vectors; vector++) {
-            tile[row][vector] = splat(0);
+typedef floats gathered_sums[GATHERED_ROWS][GATHERED_VECTORS];
+
+#define FOR_TILE(row, vector)                                                                      \
+    UNROLL for (int row = 0; row < rows; row++)                                                    \
+        UNROLL for (int vector = 0; vector < vectors; vector++)
+
+INLINE float *gathered_address(const mpsx_cpu_gathered *matrix, int64_t row, int64_t column) {
+    return (float *)matrix->address + matrix->rows[row] + matrix->columns[column];
+}
+
+/* Rows past the `last` repeat it. All loads come first, since `out` may be the residual. */
+INLINE void finish_tile(int rows, int vectors, gathered_sums tile,
+                        const mpsx_cpu_gathered_product *product, int64_t top, int64_t last,
+                        int64_t left) {
+    const mpsx_cpu_finish *finish = &product->finish;
+    if (product->residual.address) {
+        FOR_TILE(row, vector) {
+            tile[row][vector] +=
+                load(gathered_address(&product->residual, mpsx_min(top + row, last), left) +
+                     vector * LANES);
         }
     }
-    PRAGMA(GCC unroll 4)
-    for (int64_t k = 0; k < depth; k++, b += GATHERED_VECTORS * LANES) {
-        floats right[GATHERED_VECTORS];
-        UNROLL for (int vector = 0; vector < vectors; vector++) {
-            right[vector] = load(b + vector * LANES);
-            KEEP_IN_REGISTER(right[vector]);
+    if (finish->column_addends) {
+        FOR_TILE(row, vector) {
+            tile[row][vector] += load(finish->column_addends + left + vector * LANES);
         }
-        UNROLL for (int row = 0; row < rows; row++) {
-            floats left = splat(a[row][offsets[k]]);
+    } else if (finish->row_addends) {
+        FOR_TILE(row, vector) {
+            tile[row][vector] += splat(finish->row_addends[mpsx_min(top + row, last)]);
+        }
+    }
+    if (finish->rectifies) {
+        FOR_TILE(row, vector) {
+            tile[row][vector] = maximum(splat(0), tile[row][vector]);
+        }
+    }
+    UNROLL for (int row = 0; row < rows; row++) {
+        if (top + row <= last) {
+            float *out = gathered_address(&product->out, top + row, left);
             UNROLL for (int vector = 0; vector < vectors; vector++) {
-                add_product(&tile[row][vector], right[vector], left);
+                store(out + vector * LANES, tile[row][vector]);
             }
         }
     }
+}
+
+INLINE void gathered_step(int rows, int vectors, gathered_sums tile, const float *const *a,
+                          int64_t offset, const float *b) {
+    floats right[GATHERED_VECTORS];
+    UNROLL for (int vector = 0; vector < vectors; vector++) {
+        right[vector] = load(b + vector * LANES);
+        KEEP_IN_REGISTER(right[vector]);
+    }
     UNROLL for (int row = 0; row < rows; row++) {
+        floats left = splat(a[row][offset]);
         UNROLL for (int vector = 0; vector < vectors; vector++) {
-            float *own = sums + (row * GATHERED_VECTORS + vector) * LANES;
-            if (row < count) {
-                store(own, accumulates ? load(own) + tile[row][vector] : tile[row][vector]);
+            add_product(&tile[row][vector], right[vector], left);
+        }
+    }
+}
+
+INLINE void gathered_tile(int rows, int vectors, const mpsx_cpu_gathered_product *product,
+                          int64_t top, int64_t panel) {
+    gathered_sums tile;
+    const float *a[GATHERED_ROWS], *b = product->b.values + panel * product->b.stride;
+    const int64_t *offsets = product->a.columns, *end = offsets + product->b.rows;
+    int64_t last = product->sums.rows - 1;
+    UNROLL for (int row = 0; row < rows; row++) {
+        a[row] = (const float *)product->a.address + product->a.rows[mpsx_min(top + row, last)];
+    }
+    FOR_TILE(row, vector) {
+        tile[row][vector] = splat(0);
+    }
+    mpsx_cpu_wanted_lines *wanted = product->wanted;
+    for (; end - offsets >= MPSX_CPU_PACED_STEPS; offsets += MPSX_CPU_PACED_STEPS) {
+        int64_t line = wanted->count, stop = wanted->count = mpsx_max(line - wanted->pace, 0);
+        while (line > stop) {
+            __builtin_prefetch(wanted->lines[--line], 0, 2);
+        }
+        UNROLL for (int step = 0; step < MPSX_CPU_PACED_STEPS; step++, b += vectors * LANES) {
+            gathered_step(rows, vectors, tile, a, offsets[step], b);
+        }
+    }
+    for (; offsets < end; offsets++, b += vectors * LANES) {
+        gathered_step(rows, vectors, tile, a, *offsets, b);
+    }
+
+    float *sums =
+        product->sums.values + panel * product->sums.stride + top * GATHERED_VECTORS * LANES;
+    if (product->accumulates) {
+        FOR_TILE(row, vector) {
+            if (top + row <= last) {
+                tile[row][vector] += load(sums + (row * GATHERED_VECTORS + vector) * LANES);
             }
         }
     }
-}
-
-/* Some rows of `a` against every panel of `b`. Rows past the last repeat it. */
-INLINE void gathered_rows(int rows, const mpsx_cpu_panels *sums, const mpsx_cpu_gathered *a,
-                          const mpsx_cpu_panels *b, int64_t top, bool accumulates) {
-    const float *starts[GATHERED_ROWS], *right = b->values;
-    int64_t count = sums->rows - top;
-    UNROLL for (int row = 0; row < rows; row++) {
-        starts[row] = (const float *)a->address + a->rows[top + mpsx_min(row, count - 1)];
+    if (product->out.address) {
+        finish_tile(rows, vectors, tile, product, top, last, panel * GATHERED_VECTORS * LANES);
+        return;
     }
-    float *own = sums->values + top * sums->width;
-    for (int64_t left = sums->columns; left > 0;
-         left -= b->width, right += b->stride, own += sums->stride) {
-        if (2 * left > b->width) {
-            gathered_tile(rows, GATHERED_VECTORS, starts, a->columns, b->rows, right, own, count,
-                          accumulates);
-        } else {
-            gathered_tile(rows, GATHERED_VECTORS / 2, starts, a->columns, b->rows, right, own,
-                          count, accumulates);
+    FOR_TILE(row, vector) {
+        if (top + row <= last) {
+            store(sums + (row * GATHERED_VECTORS + vector) * LANES, tile[row][vector]);
         }
     }
 }
 
-static void multiply_gathered(const mpsx_cpu_panels *sums, const mpsx_cpu_gathered *a,
-                              const mpsx_cpu_panels *b, bool accumulates) {
-    int64_t top = 0;
-    /* Four rows take as long as one, so seven or eight go as two fours. */
-    for (int64_t left; (left = sums->rows - top) > 8 || left == 5 || left == 6;
-         top += GATHERED_ROWS) {
-        gathered_rows(GATHERED_ROWS, sums, a, b, top, accumulates);
+/* Each on its own, since inside the loops around it GCC runs out of registers. */
+#define DEFINE_GATHERED_TILE(rows, vectors)                                                        \
+    APART void gathered_tile_##rows##_##vectors(const mpsx_cpu_gathered_product *product,          \
+                                                int64_t top, int64_t panel) {                      \
+        gathered_tile(rows, vectors, product, top, panel);                                         \
     }
-    for (; top < sums->rows; top += 4) {
-        gathered_rows(4, sums, a, b, top, accumulates);
+#define LIST_GATHERED_TILE(rows, vectors) gathered_tile_##rows##_##vectors,
+#if GATHERED_VECTORS == 4
+#define GATHERED_TILES(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
+#else
+#define GATHERED_TILES(X, rows) X(rows, 1) X(rows, 2)
+#endif
+GATHERED_TILES(DEFINE_GATHERED_TILE, 6)
+GATHERED_TILES(DEFINE_GATHERED_TILE, 4)
+
+static void multiply_gathered(const mpsx_cpu_gathered_product *product) {
+    static void (*const tiles[2][GATHERED_VECTORS])(const mpsx_cpu_gathered_product *, int64_t,
+                                                    int64_t) = {
+        {GATHERED_TILES(LIST_GATHERED_TILE, 4)}, {GATHERED_TILES(LIST_GATHERED_TILE, 6)}};
+    for (int64_t top = 0, left; (left = product->sums.rows - top) > 0;) {
+        /* Four rows take as long as one, so seven or eight go as two fours. */
+        bool is_tall = left > 8 || left == 5 || left == 6;
+        int64_t vectors = mpsx_divide_up(product->b.columns, LANES);
+        for (int64_t panel = 0; vectors > 0; panel++, vectors -= GATHERED_VECTORS) {
+            tiles[is_tall][mpsx_min(vectors, GATHERED_VECTORS) - 1](product, top, panel);
+        }
+        top += is_tall ? GATHERED_ROWS : 4;
     }
 }
 

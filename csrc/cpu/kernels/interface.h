@@ -275,6 +275,27 @@ typedef struct {
     bool rectifies;
 } mpsx_cpu_finish;
 
+/* A stack of cache lines that will soon be needed. A gathered tile prefetches `pace` of them in
+ * each MPSX_CPU_PACED_STEPS steps of the depth. Many at once would stall it. */
+#define MPSX_CPU_PACED_STEPS 8
+typedef struct {
+    int64_t count, pace;
+    const char *lines[2560];
+} mpsx_cpu_wanted_lines;
+
+/* sums = a @ b, or sums += a @ b, where `a` is float32 and panels are `gathered_columns` wide. The
+ * last panel of `b` is only as many vectors wide as it needs. */
+typedef struct {
+    mpsx_cpu_panels sums, b;
+    mpsx_cpu_gathered a;
+    bool accumulates;
+    /* If `out` has an address, the results go there and not to `sums`, with any residual and the
+     * finish. Both are then float32, and their columns are adjacent and fill whole vectors. */
+    mpsx_cpu_gathered out, residual;
+    mpsx_cpu_finish finish;
+    mpsx_cpu_wanted_lines *wanted;
+} mpsx_cpu_gathered_product;
+
 typedef struct {
     const char *name;
     int32_t lanes;                              /* floats in a vector */
@@ -399,10 +420,7 @@ typedef struct {
                           bool adds);
     void (*store_gathered)(const mpsx_cpu_gathered *matrix, const mpsx_cpu_panels *panels,
                            const mpsx_cpu_finish *finish);
-    /* sums = a @ b, or sums += a @ b, where `a` is float32 and panels are `gathered_columns` wide.
-     */
-    void (*multiply_gathered)(const mpsx_cpu_panels *sums, const mpsx_cpu_gathered *a,
-                              const mpsx_cpu_panels *b, bool accumulates);
+    void (*multiply_gathered)(const mpsx_cpu_gathered_product *product);
     int32_t gathered_columns;
     /* Row i of one panel becomes the sum over j of weights[j] * windows[i, j], where each is a row
      * of that width; or without weights, the greatest of windows[i, j]. With `accumulates`, what

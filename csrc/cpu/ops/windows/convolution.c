@@ -5,7 +5,7 @@
 /* Images are staged a few at a time, so that they are still in cache when they are read. */
 #define STAGED_FLOATS_PER_THREAD (256 << 10)
 #define LINE_FLOATS 16
-#define CLEARED_FLOATS 4096
+#define SLICE_FLOATS 8192
 
 /* A staged axis is the source's with its padding. Where that would be longer, it is unfolded
  * instead: one run for each tap, of what that tap meets in each window. */
@@ -48,34 +48,68 @@ static mpsx_layout staged_layout(const mpsx_view *source, const staged_axis axes
     };
 }
 
-static void clear_blocks(const void *memory, int64_t begin, int64_t end, void *scratch) {
-    (void)scratch;
-    memset((float *)memory + begin * CLEARED_FLOATS, 0,
-           (size_t)(end - begin) * CLEARED_FLOATS * sizeof(float));
-}
+/* Images are staged in slices: some rows if they are channels-last, and else some channels. */
+typedef struct {
+    const mpsx_convolution_command *convolution;
+    const staged_axis *axes;
+    const mpsx_layout *images, *staged;
+    int32_t sliced_axis;
+    bool clears;
+} staging;
 
-static void stage_images(const mpsx_convolution_command *convolution, const staged_axis axes[2],
-                         const mpsx_layout *images, const mpsx_layout *staged,
-                         const mpsx_cpu_context *context) {
+/* Copies the runs that make up a slice of one image. */
+static void stage_slice(const staging *job, int64_t image, mpsx_cpu_span slice,
+                        const mpsx_cpu_context *context) {
+    const staged_axis *axes = job->axes;
     for (int64_t corner = 0; corner < axes[0].runs * axes[1].runs; corner++) {
         int64_t runs[] = {corner / axes[1].runs, corner % axes[1].runs};
-        mpsx_layout from = *images, to = *staged;
+        mpsx_layout from = *job->images, to = *job->staged;
         for (int32_t axis = 0; axis < 2; axis++) {
             staged_axis own = axes[axis];
-            int64_t first = runs[axis] * own.run_spacing - convolution->taps.before[axis];
+            int64_t first = runs[axis] * own.run_spacing - job->convolution->taps.before[axis];
+            int64_t start = runs[axis] * own.run_length;
             mpsx_cpu_span inside = mpsx_cpu_steps_within(first, own.step, own.run_length, 0,
-                                                         images->shape[ROW_AXIS + axis]);
-            int64_t count = inside.end - inside.begin;
+                                                         from.shape[ROW_AXIS + axis]);
+            if (job->sliced_axis == ROW_AXIS + axis) {
+                inside.begin = mpsx_max(inside.begin, slice.begin - start);
+                inside.end = mpsx_min(inside.end, slice.end - start);
+            }
+            int64_t count = mpsx_max(inside.end - inside.begin, 0);
             mpsx_narrow_axis(&from, ROW_AXIS + axis,
                              count > 0 ? first + inside.begin * own.step : 0, own.step, count);
-            mpsx_narrow_axis(&to, ROW_AXIS + axis, runs[axis] * own.run_length + inside.begin, 1,
-                             count);
+            mpsx_narrow_axis(&to, ROW_AXIS + axis, count > 0 ? start + inside.begin : 0, 1, count);
         }
-        if (mpsx_layout_size(&to) > 0) {
-            mpsx_simplify_axes((mpsx_layout *[]){&to, &from}, 2);
-            mpsx_cpu_copy(&(mpsx_copy_command){mpsx_layout_view(&from), mpsx_layout_view(&to)},
-                          context);
+        if (mpsx_layout_size(&to) == 0) {
+            continue;
         }
+        mpsx_layout *both[] = {&to, &from};
+        for (int32_t side = 0; side < 2; side++) {
+            mpsx_narrow_axis(both[side], IMAGE_AXIS, image, 1, 1);
+            if (job->sliced_axis == CHANNEL_AXIS) {
+                mpsx_narrow_axis(both[side], CHANNEL_AXIS, slice.begin, 1, slice.end - slice.begin);
+            }
+        }
+        mpsx_simplify_axes(both, 2);
+        mpsx_cpu_copy(&(mpsx_copy_command){mpsx_layout_view(&from), mpsx_layout_view(&to)},
+                      context);
+    }
+}
+
+/* A slice is cleared just before it is filled, so that it reaches the cache only once. */
+static void stage_slices(const void *argument, int64_t begin, int64_t end, void *scratch) {
+    const staging *job = argument;
+    mpsx_cpu_context context = mpsx_cpu_nested_context(scratch);
+    int64_t length = job->staged->shape[job->sliced_axis];
+    int64_t stride = job->staged->strides[job->sliced_axis];
+    for (int64_t count; begin < end; begin += count) {
+        int64_t first = begin % length;
+        count =
+            mpsx_min(mpsx_min(end - begin, length - first), mpsx_divide_up(SLICE_FLOATS, stride));
+        if (job->clears) {
+            memset((float *)job->staged->memory->address + begin * stride, 0,
+                   (size_t)(count * stride) * sizeof(float));
+        }
+        stage_slice(job, begin / length, (mpsx_cpu_span){first, first + count}, &context);
     }
 }
 
@@ -110,21 +144,20 @@ static void multiply_staged(const mpsx_convolution_command *convolution,
     int64_t images = convolution->out.shape[IMAGE_AXIS], each = staged.strides[IMAGE_AXIS];
     int64_t most = mpsx_max(STAGED_FLOATS_PER_THREAD * (int64_t)mpsx_cpu_width(context) / each, 1);
     most = mpsx_divide_up(images, mpsx_divide_up(images, most));
-    int64_t blocks = mpsx_divide_up(most * each, CLEARED_FLOATS);
-    if (!mpsx_cpu_reserve(context, blocks * CLEARED_FLOATS * (int64_t)sizeof(float))) {
+    if (!mpsx_cpu_reserve(context, most * each * (int64_t)sizeof(float))) {
         return;
     }
-    if (has_padding(convolution)) {
-        mpsx_cpu_parallel(context, blocks, CLEARED_FLOATS * 2 * MPSX_CPU_BYTE_COST, clear_blocks,
-                          context->shared);
-    }
+    int32_t sliced = mpsx_cpu_is_channels_last(&convolution->source) ? ROW_AXIS : CHANNEL_AXIS;
     mpsx_memory memory = {.address = context->shared};
     staged.memory = &memory;
     for (int64_t first = 0; first < images; first += most) {
         int64_t count = staged.shape[IMAGE_AXIS] = mpsx_min(most, images - first);
         mpsx_layout source, residual, out;
         some_images(&source, &convolution->source, first, count);
-        stage_images(convolution, axes, &source, &staged, context);
+        staging job = {convolution, axes, &source, &staged, sliced, has_padding(convolution)};
+        mpsx_cpu_parallel(context, count * staged.shape[sliced],
+                          8 * MPSX_CPU_BYTE_COST * (double)staged.strides[sliced], stage_slices,
+                          &job);
         part.source = mpsx_layout_view(&staged);
         part.residual = some_images(&residual, &convolution->residual, first, count);
         part.out = some_images(&out, &convolution->out, first, count);

@@ -1,21 +1,33 @@
 /* A convolution as the product of its weights and its windows, summed over the taps of every input
  * channel. One side is packed into panels. The other is read where it lies, through tables of
  * offsets, so windows are never copied out. */
+#include <math.h>
+
 #include "cpu/ops/windows/windows.h"
 
 #define DEPTH 256
 #define MOST_ROWS 480
 #define MOST_COLUMNS 128
-#define FEWEST_ROWS 48
-/* This many rows are stored as soon as they are done, while they are still in cache. */
-#define FINISHED_ROWS 96
-#define TASKS_PER_THREAD 3
+#define TILE_ROWS 6
+/* A strip of so many rows is stored as soon as it is done. */
+#define STRIP_ROWS 48
+#define CACHE_LINE 64
+#define FASTEST_PACE 4
+/* What a block takes, in multiply-adds of whole vectors: to start, and for each element that it
+ * packs or fetches from another core. */
+#define BLOCK_COST 2000.0
+#define PACKING_COST 1.5
+#define FETCHING_COST 0.5
+/* Threads run at uneven speeds, so about this much of a block is left over at the end. */
+#define LEFT_OVER 0.25
+#define MOST_BLOCKS_PER_THREAD 8
 
 typedef struct {
     const mpsx_convolution_command *convolution;
     bool packs_pixels; /* and so pixels are the columns, and channels the rows */
+    bool looks_ahead;  /* a thread has several blocks, so it prefetches for the next */
     int64_t pixels, channels, depth;
-    int64_t block_pixels, block_channels, pixel_blocks, channel_blocks;
+    int64_t block_pixels, block_channels, block_depth, pixel_blocks, channel_blocks;
     /* A sum runs over three axes, in the order in which the weights lie. */
     int64_t depth_shape[3], source_depth_strides[3], weight_depth_strides[3];
 } product;
@@ -32,6 +44,8 @@ typedef struct {
     _Alignas(64) float packed[MOST_COLUMNS * DEPTH], sums[MOST_COLUMNS * (MOST_ROWS + 1)];
     side pixels, channels;
     float bias[MOST_ROWS];
+    int64_t next_depth[DEPTH];
+    mpsx_cpu_wanted_lines wanted;
 } workspace;
 _Static_assert(sizeof(workspace) <= MPSX_CPU_TASK_SCRATCH_SIZE, "it is a task's scratch");
 
@@ -105,55 +119,146 @@ static void find_channels(workspace *own, const product *job, int64_t group, int
     }
 }
 
-static void finish_rows(const product *job, const workspace *own, const side *rows,
-                        const side *columns, const mpsx_cpu_panels *sums, int64_t top) {
-    const mpsx_convolution_command *convolution = job->convolution;
-    if (convolution->residual.memory) {
-        mpsx_cpu_gathered residual = mpsx_cpu_gather_view(&convolution->residual, 0,
-                                                          rows->residual + top, columns->residual);
-        mpsx_cpu_isa.load_gathered(sums, &residual, true);
+static bool are_adjacent(const int64_t *offsets, int64_t count) {
+    int64_t gaps = 0;
+    for (int64_t index = 0; index < count; index++) {
+        gaps |= (offsets[index] - offsets[0]) ^ index;
     }
-    mpsx_cpu_finish finish = {.rectifies = convolution->rectify};
-    if (convolution->bias.memory) {
-        finish.row_addends = job->packs_pixels ? own->bias + top : NULL;
-        finish.column_addends = job->packs_pixels ? NULL : own->bias;
-    }
-    mpsx_cpu_gathered out =
-        mpsx_cpu_gather_view(&convolution->out, 0, rows->out + top, columns->out);
-    mpsx_cpu_isa.store_gathered(&out, sums, &finish);
+    return gaps == 0;
 }
 
-static void multiply_block(const product *job, workspace *own) {
+/* Lists the lines of a matrix that has contiguous rows or columns, with the first on top. */
+static void want_matrix(mpsx_cpu_wanted_lines *wanted, mpsx_cpu_gathered matrix, int64_t rows,
+                        int64_t columns) {
+    bool by_rows = matrix.columns[columns - 1] - matrix.columns[0] == columns - 1;
+    if (!by_rows && matrix.rows[rows - 1] - matrix.rows[0] != rows - 1) {
+        return;
+    }
+    const int64_t *starts = by_rows ? matrix.rows : matrix.columns;
+    int64_t size = mpsx_item_size(matrix.dtype), length = (by_rows ? columns : rows) * size;
+    int64_t first = by_rows ? matrix.columns[0] : matrix.rows[0], count = 0;
+    for (int64_t run = (by_rows ? rows : columns) - 1; run >= 0; run--) {
+        uintptr_t start = (uintptr_t)(matrix.address + (first + starts[run]) * size);
+        int64_t lines = mpsx_min(mpsx_divide_up((int64_t)(start % CACHE_LINE) + length, CACHE_LINE),
+                                 (int64_t)MPSX_COUNT_OF(wanted->lines) - count);
+        while (lines-- > 0) {
+            wanted->lines[count++] = (const char *)(start + (uintptr_t)lines * CACHE_LINE);
+        }
+    }
+    wanted->count = count;
+}
+
+/* A last panel that is not full is narrower. */
+static void pack(mpsx_cpu_panels panels, mpsx_cpu_gathered matrix) {
+    int64_t rest = panels.columns % panels.width;
+    panels.columns -= rest;
+    mpsx_cpu_isa.load_gathered(&panels, &matrix, false);
+    if (rest > 0) {
+        panels.values += panels.columns / panels.width * panels.stride;
+        matrix.columns += panels.columns;
+        panels.columns = rest;
+        panels.width = mpsx_round_up(rest, mpsx_cpu_isa.lanes);
+        mpsx_cpu_isa.load_gathered(&panels, &matrix, false);
+    }
+}
+
+/* The rows from `top` on. A matrix with no address stays so. */
+static mpsx_cpu_gathered rows_from(mpsx_cpu_gathered matrix, int64_t top) {
+    matrix.rows += matrix.address ? top : 0;
+    return matrix;
+}
+
+static bool takes_whole_vectors(const mpsx_cpu_gathered *matrix, int64_t columns) {
+    return !matrix->address ||
+           (matrix->dtype == MPSX_FLOAT32 && columns % mpsx_cpu_isa.lanes == 0 &&
+            are_adjacent(matrix->columns, columns));
+}
+
+/* `whole` is a block's product over some of the depth. */
+static void multiply_strips(const mpsx_cpu_gathered_product *whole) {
+    int64_t rows = whole->sums.rows, columns = whole->b.columns;
+    bool stores_directly =
+        takes_whole_vectors(&whole->out, columns) && takes_whole_vectors(&whole->residual, columns);
+    for (int64_t top = 0, count; top < rows; top += count) {
+        count = rows - top < STRIP_ROWS + 8 ? rows - top : STRIP_ROWS;
+        mpsx_cpu_gathered_product strip = *whole;
+        mpsx_cpu_gathered out = rows_from(whole->out, top);
+        strip.sums.rows = count;
+        /* Sums that are finished at once can share their memory. */
+        strip.sums.values += out.address && !whole->accumulates ? 0 : top * whole->sums.width;
+        strip.a = rows_from(whole->a, top);
+        strip.out = stores_directly ? out : (mpsx_cpu_gathered){0};
+        strip.residual = rows_from(whole->residual, top);
+        strip.finish.row_addends =
+            whole->finish.row_addends ? whole->finish.row_addends + top : NULL;
+        mpsx_cpu_isa.multiply_gathered(&strip);
+        if (out.address && !stores_directly) {
+            if (strip.residual.address) {
+                mpsx_cpu_isa.load_gathered(&strip.sums, &strip.residual, true);
+            }
+            mpsx_cpu_isa.store_gathered(&out, &strip.sums, &strip.finish);
+        }
+    }
+}
+
+/* Asks for what will be packed next: the block's depth from `first` on, or once that is all done,
+ * the first of the weights of `next_channels` more channels. */
+static void want_next(const product *job, workspace *own, int64_t first, int64_t next_channels) {
+    const side *columns = job->packs_pixels ? &own->pixels : &own->channels;
+    int64_t offset = columns->first, count = columns->count;
+    own->wanted.count = 0;
+    if (first == job->depth) {
+        if (next_channels <= 0 || job->packs_pixels || !job->looks_ahead) {
+            return;
+        }
+        offset += count * job->convolution->weight.strides[1];
+        count = mpsx_min(count, next_channels);
+        first = 0;
+    }
+    int64_t depth = mpsx_min(job->block_depth, job->depth - first);
+    list_positions(own->next_depth, job->depth_shape,
+                   job->packs_pixels ? job->source_depth_strides : job->weight_depth_strides, first,
+                   depth);
+    want_matrix(&own->wanted,
+                mpsx_cpu_gather_view(columns->view, offset, own->next_depth, columns->factor),
+                depth, count);
+}
+
+static void multiply_block(const product *job, workspace *own, int64_t next_channels) {
+    const mpsx_convolution_command *convolution = job->convolution;
     const side *rows = job->packs_pixels ? &own->channels : &own->pixels;
     const side *columns = job->packs_pixels ? &own->pixels : &own->channels;
     int64_t width = mpsx_cpu_isa.gathered_columns;
-    int64_t most = mpsx_round_up(mpsx_divide_up(job->depth, mpsx_divide_up(job->depth, DEPTH)), 16);
-    for (int64_t done = 0; done < job->depth; done += most) {
-        int64_t depth = mpsx_min(most, job->depth - done);
+    int64_t tiles = mpsx_divide_up(rows->count, TILE_ROWS) * mpsx_divide_up(columns->count, width);
+    mpsx_cpu_gathered_product part = {
+        .sums = {own->sums, rows->count, columns->count, width, width * (rows->count | 1)},
+        .a = mpsx_cpu_gather_view(rows->view, rows->first, rows->factor, rows->depth),
+        .finish.rectifies = convolution->rectify,
+        .wanted = &own->wanted,
+    };
+    if (convolution->bias.memory) {
+        *(job->packs_pixels ? &part.finish.row_addends : &part.finish.column_addends) = own->bias;
+    }
+    for (int64_t done = 0, depth; done < job->depth; done += depth) {
+        depth = mpsx_min(job->block_depth, job->depth - done);
         list_positions(own->pixels.depth, job->depth_shape, job->source_depth_strides, done, depth);
         list_positions(own->channels.depth, job->depth_shape, job->weight_depth_strides, done,
                        depth);
-        mpsx_cpu_panels packed = {own->packed, depth, columns->count, width, width * depth};
-        if (columns->count % width != 0) {
-            memset(own->packed + columns->count / width * packed.stride, 0,
-                   (size_t)packed.stride * sizeof(float));
-        }
-        mpsx_cpu_gathered right =
-            mpsx_cpu_gather_view(columns->view, columns->first, columns->depth, columns->factor);
-        mpsx_cpu_isa.load_gathered(&packed, &right, false);
-        for (int64_t top = 0, count; top < rows->count; top += count) {
-            count = rows->count - top < FINISHED_ROWS + 8 ? rows->count - top : FINISHED_ROWS;
-            /* Sums that are finished at once can share their memory. */
-            bool is_only = depth == job->depth;
-            mpsx_cpu_panels sums = {own->sums + (is_only ? 0 : top * width), count, columns->count,
-                                    width, width * ((is_only ? count : rows->count) | 1)};
-            mpsx_cpu_gathered left =
-                mpsx_cpu_gather_view(rows->view, rows->first, rows->factor + top, rows->depth);
-            mpsx_cpu_isa.multiply_gathered(&sums, &left, &packed, done > 0);
-            if (done + depth == job->depth) {
-                finish_rows(job, own, rows, columns, &sums, top);
+        part.b = (mpsx_cpu_panels){own->packed, depth, columns->count, width, width * depth};
+        part.accumulates = done > 0;
+        pack(part.b,
+             mpsx_cpu_gather_view(columns->view, columns->first, columns->depth, columns->factor));
+        if (done + depth == job->depth) {
+            part.out = mpsx_cpu_gather_view(&convolution->out, 0, rows->out, columns->out);
+            if (convolution->residual.memory) {
+                part.residual = mpsx_cpu_gather_view(&convolution->residual, 0, rows->residual,
+                                                     columns->residual);
             }
         }
+        want_next(job, own, done + depth, next_channels);
+        own->wanted.pace = mpsx_min(
+            mpsx_divide_up(own->wanted.count * MPSX_CPU_PACED_STEPS, tiles * depth), FASTEST_PACE);
+        multiply_strips(&part);
     }
 }
 
@@ -162,11 +267,12 @@ static void multiply_blocks(const void *argument, int64_t begin, int64_t end, vo
     workspace *own = scratch;
     for (int64_t block = begin; block < end; block++) {
         int64_t rest = block / job->channel_blocks, group = rest / job->pixel_blocks;
-        if (block == begin || block % job->channel_blocks == 0) {
+        int64_t channel = block % job->channel_blocks * job->block_channels;
+        if (block == begin || channel == 0) {
             find_pixels(&own->pixels, job, group, rest % job->pixel_blocks * job->block_pixels);
         }
-        find_channels(own, job, group, block % job->channel_blocks * job->block_channels);
-        multiply_block(job, own);
+        find_channels(own, job, group, channel);
+        multiply_block(job, own, job->channels - channel - own->channels.count);
     }
 }
 
@@ -207,29 +313,44 @@ static void order_depth(product *job) {
     }
 }
 
+/* Small blocks share the work more evenly, but each packs its columns and fetches its rows anew. */
+static double estimate_time(const product *job, int64_t blocks, int64_t height, int64_t width,
+                            int64_t threads) {
+    int64_t lanes = mpsx_cpu_isa.lanes;
+    int64_t row_size = job->packs_pixels ? job->depth : job->convolution->weight.shape[2];
+    double each = BLOCK_COST + FETCHING_COST * (double)(height * row_size) +
+                  (double)(width * job->depth) * (PACKING_COST + (double)height / (double)lanes);
+    return each * ((double)mpsx_divide_up(blocks, threads) + (threads > 1 ? LEFT_OVER : 0));
+}
+
 /* The size of equal blocks that are multiples of `step`, and no larger than `most`. */
 static int64_t even_blocks(int64_t count, int64_t most, int64_t step) {
     return mpsx_round_up(mpsx_divide_up(count, mpsx_divide_up(count, most)), step);
 }
 
-/* Blocks are as large as leaves every thread some. */
-static void choose_blocks(product *job, int64_t groups, int32_t threads) {
+static void choose_blocks(product *job, int64_t groups, int64_t threads) {
     int64_t rows = job->packs_pixels ? job->channels : job->pixels;
     int64_t columns = job->packs_pixels ? job->pixels : job->channels;
-    int64_t width = mpsx_cpu_isa.gathered_columns;
-    int64_t block_rows = even_blocks(rows, MOST_ROWS, FEWEST_ROWS / 2);
-    int64_t block_columns = even_blocks(columns, MOST_COLUMNS, width);
-    while (threads > 1 &&
-           groups * mpsx_divide_up(rows, block_rows) * mpsx_divide_up(columns, block_columns) <
-               TASKS_PER_THREAD * threads) {
-        if (block_columns > width && block_rows <= 4 * block_columns) {
-            block_columns = mpsx_round_up(block_columns / 2, width);
-        } else if (block_rows >= 2 * FEWEST_ROWS) {
-            block_rows = mpsx_round_up(block_rows / 2, FEWEST_ROWS / 2);
-        } else {
-            break;
+    int64_t lanes = mpsx_cpu_isa.lanes, block_rows = 0, block_columns = 0;
+    int64_t fewest = mpsx_divide_up(rows, MOST_ROWS);
+    double least = INFINITY;
+    for (int64_t most = MOST_COLUMNS; most >= 2 * lanes; most /= 2) {
+        int64_t width = even_blocks(columns, most, mpsx_min(most, mpsx_cpu_isa.gathered_columns));
+        int64_t across = groups * mpsx_divide_up(columns, width);
+        int64_t last =
+            mpsx_min(fewest + 4 * threads - 1, MOST_BLOCKS_PER_THREAD * threads / across);
+        for (int64_t down = fewest; down <= mpsx_max(last, fewest); down++) {
+            int64_t height = mpsx_round_up(mpsx_divide_up(rows, down), 2);
+            double time = estimate_time(job, across * mpsx_divide_up(rows, height), height,
+                                        mpsx_min(width, mpsx_round_up(columns, lanes)), threads);
+            if (time < least) {
+                least = time;
+                block_rows = height;
+                block_columns = width;
+            }
         }
     }
+    job->block_depth = even_blocks(job->depth, DEPTH, 16);
     job->block_pixels = job->packs_pixels ? block_columns : block_rows;
     job->block_channels = job->packs_pixels ? block_rows : block_columns;
     job->pixel_blocks = mpsx_divide_up(job->pixels, job->block_pixels);
@@ -249,6 +370,7 @@ void mpsx_cpu_multiply_windows(const mpsx_convolution_command *convolution,
     order_depth(&job);
     choose_blocks(&job, weight[0], mpsx_cpu_width(context));
     int64_t blocks = weight[0] * job.pixel_blocks * job.channel_blocks;
+    job.looks_ahead = blocks >= 2 * mpsx_cpu_width(context);
     double cost = MPSX_CPU_MULTIPLY_ADD_COST * mpsx_convolution_terms(convolution) +
                   4 * MPSX_CPU_BYTE_COST * (double)mpsx_view_size(&convolution->out);
     mpsx_cpu_parallel(context, blocks, cost / (double)blocks, multiply_blocks, &job);
