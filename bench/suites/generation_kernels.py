@@ -75,13 +75,16 @@ def sampling(setup: Setup, rows: int, top_k: int, top_p: float) -> Row:
     return Row(name, {OURS: with_mpsx, "torch": with_torch})
 
 
-def experts(setup: Setup, tokens: int) -> Row:
+def choices(tokens: int) -> Any:
+    return np.random.default_rng(0).random((tokens, EXPERTS)).argsort()[:, :CHOSEN].copy()
+
+
+def experts_work(setup: Setup, tokens: int) -> Work:
     """The peer sorts the rows too, and calls torch's grouped product."""
 
     def make_arrays() -> list[Any]:
-        chosen = np.random.default_rng(0).random((tokens, EXPERTS)).argsort()[:, :CHOSEN].copy()
         weight = gaussian((EXPERTS, OUTPUTS, INPUTS), "bfloat16", 1)
-        return [gaussian((tokens, 1, INPUTS), "bfloat16"), weight, chosen]
+        return [gaussian((tokens, 1, INPUTS), "bfloat16"), weight, choices(tokens)]
 
     def grouped(functional: Any, x: Any, weight: Any, chosen: Any) -> Any:
         torch, place = runners.import_torch(setup)
@@ -90,7 +93,7 @@ def experts(setup: Setup, tokens: int) -> Row:
         results = functional.grouped_mm(x[order // CHOSEN, 0], weight.mT, offs=ends.int())
         return torch.empty_like(results).index_copy_(0, order, results).reshape(tokens, CHOSEN, -1)
 
-    work = Work(
+    return Work(
         setup,
         make_arrays,
         lambda x, weight, chosen: (nn.IndexedLinear(weight), (x, chosen)),
@@ -100,8 +103,34 @@ def experts(setup: Setup, tokens: int) -> Row:
         ),
         np.s_[-1, :],
     )
-    name = f"experts, {tokens} tokens to {CHOSEN} of {EXPERTS}, {INPUTS}x{OUTPUTS}, bfloat16"
-    return work.row(name, 2 * tokens * CHOSEN * INPUTS * OUTPUTS)
+
+
+def int4_experts(setup: Setup, tokens: int, dtype: str) -> Contender:
+    """Two matrices take turns, which is quicker to quantize. Each expert has its own memory."""
+    pair = mpsx.quantize(gaussian((2, OUTPUTS, INPUTS), "float32", 1), "int4", device="cpu")
+    turns = mpsx.asarray(np.arange(EXPERTS) % 2, device=setup.device)
+    codes, *extras = pair.to(setup.device).sources
+    codes, *extras = (each[turns] for each in (codes.view(mpsx.uint8), *extras))
+    weight = mpsx.QuantizedArray(pair.descriptor, codes.view(mpsx.uint4), *extras)
+    return Work(
+        setup,
+        lambda: [gaussian((tokens, 1, INPUTS), dtype), choices(tokens)],
+        lambda *sources: (nn.IndexedLinear(weight), sources),
+        NotImplemented,
+        lambda x, chosen: pair.dequantize().numpy()[chosen[-1] % 2] @ x[-1, 0].astype(np.float64),
+        np.s_[-1, :],
+    ).with_mpsx()
+
+
+def experts(setup: Setup, tokens: int) -> Iterator[Row]:
+    name = f"experts, {tokens} tokens to {CHOSEN} of {EXPERTS}, {INPUTS}x{OUTPUTS}"
+    work, flops = experts_work(setup, tokens), 2 * tokens * CHOSEN * INPUTS * OUTPUTS
+    yield work.row(f"{name}, bfloat16", flops)
+    contenders = {OURS: partial(int4_experts, setup, tokens, "bfloat16")}
+    contenders |= {
+        f"in {x}": partial(int4_experts, setup, tokens, x) for x in ("float16", "float32")
+    }
+    yield Row(f"{name}, int4 g32, bfloat16", {**contenders}, flops=flops)
 
 
 def rows(setup: Setup) -> Iterator[Row]:
@@ -111,4 +140,5 @@ def rows(setup: Setup) -> Iterator[Row]:
         yield paged_attention(setup, (batch, 32, 8, queries, keys, 128))
     for count, top_k in ((1, 0), (1, 50), (64, 0)):
         yield sampling(setup, count, top_k, 0.9)
-    yield from map(partial(experts, setup), (1, 32, 2048))
+    for tokens in (1, 32, 2048):
+        yield from experts(setup, tokens)
