@@ -2,6 +2,8 @@
  * codes, so the weights are read in order and never transposed. */
 
 #define SWAPPED_COLUMNS (LANES == 8 ? 4 : 8)
+/* AVX2 is bound by loading the codes, so there two vectors of rows share each load. */
+#define PAIRS_ROWS (LANES == 8)
 #define SWAPPED_BLOCKS (MPSX_CPU_ROUNDED_GEMM_DEPTH / 32)
 
 /* 32 of the depth of a vector's worth of rows. */
@@ -67,21 +69,41 @@ INLINE void make_ready(int bits, ready_columns *restrict ready, int slot,
     }
 }
 
-INLINE void swapped_tile(int bits, floats *totals, const ready_columns *restrict ready,
-                         const dealt_block *restrict rows, int64_t blocks) {
-    for (int64_t block = 0; block < blocks; block++, rows++) {
-        ints dots[SWAPPED_COLUMNS] = {0};
+/* `height` vectors of rows, from `top` on. */
+INLINE void swapped_tile(int bits, int height, const mpsx_cpu_block *block, int64_t top,
+                         int64_t left, const ready_columns *restrict ready) {
+    const char *first = (const char *)block->a + top / LANES * block->a_stride;
+    floats totals[2][SWAPPED_COLUMNS] = {0};
+    for (int64_t step = 0; step < mpsx_divide_up(block->depth, 32); step++) {
+        const dealt_block *rows[] = {(const dealt_block *)first + step,
+                                     (const dealt_block *)(first + (height - 1) * block->a_stride) +
+                                         step};
+        ints dots[2][SWAPPED_COLUMNS] = {0};
         UNROLL for (int word = 0; word < 8; word++) {
             UNROLL for (int slot = 0; slot < SWAPPED_COLUMNS; slot++) {
-                words codes = (words){0} + ready->codes[slot][place_of_word(bits, block, word)];
-                add_rounded_products(&dots[slot], bits, codes, rows->bytes[word]);
+                words codes = (words){0} + ready->codes[slot][place_of_word(bits, step, word)];
+                UNROLL for (int i = 0; i < height; i++) {
+                    add_rounded_products(&dots[i][slot], bits, codes, rows[i]->bytes[word]);
+                    if (height > 1) { /* or the compiler regroups the sums until they spill */
+                        KEEP_IN_REGISTER(dots[i][slot]);
+                    }
+                }
             }
         }
         UNROLL for (int slot = 0; slot < SWAPPED_COLUMNS; slot++) {
-            floats dot = finish_code_products(dots[slot], bits) * rows->scales;
-            floats total =
-                multiply_add(rows->sums, splat(ready->offsets[slot][block]), totals[slot]);
-            totals[slot] = multiply_add(dot, splat(ready->scales[slot][block]), total);
+            UNROLL for (int i = 0; i < height; i++) {
+                floats dot = finish_code_products(dots[i][slot], bits) * rows[i]->scales;
+                floats total =
+                    multiply_add(rows[i]->sums, splat(ready->offsets[slot][step]), totals[i][slot]);
+                totals[i][slot] = multiply_add(dot, splat(ready->scales[slot][step]), total);
+            }
+        }
+    }
+    UNROLL for (int index = 0; index < height * SWAPPED_COLUMNS; index++) {
+        int slot = index / height, i = index % height;
+        float *sums = block->sums + (left + slot) * block->sums_stride + top + i * LANES;
+        if (left + slot < block->columns) {
+            store(sums, block->accumulates ? load(sums) + totals[i][slot] : totals[i][slot]);
         }
     }
 }
@@ -96,17 +118,12 @@ INLINE void swapped_rounded_gemm_of(int bits, const mpsx_cpu_block *block,
             make_ready(bits, &ready, slot, codes, form, left + mpsx_min(slot, count - 1),
                        block->depth);
         }
-        for (int64_t top = 0; top < block->rows; top += LANES) {
-            const char *rows = (const char *)block->a + top / LANES * block->a_stride;
-            floats totals[SWAPPED_COLUMNS] = {0};
-            swapped_tile(bits, totals, &ready, (const dealt_block *)rows,
-                         mpsx_divide_up(block->depth, 32));
-            UNROLL for (int slot = 0; slot < SWAPPED_COLUMNS; slot++) {
-                float *sums = block->sums + (left + slot) * block->sums_stride + top;
-                if (slot < count) {
-                    store(sums, block->accumulates ? load(sums) + totals[slot] : totals[slot]);
-                }
-            }
+        int64_t top = 0;
+        for (; PAIRS_ROWS && top + LANES < block->rows; top += 2 * LANES) {
+            swapped_tile(bits, 2, block, top, left, &ready);
+        }
+        for (; top < block->rows; top += LANES) {
+            swapped_tile(bits, 1, block, top, left, &ready);
         }
     }
 }
