@@ -33,11 +33,13 @@ INLINE void move_rows_in(int piece, bool repeats, int size, char *to, int64_t to
         memcpy(&bits, from, repeats ? (size_t)size : 0);
         const longs pattern = (longs){0} + bits * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * size)));
         int64_t last = length - piece, at = 0;
-        do {
-            move_piece(piece, to + at, repeats ? (const char *)&pattern : from + at);
-            at += piece;
-            __asm__("" : "+r"(at)); /* or the compiler makes a call of this loop */
-        } while (piece == sizeof(words) && at < last);
+        if (last > 0) {
+            do {
+                move_piece(piece, to + at, repeats ? (const char *)&pattern : from + at);
+                at += piece;
+                __asm__("" : "+r"(at)); /* or the compiler makes a call of this loop */
+            } while (piece == sizeof(words) && at < last);
+        }
         move_piece(piece, to + last, repeats ? (const char *)&pattern : from + last);
     }
 }
