@@ -24,9 +24,9 @@ int32_t mpsx_cpu_current_core(void) {
     return -1;
 }
 
-void mpsx_cpu_move_thread(pthread_t thread, const bool *avoided) {
-    (void)thread;
-    (void)avoided;
+void mpsx_cpu_move_past_core(int32_t core, int32_t distance) {
+    (void)core;
+    (void)distance;
 }
 
 void mpsx_cpu_model_name(char *name, size_t size) {
@@ -46,24 +46,23 @@ int32_t mpsx_cpu_core_count(void) {
 }
 
 int32_t mpsx_cpu_current_core(void) {
-    int32_t core = sched_getcpu();
-    return core < MPSX_CPU_MOST_CORES ? core : -1;
+    return sched_getcpu();
 }
 
-void mpsx_cpu_move_thread(pthread_t thread, const bool *avoided) {
-    cpu_set_t allowed;
-    if (pthread_getaffinity_np(thread, sizeof allowed, &allowed) != 0) {
+void mpsx_cpu_move_past_core(int32_t core, int32_t distance) {
+    cpu_set_t allowed, chosen;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || distance >= CPU_COUNT(&allowed)) {
         return;
     }
-    cpu_set_t others = allowed;
-    for (int32_t core = 0; core < MPSX_CPU_MOST_CORES; core++) {
-        if (avoided[core]) {
-            CPU_CLR(core, &others);
-        }
+    while (distance > 0) {
+        core = (core + 1) % CPU_SETSIZE;
+        distance -= CPU_ISSET(core, &allowed) != 0;
     }
-    /* With no core left, that fails and changes nothing. */
-    if (pthread_setaffinity_np(thread, sizeof others, &others) == 0) {
-        pthread_setaffinity_np(thread, sizeof allowed, &allowed);
+    if (core != sched_getcpu()) {
+        CPU_ZERO(&chosen);
+        CPU_SET(core, &chosen);
+        sched_setaffinity(0, sizeof chosen, &chosen);
+        sched_setaffinity(0, sizeof allowed, &allowed);
     }
 }
 

@@ -1,12 +1,7 @@
 /* What the operating system says about the processor. */
 #pragma once
 
-#include <pthread.h>
-
 #include "mpsx.h"
-
-/* Cores with higher numbers count as unknown. */
-#define MPSX_CPU_MOST_CORES 1024
 
 /* The cores on which this process may run. */
 int32_t mpsx_cpu_core_count(void);
@@ -17,7 +12,8 @@ int32_t mpsx_cpu_core_quota(void);
 /* The core that this thread is on, or -1 if the system does not say. */
 int32_t mpsx_cpu_current_core(void);
 
-/* Moves a thread that is awake off any core that is marked, and leaves it free to come back. */
-void mpsx_cpu_move_thread(pthread_t thread, const bool *avoided);
+/* Moves this thread to the allowed core that comes `distance` after that one, going round, unless
+ * there are too few. It stays free to run on any. */
+void mpsx_cpu_move_past_core(int32_t core, int32_t distance);
 
 void mpsx_cpu_model_name(char *name, size_t size);

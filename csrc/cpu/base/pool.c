@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     pthread_t thread;
     void *scratch;
-    atomic_bool sleeps, is_being_moved;
+    atomic_bool sleeps;
     pthread_cond_t has_work;
 } worker;
 
@@ -41,10 +41,16 @@ static struct {
     _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
 } shares[MPSX_MAX_THREADS];
 
+/* The latest job that any thread has begun on each core. */
+static struct {
+    _Alignas(CACHE_LINE) atomic_uint job_number;
+} claims[MPSX_MAX_THREADS];
+
 static struct {
     _Alignas(CACHE_LINE) atomic_uint job_number;
     atomic_int share_count;
     job current;
+    atomic_int owner_core;
     _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
 
     _Alignas(CACHE_LINE) atomic_bool owner_sleeps;
@@ -53,10 +59,6 @@ static struct {
     uint32_t fork_count;
     pthread_mutex_t lock;
     pthread_cond_t has_finished;
-
-    /* By share, the core on which its thread last began a job, or -1. */
-    _Alignas(CACHE_LINE) atomic_int cores[MPSX_MAX_THREADS];
-    atomic_bool has_new_cores;
 
     /* Whoever sets `owned` has the rest. */
     _Alignas(CACHE_LINE) atomic_bool owned;
@@ -138,58 +140,13 @@ static void run_part(const job *work, int32_t share, int64_t left, void *scratch
                start + part_start(count, parts, left - 1), scratch);
 }
 
-static void note_core(int32_t share) {
-    int32_t core = mpsx_cpu_current_core();
-    if (atomic_load_explicit(&pool.cores[share], memory_order_relaxed) != core) {
-        atomic_store(&pool.cores[share], core);
-        atomic_store(&pool.has_new_cores, true);
-    }
-}
-
-static void wake_worker(worker *sleeper) {
-    atomic_store(&sleeper->sleeps, false);
-    wake(&sleeper->has_work);
-}
-
-/* In a virtual machine, Linux may start or wake a thread on a busy core while others are idle, and
- * leave it waiting there for milliseconds. So another thread has to move it. */
-static void move_from_others(int32_t share) {
-    worker *moved = &pool.workers[share - 1];
-    if (atomic_exchange(&moved->is_being_moved, true)) {
-        return;
-    }
-    bool taken[MPSX_CPU_MOST_CORES] = {0};
-    for (int32_t other = 0, width = mpsx_cpu_pool_width(); other < width; other++) {
-        int32_t core = atomic_load(&pool.cores[other]);
-        if (other != share && core >= 0) {
-            taken[core] = true;
-        }
-    }
-    mpsx_cpu_move_thread(moved->thread, taken);
-    atomic_store(&moved->is_being_moved, false);
-}
-
-static void separate_threads(void) {
-    bool seen[MPSX_CPU_MOST_CORES] = {0};
-    for (int32_t share = 0; share <= pool.worker_count; share++) {
-        int32_t core = atomic_load(&pool.cores[share]);
-        if (core >= 0 && seen[core]) {
-            atomic_store(&pool.cores[share], -1);
-            wake_worker(&pool.workers[share - 1]); /* a sleeper would not be moved */
-            move_from_others(share);
-        } else if (core >= 0) {
-            seen[core] = true;
-        }
-    }
-}
-
 /* Each thread wakes two more, so that no one thread pays for waking them all. */
 static void wake_followers(int32_t own_share, int32_t share_count) {
     for (int32_t share = 2 * own_share + 1; share <= 2 * own_share + 2 && share < share_count;
          share++) {
-        if (atomic_load(&pool.workers[share - 1].sleeps)) {
-            wake_worker(&pool.workers[share - 1]);
-            move_from_others(share);
+        worker *follower = &pool.workers[share - 1];
+        if (atomic_load(&follower->sleeps) && atomic_exchange(&follower->sleeps, false)) {
+            wake(&follower->has_work);
         }
     }
 }
@@ -213,13 +170,26 @@ static void work_on_job(int32_t own_share, int32_t share_count, void *scratch) {
     }
 }
 
+/* Returns whether this is the first thread to begin that job on the core. */
+static bool claim_core(int32_t core, uint32_t job_number) {
+    if (core < 0) {
+        return true;
+    }
+    atomic_uint *latest = &claims[core % MPSX_MAX_THREADS].job_number;
+    return (int32_t)(job_number - atomic_exchange(latest, job_number)) > 0;
+}
+
 static void *run_worker(void *argument) {
     worker *self = argument;
     const int32_t share = 1 + (int32_t)(self - pool.workers);
     for (uint32_t last_job = 0; !atomic_load(&pool.stopping);) {
         if (spin_until(worker_is_needed, last_job)) {
             last_job = atomic_load(&pool.job_number);
-            note_core(share);
+            /* Where no core seems idle, as often in a virtual machine, Linux wakes a thread on its
+             * waker's and is slow to move it. */
+            if (!claim_core(mpsx_cpu_current_core(), last_job)) {
+                mpsx_cpu_move_past_core(atomic_load(&pool.owner_core), share);
+            }
             int32_t share_count = atomic_load(&pool.share_count);
             if (share < share_count) {
                 work_on_job(share, share_count, self->scratch);
@@ -256,12 +226,11 @@ static void stop_workers(void) {
     for (int32_t index = 0; index < pool.worker_count; index++) {
         wake(&pool.workers[index].has_work);
     }
-    /* In this order, since a worker may still be moving its followers. */
-    for (int32_t index = 0; index < pool.worker_count; index++) {
-        pthread_join(pool.workers[index].thread, NULL);
-        free(pool.workers[index].scratch);
+    for (; pool.worker_count > 0; pool.worker_count--) {
+        worker *last = &pool.workers[pool.worker_count - 1];
+        pthread_join(last->thread, NULL);
+        free(last->scratch);
     }
-    pool.worker_count = 0;
     atomic_store(&pool.stopping, false);
 }
 
@@ -273,9 +242,6 @@ static void resize(int32_t width) {
     for (; pool.worker_count < width - 1; pool.worker_count++) {
         worker *next = &pool.workers[pool.worker_count];
         next->has_work = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-        /* It may start on this thread's core, so it counts as being there. */
-        atomic_store(&pool.cores[1 + pool.worker_count], atomic_load(&pool.cores[0]));
-        atomic_store(&pool.has_new_cores, true);
         next->scratch = aligned_alloc(64, MPSX_CPU_SCRATCH_SIZE);
         if (!next->scratch || !mpsx_cpu_start_thread(&next->thread, run_worker, next)) {
             free(next->scratch);
@@ -311,21 +277,20 @@ void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count,
         }
         share -= left == first_part(&work, share);
     }
-    note_core(0);
     if (pool.worker_count != width - 1) {
         resize(width);
     }
+    int32_t core = mpsx_cpu_current_core();
+    claim_core(core, atomic_load(&pool.job_number) + 1);
     pool.current = work;
     atomic_store_explicit(&pool.share_count, work.share_count, memory_order_relaxed);
+    atomic_store_explicit(&pool.owner_core, core, memory_order_relaxed);
     atomic_store_explicit(&pool.unfinished, left, memory_order_relaxed);
     for (int32_t share = 0; share < work.share_count; share++) {
         int64_t unclaimed = mpsx_min(first_part(&work, share + 1), left) - first_part(&work, share);
         atomic_store_explicit(&shares[share].unclaimed, unclaimed, memory_order_release);
     }
     atomic_fetch_add(&pool.job_number, 1);
-    if (atomic_load(&pool.has_new_cores) && atomic_exchange(&pool.has_new_cores, false)) {
-        separate_threads();
-    }
     work_on_job(0, work.share_count, scratch);
     wait_for_workers();
     atomic_store_explicit(&pool.owned, false, memory_order_release);
@@ -334,12 +299,10 @@ void mpsx_cpu_pool_run(mpsx_cpu_task *task, const void *argument, int64_t count,
 /* The child has none of the threads, and any of them may have held the lock. */
 static void forget_workers(void) {
     for (; pool.worker_count > 0; pool.worker_count--) {
-        worker *last = &pool.workers[pool.worker_count - 1];
-        atomic_store(&last->sleeps, false);
-        atomic_store(&last->is_being_moved, false);
+        atomic_store(&pool.workers[pool.worker_count - 1].sleeps, false);
         /* If the workers were being stopped, this may have been freed already. */
         if (!atomic_load(&pool.stopping)) {
-            free(last->scratch);
+            free(pool.workers[pool.worker_count - 1].scratch);
         }
     }
     pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
