@@ -6,6 +6,7 @@
 
 #define CONVERSIONS_PER_THREAD 4
 #define FEWEST_GENERATED_CONVERSIONS (1 << 16)
+#define FEWEST_GENERATED_MOVES (1 << 20)
 /* Along a shorter axis, too much of a transposing tile would be empty. */
 #define LEAST_TRANSPOSED_LENGTH 16
 
@@ -93,14 +94,26 @@ static bool suits_expression(const mpsx_copy_command *copy) {
            !mpsx_is_4bit(to) && mpsx_view_size(&copy->out) >= FEWEST_GENERATED_CONVERSIONS;
 }
 
+static mpsx_status plan_as_expression(mpsx_gpu_planner *planner, mpsx_view source, mpsx_view out) {
+    bool converts = source.dtype != out.dtype;
+    if (!converts) { /* Integers keep the bits of a NaN. */
+        int32_t bits = mpsx_bits(out.dtype);
+        source.dtype = out.dtype = bits == 8    ? MPSX_UINT8
+                                   : bits == 16 ? MPSX_UINT16
+                                   : bits == 32 ? MPSX_UINT32
+                                                : MPSX_UINT64;
+    }
+    mpsx_node nodes[] = {{MPSX_NODE_SOURCE, source.dtype, 0, {0}},
+                         {MPSX_NODE_CONVERT, out.dtype, 1, {0}}};
+    mpsx_expression_command expression = {out, &source, nodes, .source_count = 1,
+                                          .node_count = 1 + converts};
+    return mpsx_gpu_plan_elementwise(planner, &expression);
+}
+
 mpsx_status mpsx_gpu_plan_copy(mpsx_gpu_planner *planner, const mpsx_copy_command *copy) {
     mpsx_view source = copy->source, out = copy->out;
     if (suits_expression(copy)) {
-        mpsx_node nodes[] = {{MPSX_NODE_SOURCE, source.dtype, 0, {0}},
-                             {MPSX_NODE_CONVERT, out.dtype, 1, {0}}};
-        return mpsx_gpu_plan_elementwise(
-            planner,
-            &(mpsx_expression_command){out, &source, nodes, .source_count = 1, .node_count = 2});
+        return plan_as_expression(planner, source, out);
     }
     const int64_t *strides[WALK_ARRAYS] = {out.strides, source.strides};
     mpsx_gpu_axes axes = mpsx_gpu_axes_of(out.rank, out.shape, strides, 0);
@@ -128,6 +141,10 @@ mpsx_status mpsx_gpu_plan_copy(mpsx_gpu_planner *planner, const mpsx_copy_comman
         if (arguments.unit > 0 &&
             (across >= 0 ||
              mpsx_gpu_has_short_rows(arguments.rows.sweep.rows, arguments.rows.columns))) {
+            if (mpsx_view_size(&out) >= FEWEST_GENERATED_MOVES && arguments.unit < 16 &&
+                !mpsx_is_4bit(copy->out.dtype)) {
+                return plan_as_expression(planner, source, out);
+            }
             ElementArguments each = mpsx_gpu_element_arguments(&arguments, 0);
             return mpsx_gpu_move_elements(planner, &each, &out, &source, &(mpsx_view){0});
         }
