@@ -29,6 +29,7 @@ def run(device, shape, outputs, size, **settings):
         ((2, 10, 29, 31), 15, 3, dict(groups=5, padding=1, out_dtype="float16")),
         ((3, 32, 2001), 32, 4, dict(groups=32, padding=((3, 0),))),
         ((2, 8, 3001), 16, 5, dict(groups=2, stride=3, dtype="float16")),
+        pytest.param((2, 28, 131, 133), 3, 3, dict(padding=1), marks=pytest.mark.slow),
         pytest.param((9, 128, 61, 50), 128, 3, dict(groups=128, padding=1), marks=pytest.mark.slow),
         pytest.param((9, 64, 91, 75), 64, 3, dict(groups=16, stride=2), marks=pytest.mark.slow),
     ],

@@ -176,10 +176,12 @@ bool mpsx_gpu_suits_tiles(const mpsx_gpu_target *target,
     mpsx_taps taps;
     mpsx_layout layout = source_operand(convolution, &taps);
     mpsx_view source = mpsx_layout_view(&layout);
-    int64_t most_direct = target->has_tensor_cores && product.dtype != MPSX_FLOAT32
-                              ? MOST_DIRECT_HALVES
-                              : MOST_DIRECT_CHANNELS;
-    return mpsx_max(product.outputs, weight->shape[INPUT_AXIS]) > most_direct &&
+    bool is_quick = target->has_tensor_cores && product.dtype != MPSX_FLOAT32;
+    int64_t most_direct = is_quick ? MOST_DIRECT_HALVES : MOST_DIRECT_CHANNELS;
+    /* A few outputs leave it empty whatever the inputs, but need many pixels to go direct. */
+    bool is_narrow = !is_quick && product.outputs <= CHANNEL_RUN &&
+                     product.groups * product.pixels >= target->multiprocessors * GROUP_THREADS;
+    return mpsx_max(product.outputs, weight->shape[INPUT_AXIS]) > most_direct && !is_narrow &&
            mpsx_gpu_has_small_windows(&convolution->source, &convolution->out, &convolution->taps,
                                       weight->shape + TAP_ROW_AXIS) &&
            product.pixels < MPSX_GPU_SMALL &&
