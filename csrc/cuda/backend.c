@@ -9,6 +9,7 @@
 #include "cuda/plan.h"
 #include "cuda/profile.h"
 #include "cuda/routes.h"
+#include "gpu/plan.h"
 
 static mpsx_status count_devices(int32_t *count) {
     MPSX_TRY(mpsx_cuda_open_driver());
@@ -96,6 +97,8 @@ const mpsx_backend mpsx_cuda_backend = {
     .target =
         {
             .workspace_bytes = mpsx_cuda_workspace_bytes,
+            .longest_column = MPSX_GPU_LONGEST_COLUMN,
+            .fewest_column_elements = MPSX_GPU_FEWEST_COLUMN_ELEMENTS,
             .takes_source = true,
             .compile_custom = mpsx_cuda_compile_custom,
             .free_custom = mpsx_cuda_free_custom,

@@ -129,6 +129,8 @@ const mpsx_backend mpsx_metal_backend = {
     .target =
         {
             .workspace_bytes = mpsx_metal_workspace_bytes,
+            .longest_column = MPSX_GPU_LONGEST_COLUMN,
+            .fewest_column_elements = MPSX_GPU_FEWEST_COLUMN_ELEMENTS,
             .takes_source = true,
             .compile_custom = mpsx_metal_compile_custom,
             .free_custom = mpsx_metal_free_custom,

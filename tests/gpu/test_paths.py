@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from mpsx._conformance import arrays, gradients, nn
+from mpsx._conformance import arrays, gradients, nn, normalizing
 from mpsx._conformance.case import Case
 from mpsx._conformance.codes import INT4, INT8, NF4, PER_ROW, SYMMETRIC, Coding
 from mpsx._conformance.functions import FUNCTIONS
 from mpsx._conformance.matmul import matmul
 from mpsx._conformance.operand import TRANSPOSED, WHOLE, Layout
 from mpsx._conformance.quantized import dequantize, quantized_matmul
+from mpsx._conformance.windows import CHANNELS_LAST
 
 ODD = Layout(offset=1)
 PADDED = Layout(row_padding=16)
@@ -257,11 +258,27 @@ def layers():
             )
 
 
+def large_arrays():
+    for dtype in ("uint8", "bfloat16", "float32", "int64"):
+        planes = dict(shape=(2, 180_001, 3), dtype=dtype, layout=TRANSPOSED)
+        yield "generated_elementwise", arrays.identity, planes
+    columns = dict(shape=(1100, 4000), dim=0)
+    yield "generated_reduce", nn.softmax, dict(columns, dtype="float16")
+    yield "generated_reduce", normalizing.log_softmax, columns
+    columns = dict(shape=(3, 40, 35_001), layout=TRANSPOSED, mean=1000.0)
+    yield "generated_reduce", nn.norm, dict(columns, name="LayerNorm", parameters=2)
+    images = dict(shape=(3, 40, 190, 187), layout=CHANNELS_LAST, out_layout=CHANNELS_LAST)
+    yield "generated_reduce", normalizing.group_norm, dict(images, groups=8, mean=1000.0)
+
+
 def paths():
-    for part in (copies, indexing, dense_products, quantized_products, dequantizing, layers):
+    parts = (copies, indexing, dense_products, quantized_products, dequantizing, layers)
+    for part in (*parts, large_arrays):
+        marks = [pytest.mark.slow] if part is large_arrays else []
         for number, (kernel, build, arguments) in enumerate(part()):
             name = f"{part.__name__}-{number}-{kernel}"
-            yield pytest.param(kernel, Case(name, kernel, build, (arguments,)), id=name)
+            case = Case(name, kernel, build, (arguments,))
+            yield pytest.param(kernel, case, id=name, marks=marks)
 
 
 @pytest.mark.parametrize(("kernel", "case"), list(paths()))

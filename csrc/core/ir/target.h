@@ -10,8 +10,8 @@ typedef struct mpsx_target {
     int64_t (*workspace_bytes)(const mpsx_device *device, const mpsx_command *command);
 
     /* If not 0: softmax and the norms become reductions and a map, where rows that are longer than
-     * this lie side by side. */
-    int64_t longest_column;
+     * this lie side by side, in an array of at least that many elements. */
+    int64_t longest_column, fewest_column_elements;
 
     /* Whether a custom kernel comes as `source` and `entry_point`, and not as `function`. */
     bool takes_source;

@@ -9,7 +9,11 @@
 #define SAMPLE_STEP 8
 
 bool mpsx_has_long_columns(const mpsx_ir *ir, const mpsx_layout *x) {
-    int64_t longest = ir->device->target->longest_column;
+    const mpsx_target *target = ir->device->target;
+    if (mpsx_layout_size(x) < target->fewest_column_elements) {
+        return false;
+    }
+    int64_t longest = target->longest_column;
     int32_t last = x->rank - 1;
     for (int32_t axis = 0; longest > 0 && x->shape[last] > longest && axis < last; axis++) {
         if (x->shape[axis] > 1 && x->strides[axis] != 0 &&
