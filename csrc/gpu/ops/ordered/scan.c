@@ -3,10 +3,9 @@
 #include "gpu/kernels/ordered/arguments.h"
 #include "gpu/ops/ops.h"
 
-#define GROUPS_PER_MULTIPROCESSOR 12
+#define GROUPS_PER_MULTIPROCESSOR 4
 
-/* A thread has little in flight, so it takes more slices than a reduction would to hide the wait
- * for memory. Slicing reads the source twice, which a few slices do not repay. */
+/* Slicing reads the source twice, which a few slices do not repay. */
 static void slice_rows(const mpsx_gpu_planner *planner, Teams *teams) {
     int64_t pass = SCAN_RUN << teams->team_shift;
     int64_t slices =
