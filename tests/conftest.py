@@ -62,6 +62,13 @@ def cuda(request):
 
 
 @pytest.fixture
+def hopper(cuda):
+    if cuda.details["compute capability"] != "9.0":
+        pytest.skip("the kernel needs compute capability 9.0")
+    return cuda
+
+
+@pytest.fixture
 def metal(request):
     return open_or_skip("metal", request.config)
 

@@ -4,6 +4,7 @@
 
 #include "cuda/ops/attention.h"
 #include "cuda/ops/copies.h"
+#include "cuda/ops/quantized_few_tokens.h"
 #include "cuda/ops/quantized_matmul.h"
 #include "cuda/ops/quantized_variant.h"
 #include "cuda/ops/tiny.h"
@@ -26,8 +27,8 @@ static bool recipe_at(int32_t index, int architecture, mpsx_cuda_recipe *found) 
     }
     static const mpsx_cuda_kernel *const kernels[] = {
         &mpsx_cuda_prepare_activations_kernel, &mpsx_cuda_transpose_codes_kernel,
-        &mpsx_cuda_quantized_matmul_kernel,    &mpsx_cuda_attention_kernel,
-        &mpsx_cuda_convolution_kernel,
+        &mpsx_cuda_quantized_matmul_kernel,    &mpsx_cuda_few_tokens_kernel,
+        &mpsx_cuda_attention_kernel,           &mpsx_cuda_convolution_kernel,
     };
     for (size_t kernel = 0; kernel < MPSX_COUNT_OF(kernels); kernel++) {
         *found = (mpsx_cuda_recipe){.own = kernels[kernel]};

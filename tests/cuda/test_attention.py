@@ -9,13 +9,6 @@ from mpsx._conformance.operand import Layout
 from mpsx._conformance.problem import verify
 
 
-@pytest.fixture
-def hopper(cuda):
-    if cuda.details["compute capability"] != "9.0":
-        pytest.skip("the kernel needs compute capability 9.0")
-    return cuda
-
-
 def check(device, kernel="wgmma", **arguments):
     arguments = dict(heads=72, groups=36, size=64, dtype="bfloat16") | arguments
     (name,) = verify(attention(np.random.default_rng(0), **arguments), device)

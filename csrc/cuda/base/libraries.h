@@ -40,7 +40,11 @@ enum {
     CU_EVENT_RECORD_EXTERNAL = 1,
     CU_ACCESS_PROPERTY_STREAMING = 1,
     CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW = 1,
+    CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
     CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+    CU_TENSOR_MAP_DATA_TYPE_UINT8 = 0,
+    CU_TENSOR_MAP_SWIZZLE_128B = 3,
+    CU_TENSOR_MAP_L2_PROMOTION_L2_256B = 3,
 };
 
 #define CU_STREAM_PER_THREAD ((CUstream)2)
@@ -56,6 +60,7 @@ typedef struct {
     int id;
     union {
         int flag;
+        unsigned cluster[3];
         CUaccessPolicyWindow window;
         char room[64];
     } value;
@@ -67,6 +72,10 @@ typedef struct {
     CUlaunchAttribute *attributes;
     unsigned attribute_count;
 } CUlaunchConfig;
+
+typedef struct {
+    _Alignas(128) uint64_t opaque[16];
+} CUtensorMap;
 
 /* Each entry is a name, the suffix of its symbol and its parameters. All return a status. A device
  * address is a 64-bit integer to the driver, and is passed as a pointer is. */
@@ -118,6 +127,9 @@ typedef struct {
     X(cuFuncGetAttribute, "", int *value, int attribute, CUfunction)                               \
     X(cuFuncSetAttribute, "", CUfunction, int attribute, int value)                                \
     X(cuFuncGetParamInfo, "", CUfunction, size_t index, size_t *offset, size_t *size)              \
+    X(cuTensorMapEncodeTiled, "", CUtensorMap *, int type, uint32_t rank, const void *address,     \
+      const uint64_t *lengths, const uint64_t *pitches, const uint32_t *box,                       \
+      const uint32_t *steps, int interleave, int swizzle, int promotion, int fill)                 \
     X(cuLaunchKernelEx, "", const CUlaunchConfig *, CUfunction, void **parameters, void **extra)
 
 typedef struct _nvrtcProgram *nvrtcProgram;

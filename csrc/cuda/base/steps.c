@@ -85,11 +85,15 @@ static mpsx_status launch(const mpsx_cuda_step *step, char *values, CUstream str
     for (int32_t index = 0; index < step->parameter_count; index++) {
         parameters[index] = values + step->parameter_offsets[index];
     }
-    CUlaunchAttribute attributes[2];
+    CUlaunchAttribute attributes[3];
     unsigned attribute_count = 0;
     if (step->starts_early) {
         attributes[attribute_count++] =
             (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {.flag = 1}};
+    }
+    if (step->cluster > 0) {
+        attributes[attribute_count++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                            {.cluster = {step->cluster, 1, 1}}};
     }
     if (step->streamed_bytes > 0) {
         CUaccessPolicyWindow window = {step->streamed, step->streamed_bytes, 1,

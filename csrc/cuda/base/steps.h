@@ -16,6 +16,7 @@ typedef struct {
     mpsx_status (*issue)(const mpsx_cuda_stream *queue, const void *parameter, CUstream stream);
     CUfunction function;
     uint32_t grid[3], block[3], shared_bytes;
+    uint32_t cluster; /* optional: how many neighbouring blocks run together */
     /* Optional: memory that it reads once. The L2 cache evicts that first, and so keeps the rest of
      * the program's arrays and instructions. */
     char *streamed;

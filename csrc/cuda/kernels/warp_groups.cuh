@@ -37,6 +37,29 @@ FUNCTION void start_bulk_copy(char *to, const char *from, int bytes, Barrier *ba
                  : "memory");
 }
 
+// Describes a matrix of bytes in global memory, and the size of its panels.
+struct __align__(64) TensorMap {
+    unsigned long long opaque[16];
+};
+
+// For a panel that is read once, which the L2 cache evicts first. The barrier must expect it.
+FUNCTION void start_panel_copy(char *to, const TensorMap &matrix, int byte, int row,
+                               Barrier *barrier) {
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+                 "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], policy; }" ::"r"(shared_address(to)),
+                 "l"(&matrix), "r"(byte), "r"(row), "r"(shared_address(barrier))
+                 : "memory");
+}
+
+// The reverse of load_matrices.
+FUNCTION void store_matrices(void *row, const unsigned (&words)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(row)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
 // These move registers between the warp groups of a block.
 template <int REGISTERS> FUNCTION void shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
@@ -70,12 +93,20 @@ FUNCTION void pass_turn(int warp_group) {
 
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
+#define SUMS_FOR_8 SUMS_4(0)
+#define SUMS_FOR_16 SUMS_FOR_8, SUMS_4(4)
+#define SUMS_FOR_24 SUMS_FOR_16, SUMS_4(8)
+#define SUMS_FOR_32 SUMS_16(0)
 #define SUMS_FOR_64 SUMS_16(0), SUMS_16(16)
 #define SUMS_FOR_128 SUMS_FOR_64, SUMS_16(32), SUMS_16(48)
 #define SUMS_FOR_256 SUMS_FOR_128, SUMS_16(64), SUMS_16(80), SUMS_16(96), SUMS_16(112)
+#define NAMES_FOR_8 "%0, %1, %2, %3"
+#define NAMES_FOR_16 NAMES_FOR_8 ", %4, %5, %6, %7"
+#define NAMES_FOR_24 NAMES_FOR_16 ", %8, %9, %10, %11"
+#define NAMES_FOR_32 NAMES_FOR_24 ", %12, %13, %14, %15"
 #define NAMES_FOR_64                                                                               \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                       \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+    NAMES_FOR_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, "   \
+                 "%31"
 #define NAMES_FOR_128                                                                              \
     NAMES_FOR_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, "   \
                  "%47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "     \
@@ -101,12 +132,20 @@ FUNCTION void pass_turn(int warp_group) {
         GROUP_MMA_OF("bf16", __VA_ARGS__);                                                         \
     }
 
-// Starts sums (64, N) = a (64, 16) @ b (16, N), plus sums if `adds`. N is 64, 128 or 256. In
-// memory, b runs along the depth unless ACROSS.
+// Starts sums (64, N) = a (64, 16) @ b (16, N), plus sums if `adds`. N is 8, 16, 24 or a power of
+// two up to 256. In memory, b runs along the depth unless ACROSS.
 template <int DTYPE, int N, bool ACROSS = false>
 FUNCTION void group_multiply_add(float *sums, const unsigned (&a)[4], Descriptor b, bool adds) {
 #define INPUTS "r"((int)adds), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"((int)ACROSS)
-    if constexpr (N == 64) {
+    if constexpr (N == 8) {
+        GROUP_MMA(8, "%4", "{%5, %6, %7, %8}, %9, adds, 1, 1, %10", INPUTS)
+    } else if constexpr (N == 16) {
+        GROUP_MMA(16, "%8", "{%9, %10, %11, %12}, %13, adds, 1, 1, %14", INPUTS)
+    } else if constexpr (N == 24) {
+        GROUP_MMA(24, "%12", "{%13, %14, %15, %16}, %17, adds, 1, 1, %18", INPUTS)
+    } else if constexpr (N == 32) {
+        GROUP_MMA(32, "%16", "{%17, %18, %19, %20}, %21, adds, 1, 1, %22", INPUTS)
+    } else if constexpr (N == 64) {
         GROUP_MMA(64, "%32", "{%33, %34, %35, %36}, %37, adds, 1, 1, %38", INPUTS)
     } else if constexpr (N == 128) {
         GROUP_MMA(128, "%64", "{%65, %66, %67, %68}, %69, adds, 1, 1, %70", INPUTS)
@@ -130,9 +169,9 @@ FUNCTION void group_multiply_add(float *sums, Descriptor a, Descriptor b, bool a
 // Keeps the compiler from moving a use of the sums past this point, into a product's flight.
 template <int N> FUNCTION void pin_sums(float *first) {
 #pragma unroll
-    for (int i = 0; i < N / 2; i += 32) {
+    for (int i = 0; i < N / 2; i += 4) {
         float *sums = first + i;
-        asm volatile("" : SUMS_FOR_64::"memory");
+        asm volatile("" : SUMS_FOR_8::"memory");
     }
 }
 

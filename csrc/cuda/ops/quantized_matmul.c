@@ -5,6 +5,7 @@
 
 #include "core/base/dtype.h"
 #include "cuda/kernels/arguments.h"
+#include "cuda/ops/quantized_few_tokens.h"
 #include "cuda/ops/quantized_variant.h"
 
 #define PREPARE_WARPS 4
@@ -238,6 +239,9 @@ mpsx_status mpsx_cuda_add_quantized_matmul(mpsx_cuda_steps *steps,
     }
 
     mpsx_cuda_quantized_arguments arguments = describe_arguments(command, choice);
+    if (mpsx_cuda_has_few_tokens(steps->device, command, choice)) {
+        return mpsx_cuda_add_few_tokens(steps, choice, &arguments);
+    }
     if (mpsx_cuda_transposes_codes(command)) {
         MPSX_TRY(add_transposition(steps, command, mpsx_view_address(workspace), &arguments));
     }

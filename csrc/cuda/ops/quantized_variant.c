@@ -263,6 +263,10 @@ static int64_t row_alignment(const mpsx_view *view, int32_t row_axis) {
     return (int64_t)(all & -all) / 8;
 }
 
+bool mpsx_cuda_has_plain_activations(const mpsx_matmul_command *command) {
+    return command->a.dtype != MPSX_FLOAT32 && row_alignment(&command->a, 0) == 16;
+}
+
 bool mpsx_cuda_transposes_codes(const mpsx_matmul_command *command) {
     return command->m > MAX_TOKENS_ACROSS && row_alignment(&command->b, 1) == 0 &&
            row_alignment(&command->b, 0) >= 4;
@@ -299,7 +303,7 @@ static bool choose_format(const mpsx_matmul_command *command, mpsx_cuda_variant 
         .minimum_dtype = minimum->memory ? minimum->dtype : 0,
         .zero_point_nibbles = zero_point->memory ? mpsx_bits(zero_point->dtype) / 4 : 0,
     };
-    choice->is_prepared = is_float32 || row_alignment(&command->a, 0) < 16 ||
+    choice->is_prepared = !mpsx_cuda_has_plain_activations(command) ||
                           (choice->has_offset && command->m > MAX_TOKENS_TO_SUM);
     return choice->copy_words != 0 && choice->span_chunks != 0;
 }

@@ -19,6 +19,9 @@ typedef union {
     uint32_t bits;
 } mpsx_cuda_variant;
 
+/* Whether they are of a half type, in contiguous rows aligned to 16 bytes. */
+bool mpsx_cuda_has_plain_activations(const mpsx_matmul_command *command);
+
 /* Whether the codes run along n, and are first copied so that they run along k. */
 bool mpsx_cuda_transposes_codes(const mpsx_matmul_command *command);
 
