@@ -30,6 +30,15 @@ FUNCTION Source open_source(const device uchar *bytes, constant Operand &operand
     return source;
 }
 
+/* For a few contiguous floats that no earlier kernel is likely to have touched, such as a layer's
+ * weights. The first threadgroup asks for them, a cache line for each thread. */
+FUNCTION void prefetch_floats(Source source, long count, long group, uint member) {
+    long at = 128 * (long)member;
+    if (group == 0 && source.dtype != ABSENT && at < count * (source.dtype == FLOAT32 ? 4 : 2)) {
+        prefetch(source.bytes + at);
+    }
+}
+
 FUNCTION Destination open_destination(device uchar *bytes, constant Operand &operand) {
     Destination out = {bytes + operand.offset, operand.dtype, operand.phase};
     return out;

@@ -52,6 +52,11 @@ FUNCTION void follow_earlier_kernels() {
 #endif
 }
 
+/* Into the L2 cache, where an earlier kernel's writes still reach it. */
+FUNCTION void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 #define BEGIN_KERNEL_ALONE                                                                         \
     const uint member = threadIdx.x;                                                               \
     const long group = (long)blockIdx.y * gridDim.x + blockIdx.x

@@ -49,6 +49,9 @@ FUNCTION void start_next_kernel() {}
 
 FUNCTION void follow_earlier_kernels() {}
 
+/* Only a hint, so it may come before follow_earlier_kernels. */
+FUNCTION void prefetch(const device void *) {}
+
 FUNCTION void group_barrier() {
     metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
 }

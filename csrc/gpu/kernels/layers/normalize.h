@@ -172,6 +172,7 @@ KERNEL(portable_normalize, GROUP_THREADS, RowArguments, WRITES(out_bytes, 1),
     weight.dtype = KIND == SOFTMAX || STAGE == MEASURE ? ABSENT : weight.dtype;
     addend.dtype = KIND == LAYER_NORM ? addend.dtype : ABSENT;
     Pass pass = pass_at(team, first_column(team));
+    prefetch_floats(weight, args.weight_stride == 1 ? args.teams.length : 0, group, member);
     follow_earlier_kernels();
     RawPass first = fetch_pass(pass, source, place.at[1], args.source_stride);
     RawPass weights = fetch_optional(pass, weight, args.weight_stride);

@@ -74,6 +74,9 @@ KERNEL(portable_normalize_halves, GROUP_THREADS, RowArguments, WRITES(out_bytes,
     int rank = row.team.rank, threads = row.team.threads;
     row.count = ((int)row.team.end / HALF_RUN - rank + threads - 1) >> args.teams.team_shift;
     Place place = locate(args.walk, row.team.row);
+    if (KIND != SOFTMAX) {
+        prefetch_floats(open_source(weight_bytes, args.weight), args.teams.length, group, member);
+    }
     follow_earlier_kernels();
     RawHalves raw[HALF_ROW_RUNS] = {};
     UNROLL

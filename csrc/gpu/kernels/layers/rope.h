@@ -7,6 +7,7 @@ KERNEL(portable_rope, GROUP_THREADS, RopeArguments, WRITES(out_bytes, 1),
     BEGIN_KERNEL_EARLY;
     FIND_IN_PLACE(source_bytes, 2);
     constant Rows &rows = args.rows;
+    prefetch_floats(open_source(frequency_bytes, args.frequencies), args.pairs, group, member);
     Share share = share_of(rows.sweep, group, member);
     if (share.count == 0) {
         return;
