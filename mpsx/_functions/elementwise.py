@@ -5,11 +5,21 @@ from mpsx._arrays.ndarray import NDArray
 from mpsx._base import arguments, generated_constants as constants
 from mpsx._base.errors import InvalidTypeError, InvalidValueError
 from mpsx._base.generated_dtypes import int16, int32
-from mpsx._functions.common import Operand, along, array_function, as_array, as_axis, as_count
+from mpsx._functions.common import (
+    Operand,
+    along,
+    array_function,
+    as_array,
+    as_axis,
+    as_count,
+    fused_if_large,
+)
 from mpsx._functions.creating import arange
 from mpsx._functions.dtypes import result_type
 from mpsx._functions.joining import concat
 from mpsx._kernels.direct import apply
+
+_INFINITY_BITS = {"float32": 0x7F800000, "float16": 0x7C00, "bfloat16": 0x7F80}
 
 
 @array_function
@@ -50,6 +60,18 @@ def conj(x: NDArray, /) -> NDArray:
     return as_array(x).copy()
 
 
+@fused_if_large
+def _next_bits(start: NDArray, goal: NDArray, infinity: int) -> NDArray:
+    """`nextafter` on the bits of floats, in whose order those of one sign are."""
+    sign_bit, rest = start.dtype._limits
+    size = start & rest
+    below = size - 1
+    sign = (start ^ ((start ^ goal) & below)) & sign_bit  # zero takes the sign of the goal
+    # A goal of the other sign counts as negative, so the step is towards zero.
+    stepped = apply(constants.CLIP, goal ^ sign, below, size + 1) | sign
+    return where(apply(constants.MAXIMUM, size, goal & rest) > infinity, rest, stepped)
+
+
 @array_function
 def nextafter(x1: Operand, x2: Operand, /) -> NDArray:
     """The float beside `x1`, in the direction of `x2`."""
@@ -59,12 +81,8 @@ def nextafter(x1: Operand, x2: Operand, /) -> NDArray:
     device = as_array(x1 if isinstance(x1, NDArray) else x2).device
     start, goal = (asarray(x, dtype, device=device) for x in (x1, x2))
     integers = int32 if dtype.bits == 32 else int16
-    # Floats of one sign are in the order of their bits. Zero takes the sign of the goal.
-    start = where(start == 0, apply(constants.COPYSIGN, start, goal), start)
-    grows = (start < goal) != apply(constants.SIGNBIT, start)
-    stepped = where(grows, start.view(integers) + 1, start.view(integers) - 1).view(dtype)
-    is_ordered = (start < goal) | (start > goal)
-    return where(is_ordered, stepped, where(start == goal, goal, start + goal))
+    bits = start.view(integers), goal.view(integers)
+    return _next_bits(max(start.size, goal.size), *bits, _INFINITY_BITS[dtype.name]).view(dtype)
 
 
 def _triangle(x: NDArray, k: int, comparison: int) -> NDArray:

@@ -163,8 +163,9 @@ def test_a_function_of_bools(device, name):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_nextafter(device, dtype):
-    operands = float_operands("nextafter", dtype, count=50)
+@pytest.mark.parametrize("count", [50, 30_000])
+def test_nextafter(device, dtype, count):
+    operands = float_operands("nextafter", dtype, count)
     with np.errstate(all="ignore"):
         expected = np.nextafter(*operands)
     assert_equal_floats(run("nextafter", operands, device).numpy(), expected, operands, False)
@@ -391,3 +392,14 @@ def test_a_result_lies_as_its_transposed_sources_do(device):
     wanted = values[0, 0].reshape(4, 1, 1) + expected * values[0, :, 0]
     np.testing.assert_array_equal(biased.numpy(), wanted)
     assert biased.strides == turned.strides
+
+
+def test_nextafter_from_every_half(device):
+    starts = np.arange(1 << 16, dtype="uint16").view("float16")
+    x = mpsx.asarray(starts, device=device)
+    for goal in (-math.inf, -1.0, 0.0, 1.0, math.inf, math.nan):
+        with np.errstate(all="ignore"):
+            expected = np.nextafter(starts, np.float16(goal))
+        assert_equal_floats(mpsx.nextafter(x, goal).numpy(), expected, [starts], goal != 0)
+    compiled = mpsx.compile(lambda x: mpsx.nextafter(x, -x))
+    np.testing.assert_array_equal(compiled(x).numpy(), mpsx.nextafter(x, -x).numpy())
