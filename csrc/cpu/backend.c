@@ -35,7 +35,7 @@ const mpsx_backend mpsx_cpu_backend = {
             .allocate = mpsx_cpu_allocate,
             .free = mpsx_cpu_free,
         },
-    .target = {.longest_column = MPSX_CPU_LONGEST_COLUMN},
+    .target = {.longest_column = MPSX_CPU_LONGEST_COLUMN, .searches_bools = true},
     .survives_fork = true,
     .count_devices = count_devices,
     .open_device = open_device,

@@ -87,6 +87,31 @@ def test_integers_with_one_second_argument():
         assert_equal(fused(x), values // 7 + (values >> 2))
 
 
+def test_narrow_shifts_by_an_array():
+    for dtype in ("int8", "uint8", "int16", "uint16"):
+        counts = np.r_[-130:260, np.iinfo(dtype).min, np.iinfo(dtype).max].astype(dtype)
+        values, counts = drawn(99 * len(counts), dtype), np.tile(counts, 99)
+        x, y = before_a_closed_page(values), before_a_closed_page(counts)
+        assert_equal(x << y, values << counts)
+        assert_equal(x >> y, values >> counts)
+
+
+def test_bytes_times_a_column():
+    for dtype, length in itertools.product(("int8", "uint8"), (96, 128, 191, 192, 256, 300)):
+        values, column = drawn((70, length), dtype), drawn((70, 1), dtype, 1)
+        assert_equal(before_a_closed_page(values) * before_a_closed_page(column), values * column)
+
+
+def test_powers_of_negative_bases():
+    bases = np.array([-np.inf, -3e38, -2, -1, -0.5, -1e-40, -0.0, np.nan], "f")[:, None]
+    sizes = np.array([0, 1e-40, 0.5, 1, 2, 2.5, 3, 2**22 - 0.5, 2**22 + 0.5, 2**23 + 1, np.inf])
+    exponents = np.r_[sizes, -sizes, np.nan].astype("f")
+    got = mpsx.pow(*map(before_a_closed_page, (bases, exponents))).numpy()
+    with np.errstate(all="ignore"):
+        expected = (bases.astype(float) ** exponents).astype("f")
+    np.testing.assert_allclose(got, expected, rtol=2**-22)
+
+
 def test_powers_of_integers():
     for dtype in INTEGERS:
         bases, exponents = drawn(300, dtype), drawn(300, dtype, 1)
@@ -187,6 +212,21 @@ def test_the_first_extreme_is_found():
             for x in (before_a_closed_page(values), before_a_closed_page(values.T).T):
                 assert_equal(mpsx.argmax(x, axis=1), values.astype(float).argmax(1))
                 assert_equal(mpsx.argmin(x, axis=1), values.astype(float).argmin(1))
+
+
+def test_the_first_true_or_false_is_found():
+    rng = np.random.default_rng(0)
+    shapes = [(40, length) for length in LENGTHS] + [(7, 40_001), (1, 900_000)]
+    for (rows, length), truth in itertools.product(shapes, (True, False)):
+        # Every third row has none, and any byte but 0 is true.
+        is_wanted = rng.random((rows, length)) < 3 / length
+        is_wanted[1::3] = False
+        truths = is_wanted == truth
+        values = (truths * rng.integers(1, 256, truths.shape)).astype("uint8").view(bool)
+        search = mpsx.argmax if truth else mpsx.argmin
+        for x in (before_a_closed_page(values), before_a_closed_page(values.T).T):
+            assert_equal(search(x, axis=1), is_wanted.argmax(1))
+            assert_equal(search(x[:, ::-2], axis=1), is_wanted[:, ::-2].argmax(1))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -155,7 +155,8 @@ typedef struct {
 /* Ops on each row of source (..., D), floats of rank 2 or more. All but argmax may be in place.
  *   rms norm, layer norm  `weight` and `bias` are optional, and (D,)
  *   softmax, log softmax  a row of -inf gives NaN, as in torch
- *   argmax                takes integers of 8 bits or more too; `out` is (...), int64 or int32 */
+ *   argmax                takes integers of 8 bits or more too, and bools if the target
+ *                         searches them; `out` is (...), int64 or int32 */
 typedef struct {
     mpsx_view source, weight, bias, out;
     float epsilon;

@@ -13,6 +13,9 @@ typedef struct mpsx_target {
      * this lie side by side, in an array of at least that many elements. */
     int64_t longest_column, fewest_column_elements;
 
+    /* Whether argmax takes bools as they are. */
+    bool searches_bools;
+
     /* Whether a custom kernel comes as `source` and `entry_point`, and not as `function`. */
     bool takes_source;
     /* Also checks `threadgroup`, which is filled in. Fails with MPSX_ERROR_COMPILE and the log. */

@@ -1,4 +1,5 @@
 /* ArgMax and ArgMin. */
+#include "core/ir/target.h"
 #include "core/ops/common/call.h"
 #include "core/ops/common/staging.h"
 
@@ -29,7 +30,8 @@ static mpsx_status describe(const mpsx_call *call, mpsx_descriptor *result) {
 static void lower(mpsx_lowering *lowering, const mpsx_call *call, mpsx_layout *out) {
     const parameters *self = mpsx_parameters(call->kernel);
     mpsx_layout x = mpsx_layout_of(call->sources[0]);
-    if (x.dtype == MPSX_BOOL || mpsx_is_4bit(x.dtype)) {
+    if ((x.dtype == MPSX_BOOL && !lowering->ir->device->target->searches_bools) ||
+        mpsx_is_4bit(x.dtype)) {
         mpsx_stage_source(lowering, &x, MPSX_INT8);
     }
     int32_t axis = mpsx_axis_from_start(self->axis, x.rank);

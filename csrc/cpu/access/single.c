@@ -5,6 +5,8 @@
 /* Shorter rows are gathered into blocks, where halves take more passes. */
 #define SHORTEST_ROW 96
 #define SHORTEST_ROW_OF_HALVES 32
+/* A column's element is spread anew for each row, which a few vectors of bytes do not repay. */
+#define SHORTEST_ROW_OF_BYTES_BY_COLUMN 192
 /* Threads share a long row in pieces of this many elements, of which the last takes the rest. */
 #define PIECE 2048
 #define ROW_COST 5.0
@@ -95,6 +97,20 @@ static bool set_operands(single_job *job, const mpsx_expression_command *command
     return suits;
 }
 
+static int64_t shortest_row(const single_job *job) {
+    const mpsx_cpu_looped_rows *rows = &job->first_row;
+    if (mpsx_cpu_working_dtype(job->out->dtype) != job->out->dtype) {
+        return SHORTEST_ROW_OF_HALVES;
+    }
+    for (int32_t i = 1; rows->operands[0].size == 1 && i <= rows->arity; i++) {
+        if (rows->repeats >> (i - 1) & 1 && rows->operands[i].size == 1 &&
+            rows->operands[i].stride != 0) {
+            return SHORTEST_ROW_OF_BYTES_BY_COLUMN;
+        }
+    }
+    return SHORTEST_ROW;
+}
+
 bool mpsx_cpu_try_single_loop(const mpsx_expression_command *command,
                               const mpsx_cpu_context *context) {
     const mpsx_node *function = &command->nodes[command->node_count - 1];
@@ -106,9 +122,8 @@ bool mpsx_cpu_try_single_loop(const mpsx_expression_command *command,
     rows->repeats = 0;
     rows->rows = 1;
     rows->length = mpsx_cpu_row_length(job.out);
-    bool is_half = mpsx_cpu_working_dtype(job.out->dtype) != job.out->dtype;
     if (rows->arity == 0 || !set_operands(&job, command, function) ||
-        (job.out->rank > 1 && rows->length < (is_half ? SHORTEST_ROW_OF_HALVES : SHORTEST_ROW))) {
+        (job.out->rank > 1 && rows->length < shortest_row(&job))) {
         return false;
     }
     rows->loop = find_loop(command->nodes, function, rows->repeats);

@@ -159,7 +159,9 @@ INLINE floats power_of(floats a, floats b) {
     ints is_usual = (size >= 0x1p-126f) & (size < INFINITY) & ((a > 0) | is_whole) & is_in_range;
     ints is_zero = (a == 0) & (b > 0) & (((words)a == 0) | is_whole);
     result = (floats)(((words)result & (words)~is_zero) | ((words)a & (words)shifted_b << 31));
-    FINISH_IN_LIBRARY(result, is_zero | is_usual, powf(a[lane], b[lane]));
+    ints has_no_root = (a < 0) & (size < INFINITY) & ~is_whole & (magnitude_of(b) < 0x1p22f);
+    result = choose(has_no_root, splat(NAN), result);
+    FINISH_IN_LIBRARY(result, is_zero | is_usual | has_no_root, powf(a[lane], b[lane]));
     return result;
 }
 

@@ -198,7 +198,7 @@ typedef struct {
      * that, and `first` plus its row replaces the column's place. */
     void (*down_columns[2])(void *extremes, int32_t *places, const mpsx_cpu_terms *terms,
                             int32_t first);
-    /* The first place of `extreme`, which may be NaN, or else the last place. */
+    /* The first place of `extreme`, which may be NaN, or else the last place. Not for bools. */
     int64_t (*find)(const void *values, int64_t count, const void *extreme);
 } mpsx_cpu_searches;
 
@@ -384,6 +384,8 @@ typedef struct {
     /* By reduction and dtype, and by dtype. Floats count as float32, and bools as uint8. */
     const mpsx_cpu_folds (*folds)[MPSX_CPU_DTYPES];
     const mpsx_cpu_searches *searches;
+    /* The first place in each row of bools that has this truth, or else the rows' length. */
+    void (*find_truths)(int64_t *places, const mpsx_cpu_terms *terms, bool truth);
     /* By dtype: the 64-bit sums of bools and narrower integers, in columns of a limited height. */
 #define MPSX_CPU_MOST_NARROW_TERMS 128
     const mpsx_cpu_folds *narrow_sums;

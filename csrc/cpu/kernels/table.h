@@ -76,6 +76,7 @@ const mpsx_cpu_kernels TABLE = {
     .narrow_sums = narrow_sums,
     .sum_products = sum_products,
     .searches = searches,
+    .find_truths = find_truths,
     .run_chain = run_chain,
     .sum_deviations = sum_deviations,
     .normalize = normalize,

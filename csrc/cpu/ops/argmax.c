@@ -11,6 +11,7 @@
 #define LONG_ROW 24
 #define FEWEST_ACROSS 16
 #define PIECE_BYTES (16 << 10)
+#define PIECE_OF_BOOLS (64 << 10)
 #define STRIP_BYTES (32 << 10)
 #define MOST_WIDTH 1024
 /* So that a place within it has 32 bits. */
@@ -112,6 +113,26 @@ static void search_along(const search_job *job, strip_part part, workspace *room
     }
 }
 
+/* Nothing beats a true, or for argmin a false, so a row ends at its first. */
+static void search_bools_along(const search_job *job, strip_part part, workspace *room) {
+    const bool wanted = !job->command->seeks_least;
+    uint8_t *extremes = (uint8_t *)room->extremes;
+    int64_t *found = (int64_t *)room->recent, left = part.width;
+    memset(extremes, !wanted, (size_t)part.width);
+    memset(room->places, 0, (size_t)part.width * sizeof *room->places);
+    for (int64_t start = 0; start < part.length && left > 0; start += job->step) {
+        mpsx_cpu_terms terms = read_step(job, part, start, room);
+        mpsx_cpu_isa.find_truths(found, &terms, wanted);
+        for (int64_t row = 0; row < part.width; row++) {
+            if (extremes[row] != wanted && found[row] < terms.length) {
+                extremes[row] = wanted;
+                room->places[row] = start + found[row];
+                left--;
+            }
+        }
+    }
+}
+
 static void store_places(const search_job *job, const mpsx_cpu_walk *strip, const workspace *room) {
     mpsx_cpu_line out = mpsx_cpu_view_line(&job->command->out, strip->offsets[1], job->strips.axis);
     mpsx_cpu_store_integers(&out, room->places, mpsx_cpu_strip_width(&job->strips, strip));
@@ -128,7 +149,11 @@ static void search_slices(const void *argument, int64_t begin, int64_t end, void
         strip_part part = {strip.offsets[0] + start * row_stride(job),
                            mpsx_cpu_strip_width(&job->strips, &strip),
                            length * (slice + 1) / job->slices - start};
-        (job->goes_across ? search_across : search_along)(job, part, room);
+        if (job->goes_across) {
+            search_across(job, part, room);
+        } else {
+            (job->dtype == MPSX_BOOL ? search_bools_along : search_along)(job, part, room);
+        }
         if (job->slices == 1) {
             store_places(job, &strip, room);
             continue;
@@ -177,13 +202,16 @@ static void choose_strips(search_job *job, int64_t threads) {
     int64_t size = mpsx_item_size(job->dtype), capacity = STRIP_BYTES / size;
     bool lie_side_by_side = neighbours > 1 && llabs(source->strides[axis]) < llabs(row_stride(job));
     job->goes_across = neighbours >= FEWEST_ACROSS && (lie_side_by_side || length < LONG_ROW);
-    int64_t width = lie_side_by_side ? MOST_WIDTH : mpsx_max(PIECE_BYTES / size / length, 1);
+    /* Such rows are read once and where they lie, so a piece need fit in no cache. */
+    bool is_read_once = job->dtype == MPSX_BOOL && !job->goes_across && row_stride(job) == 1;
+    int64_t piece = is_read_once ? PIECE_OF_BOOLS : PIECE_BYTES / size;
+    int64_t width = lie_side_by_side ? MOST_WIDTH : mpsx_max(piece / length, 1);
     if (job->goes_across) {
         int64_t share = mpsx_shape_size(source->rank - 1, source->shape) / threads;
         width = mpsx_min(width, mpsx_max(share, MOST_WIDTH / 4)) & -FEWEST_ACROSS;
     }
     width = mpsx_min(mpsx_min(width, MOST_WIDTH), neighbours);
-    job->step = mpsx_min(capacity / width, PIECE_BYTES / size);
+    job->step = is_read_once ? piece : mpsx_min(capacity / width, piece);
     mpsx_cpu_cut_strips(&job->strips, source, &job->command->out, axis, width);
 }
 

@@ -95,6 +95,30 @@ INLINE void store_floats_as(void *base, int64_t index, mpsx_dtype dtype, floats 
         }                                                                                          \
     }
 
+/* Few instruction sets shift narrow lanes by counts of their own, so each element of `bits` is
+ * shifted within its word. */
+INLINE void shift_in_words(uint32_t bits, bool goes_left, bool is_signed, char *out,
+                           const char *first, const char *second, int64_t count, uint32_t repeats) {
+    typedef uint32_t word __attribute__((aligned(1), may_alias));
+    const uint32_t size = bits / 8, low = UINT32_MAX >> (32 - bits);
+    for (int64_t start = 0; start < count; start += MPSX_CPU_GROUP) {
+        const word *values = (const word *)(first + PLACE(first, start) * size);
+        const word *counts = (const word *)(second + PLACE(second, start) * size);
+        word *results = (word *)(out + start * size);
+        INDEPENDENT for (int64_t index = 0; index < MPSX_CPU_GROUP * size / 4; index++) {
+            uint32_t a = values[index], b = counts[index], result = 0;
+            UNROLL for (uint32_t part = 0; part < 4 / size; part++) {
+                const uint32_t below = part * bits, above = 32 - bits - below, mask = low << below;
+                uint32_t given = b >> below & low, by = given < bits ? given : bits;
+                result |= mask & (goes_left   ? (a & mask) << by
+                                  : is_signed ? (uint32_t)((int32_t)(a << above) >> by) >> above
+                                              : (a & mask) >> by);
+            }
+            results[index] = result;
+        }
+    }
+}
+
 #define OF_TYPE(ID, kind, whole, DTYPE, Type, Word, read)                                          \
     INLINE Type ID##_of_##DTYPE(Type a UNUSED, Type b UNUSED, Type c UNUSED) {                     \
         typedef Word WORD UNUSED;                                                                  \
@@ -104,6 +128,12 @@ INLINE void store_floats_as(void *base, int64_t index, mpsx_dtype dtype, floats 
     LOOP(ID##_##DTYPE) {                                                                           \
         if (MPSX_##ID == MPSX_POW) {                                                               \
             POWERS(Type, Word)                                                                     \
+            return;                                                                                \
+        }                                                                                          \
+        if (sizeof(Type) <= 2 &&                                                                   \
+            (MPSX_##ID == MPSX_BITWISE_LEFT_SHIFT || MPSX_##ID == MPSX_BITWISE_RIGHT_SHIFT)) {     \
+            shift_in_words(8 * sizeof(Type), MPSX_##ID == MPSX_BITWISE_LEFT_SHIFT,                 \
+                           IS_NEGATIVE((Type) - 1), out, first, second, count, repeats);           \
             return;                                                                                \
         }                                                                                          \
         FOR_ELEMENTS(index, count, {                                                               \
@@ -175,12 +205,14 @@ static mpsx_cpu_loop *const function_loops[MPSX_FUNCTION_COUNT][MPSX_CPU_DTYPES]
 /* ---- Integers with one second argument ------------------------------------------------------- */
 
 /* There are no instructions that multiply or shift bytes. These go in pairs. */
-static void multiply_bytes(void *out, const void *first, uint16_t b, int64_t count,
+INLINE void multiply_bytes(void *out, const void *first, uint16_t b, int64_t count,
                            uint32_t repeats) {
     typedef uint16_t pairs __attribute__((vector_size(sizeof(words))));
-    for (int64_t at = 0; at < count; at += sizeof(pairs)) {
-        pairs a = (pairs)load((const char *)first + PLACE(first, at));
-        store((char *)out + at, (floats)((a * b & 0xff) | (a & 0xff00) * b));
+    for (int64_t start = 0; start < count; start += MPSX_CPU_GROUP) {
+        UNROLL for (int at = 0; at < MPSX_CPU_GROUP; at += sizeof(pairs)) {
+            pairs a = (pairs)load((const char *)first + PLACE(first, start) + at);
+            store((char *)out + start + at, (floats)((a * b & 0xff) | (a & 0xff00) * b));
+        }
     }
 }
 

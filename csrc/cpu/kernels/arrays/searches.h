@@ -2,14 +2,14 @@
 
 #define IS_NAN(Type, x) ((Type)0.5 != 0 && (float)(x) != (float)(x))
 
-#define SEEK(name, Type, beats)                                                                    \
+#define SEEK(name, Type, read, beats)                                                              \
     static void name(void *extremes, int32_t *places, const mpsx_cpu_terms *terms,                 \
                      int32_t first) {                                                              \
         const int64_t length = terms->length;                                                      \
         for (int32_t row = 0; row < terms->rows; row++) {                                          \
             const Type *values = (const Type *)terms->values + row * terms->stride;                \
             INDEPENDENT for (int64_t index = 0; index < length; index++) {                         \
-                Type x = values[index], known = ((Type *)extremes)[index];                         \
+                Type x = read(values[index]), known = read(((Type *)extremes)[index]);             \
                 bool wins = (int)(x beats known) | ((int)IS_NAN(Type, x) & !IS_NAN(Type, known));  \
                 ((Type *)extremes)[index] = wins ? x : known;                                      \
                 places[index] = wins ? first + row : places[index];                                \
@@ -70,8 +70,8 @@ INLINE int64_t find_match(int size, bool is_float, bool is_nan, const char *valu
 }
 
 #define SEEKS(unused, DTYPE, Type, ...)                                                            \
-    SEEK(seek_greatest_##DTYPE, Type, >)                                                           \
-    SEEK(seek_least_##DTYPE, Type, <)                                                              \
+    SEEK(seek_greatest_##DTYPE, Type, AS_IS, >)                                                    \
+    SEEK(seek_least_##DTYPE, Type, AS_IS, <)                                                       \
     static int64_t find_##DTYPE(const void *values, int64_t count, const void *extreme) {          \
         typedef Type vector __attribute__((vector_size(sizeof(words))));                           \
         const Type one = *(const Type *)extreme;                                                   \
@@ -82,8 +82,57 @@ INLINE int64_t find_match(int size, bool is_float, bool is_nan, const char *valu
     }
 EACH_INTEGER(SEEKS, )
 SEEKS(, FLOAT32, float, )
+SEEK(seek_greatest_BOOL, uint8_t, AS_TRUTH, >)
+SEEK(seek_least_BOOL, uint8_t, AS_TRUTH, <)
+
+/* The first of 8 bools that has this truth, or 8. A borrow only marks bytes after a zero. */
+INLINE int first_of_eight(bool truth, const uint8_t *values) {
+    uint64_t bytes;
+    memcpy(&bytes, values, sizeof bytes);
+    const uint64_t ones = UINT64_MAX / 255;
+    uint64_t marks = truth ? bytes : (bytes - ones) & ~bytes & ones << 7;
+    return marks != 0 ? __builtin_ctzll(marks) / 8 : 8;
+}
+
+/* The first place of a bool that has this truth, or `count`. */
+INLINE int64_t find_truth(bool truth, const uint8_t *values, int64_t count) {
+    const int64_t step = sizeof(words);
+    int64_t at = 0;
+    if (count >= 8 && first_of_eight(truth, values) < 8) {
+        return first_of_eight(truth, values);
+    }
+    for (; at + FIND_VECTORS * step <= count; at += FIND_VECTORS * step) {
+        words marks = {0};
+        UNROLL for (int i = 0; i < FIND_VECTORS; i++) {
+            words x = (words)load(values + at + i * step);
+            marks |= truth ? x : (x - 0x01010101) & ~x & 0x80808080;
+        }
+        if (lane_bits(marks != 0) != 0) {
+            break;
+        }
+    }
+    for (; at + 8 <= count; at += 8) {
+        int first = first_of_eight(truth, values + at);
+        if (first < 8) {
+            return at + first;
+        }
+    }
+    while (at < count && (values[at] != 0) != truth) {
+        at++;
+    }
+    return at;
+}
+
+static void find_truths(int64_t *places, const mpsx_cpu_terms *terms, bool truth) {
+    for (int64_t row = 0; row < terms->rows; row++) {
+        const uint8_t *values = (const uint8_t *)terms->values + row * terms->stride;
+        places[row] = truth ? find_truth(true, values, terms->length)
+                            : find_truth(false, values, terms->length);
+    }
+}
 
 #define X(unused, DTYPE, ...)                                                                      \
     [MPSX_##DTYPE] = {{seek_greatest_##DTYPE, seek_least_##DTYPE}, find_##DTYPE},
-static const mpsx_cpu_searches searches[MPSX_CPU_DTYPES] = {EACH_INTEGER(X, ) X(, FLOAT32, )};
+static const mpsx_cpu_searches searches[MPSX_CPU_DTYPES] = {
+    [MPSX_BOOL] = {{seek_greatest_BOOL, seek_least_BOOL}, NULL}, EACH_INTEGER(X, ) X(, FLOAT32, )};
 #undef X
