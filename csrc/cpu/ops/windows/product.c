@@ -26,7 +26,9 @@ typedef struct {
     const mpsx_convolution_command *convolution;
     bool packs_pixels; /* and so pixels are the columns, and channels the rows */
     bool looks_ahead;  /* a thread has several blocks, so it prefetches for the next */
-    int64_t pixels, channels, depth;
+    /* Where the groups of a pixel share cache lines, a thread goes through them in turn. */
+    bool interleaves_groups;
+    int64_t groups, pixels, channels, depth;
     int64_t block_pixels, block_channels, block_depth, pixel_blocks, channel_blocks;
     /* A sum runs over three axes, in the order in which the weights lie. */
     int64_t depth_shape[3], source_depth_strides[3], weight_depth_strides[3];
@@ -86,17 +88,20 @@ static void list_pixels(int64_t *offsets, const product *job, const mpsx_view *v
     }
 }
 
-static void find_pixels(side *pixels, const product *job, int64_t group, int64_t first) {
+static void find_pixels(side *pixels, const product *job, int64_t first) {
     const mpsx_convolution_command *convolution = job->convolution;
-    const mpsx_view *source = pixels->view = &convolution->source;
-    const mpsx_taps *taps = &convolution->taps;
     int64_t count = pixels->count = mpsx_min(job->block_pixels, job->pixels - first);
-    pixels->first = group * convolution->weight.shape[2] * source->strides[CHANNEL_AXIS] -
-                    taps->before[0] * source->strides[ROW_AXIS] -
-                    taps->before[1] * source->strides[COLUMN_AXIS];
-    list_pixels(pixels->factor, job, source, taps->stride, first, count);
+    pixels->view = &convolution->source;
+    list_pixels(pixels->factor, job, pixels->view, convolution->taps.stride, first, count);
     list_pixels(pixels->out, job, &convolution->out, (int64_t[]){1, 1}, first, count);
     list_pixels(pixels->residual, job, &convolution->residual, (int64_t[]){1, 1}, first, count);
+}
+
+/* Where a group's first window starts in the source. */
+static int64_t first_input(const mpsx_convolution_command *convolution, int64_t group) {
+    const int64_t *strides = convolution->source.strides, *before = convolution->taps.before;
+    return group * convolution->weight.shape[2] * strides[CHANNEL_AXIS] -
+           before[0] * strides[ROW_AXIS] - before[1] * strides[COLUMN_AXIS];
 }
 
 static void find_channels(workspace *own, const product *job, int64_t group, int64_t first) {
@@ -265,12 +270,16 @@ static void multiply_block(const product *job, workspace *own, int64_t next_chan
 static void multiply_blocks(const void *argument, int64_t begin, int64_t end, void *scratch) {
     const product *job = argument;
     workspace *own = scratch;
-    for (int64_t block = begin; block < end; block++) {
-        int64_t rest = block / job->channel_blocks, group = rest / job->pixel_blocks;
+    for (int64_t block = begin, listed = -1; block < end; block++) {
+        int64_t rest = block / job->channel_blocks;
+        int64_t group = job->interleaves_groups ? rest % job->groups : rest / job->pixel_blocks;
+        int64_t pixels = job->interleaves_groups ? rest / job->groups : rest % job->pixel_blocks;
         int64_t channel = block % job->channel_blocks * job->block_channels;
-        if (block == begin || channel == 0) {
-            find_pixels(&own->pixels, job, group, rest % job->pixel_blocks * job->block_pixels);
+        if (pixels != listed) {
+            find_pixels(&own->pixels, job, pixels * job->block_pixels);
+            listed = pixels;
         }
+        own->pixels.first = first_input(job->convolution, group);
         find_channels(own, job, group, channel);
         multiply_block(job, own, job->channels - channel - own->channels.count);
     }
@@ -328,7 +337,7 @@ static int64_t even_blocks(int64_t count, int64_t most, int64_t step) {
     return mpsx_round_up(mpsx_divide_up(count, mpsx_divide_up(count, most)), step);
 }
 
-static void choose_blocks(product *job, int64_t groups, int64_t threads) {
+static void choose_blocks(product *job, int64_t threads) {
     int64_t rows = job->packs_pixels ? job->channels : job->pixels;
     int64_t columns = job->packs_pixels ? job->pixels : job->channels;
     int64_t lanes = mpsx_cpu_isa.lanes, block_rows = 0, block_columns = 0;
@@ -336,7 +345,7 @@ static void choose_blocks(product *job, int64_t groups, int64_t threads) {
     double least = INFINITY;
     for (int64_t most = MOST_COLUMNS; most >= 2 * lanes; most /= 2) {
         int64_t width = even_blocks(columns, most, mpsx_min(most, mpsx_cpu_isa.gathered_columns));
-        int64_t across = groups * mpsx_divide_up(columns, width);
+        int64_t across = job->groups * mpsx_divide_up(columns, width);
         int64_t last =
             mpsx_min(fewest + 4 * threads - 1, MOST_BLOCKS_PER_THREAD * threads / across);
         for (int64_t down = fewest; down <= mpsx_max(last, fewest); down++) {
@@ -363,13 +372,15 @@ void mpsx_cpu_multiply_windows(const mpsx_convolution_command *convolution,
     product job = {
         .convolution = convolution,
         .packs_pixels = mpsx_cpu_packs_pixels(convolution),
+        .interleaves_groups = mpsx_cpu_is_channels_last(&convolution->out),
+        .groups = weight[0],
         .pixels = out[IMAGE_AXIS] * out[ROW_AXIS] * out[COLUMN_AXIS],
         .channels = weight[1],
         .depth = mpsx_shape_size(3, weight + 2),
     };
     order_depth(&job);
-    choose_blocks(&job, weight[0], mpsx_cpu_width(context));
-    int64_t blocks = weight[0] * job.pixel_blocks * job.channel_blocks;
+    choose_blocks(&job, mpsx_cpu_width(context));
+    int64_t blocks = job.groups * job.pixel_blocks * job.channel_blocks;
     job.looks_ahead = blocks >= 2 * mpsx_cpu_width(context);
     double cost = MPSX_CPU_MULTIPLY_ADD_COST * mpsx_convolution_terms(convolution) +
                   4 * MPSX_CPU_BYTE_COST * (double)mpsx_view_size(&convolution->out);
