@@ -324,13 +324,14 @@ static void multiply_gathered(const mpsx_cpu_gathered_product *product) {
 }
 
 /* One vector of MPSX_CPU_PANEL_ROWS rows. */
-INLINE void join_some_windows(bool has_weights, float *results, int64_t width,
+INLINE void join_some_windows(bool has_weights, float *const *results, int64_t width,
                               const float *const *starts, int64_t column, const int64_t *offsets,
-                              int64_t taps, const float *weights, bool accumulates) {
+                              int64_t taps, const float *weights, bool accumulates,
+                              const mpsx_cpu_finish *finish) {
     floats totals[MPSX_CPU_PANEL_ROWS];
     UNROLL for (int row = 0; row < MPSX_CPU_PANEL_ROWS; row++) {
         totals[row] = has_weights   ? splat(0)
-                      : accumulates ? load(results + row * width)
+                      : accumulates ? load(results[row] + column)
                                     : splat(-INFINITY);
     }
     for (int64_t tap = 0; tap < taps; tap++) {
@@ -342,29 +343,36 @@ INLINE void join_some_windows(bool has_weights, float *results, int64_t width,
                                       : (floats)((ints)maximum(total, x) | (total != total));
         }
     }
+    floats addends = finish->column_addends ? load(finish->column_addends + column) : splat(-0.0f);
+    bool rectifies = finish->rectifies;
     UNROLL for (int row = 0; row < MPSX_CPU_PANEL_ROWS; row++) {
-        float *own = results + row * width;
-        store(own, has_weights && accumulates ? load(own) + totals[row] : totals[row]);
+        float *own = results[row] + column;
+        floats total = totals[row] + (has_weights && accumulates ? load(own) : addends);
+        store(own, !has_weights ? totals[row] : rectifies ? maximum(splat(0), total) : total);
     }
 }
 
 static void join_windows(const mpsx_cpu_panels *results, const mpsx_cpu_gathered *windows,
-                         int64_t taps, const float *weights, bool accumulates) {
+                         int64_t taps, const float *weights, bool accumulates,
+                         const mpsx_cpu_gathered *out, const mpsx_cpu_finish *finish) {
     int64_t width = results->width;
+    finish = out ? finish : &(mpsx_cpu_finish){0};
     for (int64_t top = 0; top < results->rows; top += MPSX_CPU_PANEL_ROWS) {
         const float *starts[MPSX_CPU_PANEL_ROWS];
+        float *lines[MPSX_CPU_PANEL_ROWS];
         UNROLL for (int row = 0; row < MPSX_CPU_PANEL_ROWS; row++) {
-            starts[row] = (const float *)windows->address +
-                          windows->rows[mpsx_min(top + row, results->rows - 1)];
+            int64_t own = mpsx_min(top + row, results->rows - 1);
+            starts[row] = (const float *)windows->address + windows->rows[own];
+            lines[row] = out ? (float *)out->address + out->rows[own]
+                             : results->values + (top + row) * width;
         }
         for (int64_t column = 0; column < results->columns; column += LANES) {
-            float *own = results->values + top * width + column;
             if (weights) {
-                join_some_windows(true, own, width, starts, column, windows->columns, taps, weights,
-                                  accumulates);
+                join_some_windows(true, lines, width, starts, column, windows->columns, taps,
+                                  weights, accumulates, finish);
             } else {
-                join_some_windows(false, own, width, starts, column, windows->columns, taps, NULL,
-                                  accumulates);
+                join_some_windows(false, lines, width, starts, column, windows->columns, taps, NULL,
+                                  accumulates, finish);
             }
         }
     }

@@ -426,9 +426,11 @@ typedef struct {
     int32_t gathered_columns;
     /* Row i of one panel becomes the sum over j of weights[j] * windows[i, j], where each is a row
      * of that width; or without weights, the greatest of windows[i, j]. With `accumulates`, what
-     * the row held counts too. */
+     * the row held counts too. Or else sums can go to `out`, whose rows are whole vectors of
+     * float32, with the column addends and the ReLU of `finish`. */
     void (*join_windows)(const mpsx_cpu_panels *results, const mpsx_cpu_gathered *windows,
-                         int64_t taps, const float *weights, bool accumulates);
+                         int64_t taps, const float *weights, bool accumulates,
+                         const mpsx_cpu_gathered *out, const mpsx_cpu_finish *finish);
 
     /* Returns whether the keys tell every element's bits, which those of a NaN or a -0 do not. */
     bool (*make_keys)(void *keys, const void *elements, const mpsx_cpu_order *order, int64_t count);

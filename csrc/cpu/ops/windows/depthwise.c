@@ -19,6 +19,7 @@ typedef struct {
     const mpsx_pooling_command *pooling;
     int64_t width, channel_blocks; /* a block has `width` channels */
     bool has_whole_vectors;        /* of float32 channels, in the source */
+    bool stores_directly;          /* and so spares a pass over the results */
     cut cuts[2];
     int64_t pitch; /* pixels in a row of a patch */
 } slide;
@@ -130,7 +131,8 @@ static mpsx_cpu_span useful_taps(const slide *job, const part *at, int32_t axis)
 }
 
 static void join_taps(workspace *own, const slide *job, const part *at,
-                      const mpsx_cpu_panels *results) {
+                      const mpsx_cpu_panels *results, const mpsx_cpu_gathered *out,
+                      const mpsx_cpu_finish *finish) {
     const mpsx_taps *taps = &job->convolution->taps;
     const mpsx_view *source = &job->convolution->source;
     int64_t pixel = at->is_in_place ? source->strides[COLUMN_AXIS] : job->width;
@@ -154,7 +156,7 @@ static void join_taps(workspace *own, const slide *job, const part *at,
             const float *weights = load_weights(own, job, at, first, count);
             list_grid(own->taps, count, taps->dilation[0] * line, taps->dilation[1] * pixel);
             mpsx_cpu_isa.join_windows(results, &windows, count[0] * count[1], weights,
-                                      top > rows.begin || left > columns.begin);
+                                      top > rows.begin || left > columns.begin, out, finish);
         }
     }
 }
@@ -183,8 +185,7 @@ static mpsx_cpu_gathered gather_part(workspace *own, const mpsx_view *view, cons
     return mpsx_cpu_gather_view(view, offset, own->pixels, own->channels);
 }
 
-static void finish_part(workspace *own, const slide *job, const part *at,
-                        const mpsx_cpu_panels *results) {
+static mpsx_cpu_finish find_finish(workspace *own, const slide *job, const part *at) {
     const mpsx_convolution_command *convolution = job->convolution;
     mpsx_cpu_finish finish = {.rectifies = convolution->rectify};
     if (job->pooling && !takes_greatest(job)) {
@@ -194,12 +195,7 @@ static void finish_part(workspace *own, const slide *job, const part *at,
         mpsx_cpu_line bias = mpsx_cpu_row_from(&convolution->bias, 0, at->channel);
         finish.column_addends = mpsx_cpu_read_floats(&bias, at->channels, own->bias);
     }
-    if (convolution->residual.memory) {
-        mpsx_cpu_gathered residual = gather_part(own, &convolution->residual, at);
-        mpsx_cpu_isa.load_gathered(results, &residual, true);
-    }
-    mpsx_cpu_gathered out = gather_part(own, &convolution->out, at);
-    mpsx_cpu_isa.store_gathered(&out, results, &finish);
+    return finish;
 }
 
 static part part_at(const slide *job, int64_t number) {
@@ -225,12 +221,25 @@ static part part_at(const slide *job, int64_t number) {
 }
 
 static void do_part(workspace *own, const slide *job, const part *at) {
+    const mpsx_convolution_command *convolution = job->convolution;
     mpsx_cpu_panels results = {own->results, at->count[0] * at->count[1], at->channels,
                                .width = job->width};
-    if (results.rows > 0) {
-        join_taps(own, job, at, &results);
-        finish_part(own, job, at, &results);
+    if (results.rows == 0) {
+        return;
     }
+    mpsx_cpu_finish finish = find_finish(own, job, at);
+    if (job->stores_directly) {
+        mpsx_cpu_gathered out = gather_part(own, &convolution->out, at);
+        join_taps(own, job, at, &results, &out, &finish);
+        return;
+    }
+    join_taps(own, job, at, &results, NULL, NULL);
+    if (convolution->residual.memory) {
+        mpsx_cpu_gathered residual = gather_part(own, &convolution->residual, at);
+        mpsx_cpu_isa.load_gathered(&results, &residual, true);
+    }
+    mpsx_cpu_gathered out = gather_part(own, &convolution->out, at);
+    mpsx_cpu_isa.store_gathered(&out, &results, &finish);
 }
 
 static part some_windows(const slide *job, part at, int32_t axis, int64_t begin, int64_t end) {
@@ -317,6 +326,10 @@ void mpsx_cpu_join_windows(const mpsx_convolution_command *convolution,
     int64_t rows = shape[ROW_AXIS] == 1 ? reach : 3 * reach;
     job.pitch = cut_axis(&job, 1, room / mpsx_min(rows, (int64_t)sqrt((double)room)));
     cut_axis(&job, 0, room / job.pitch);
+    job.stores_directly = !pooling && !convolution->residual.memory &&
+                          convolution->out.dtype == MPSX_FLOAT32 &&
+                          convolution->out.strides[CHANNEL_AXIS] == 1 && channels % lanes == 0 &&
+                          job.cuts[0].taps == size[0] && job.cuts[1].taps == size[1];
 
     int64_t parts =
         shape[IMAGE_AXIS] * job.channel_blocks * job.cuts[0].patches * job.cuts[1].patches;
