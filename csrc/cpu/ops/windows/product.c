@@ -169,7 +169,9 @@ static void pack(mpsx_cpu_panels panels, mpsx_cpu_gathered matrix) {
 
 /* The rows from `top` on. A matrix with no address stays so. */
 static mpsx_cpu_gathered rows_from(mpsx_cpu_gathered matrix, int64_t top) {
-    matrix.rows += matrix.address ? top : 0;
+    if (matrix.address) {
+        matrix.rows += top;
+    }
     return matrix;
 }
 
