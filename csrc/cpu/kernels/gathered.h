@@ -5,14 +5,6 @@
 /* Rows that are contiguous are moved in bands of this many, across all of the panels. */
 #define GATHERED_BAND 16
 
-INLINE bool are_adjacent(const int64_t *offsets, int64_t count) {
-    int64_t gaps = 0;
-    for (int64_t index = 0; index < count; index++) {
-        gaps |= (offsets[index] - offsets[0]) ^ index;
-    }
-    return gaps == 0;
-}
-
 INLINE void store_as_dtype(void *base, int64_t index, mpsx_dtype dtype, floats values,
                            int64_t count) {
     if (dtype == MPSX_FLOAT32) {
@@ -47,7 +39,7 @@ INLINE void load_square(mpsx_dtype dtype, int64_t rows, int64_t columns, square 
                                                     columns)
                                    : splat(0);
         }
-    } else if (are_adjacent(at.rows, rows)) {
+    } else if (mpsx_cpu_are_adjacent(at.rows, rows)) {
         UNROLL for (int column = 0; column < LANES; column++) {
             tile[column] =
                 column < columns
@@ -101,7 +93,7 @@ INLINE void store_square(mpsx_dtype dtype, int64_t rows, int64_t columns, square
                 store_as_dtype(at.address, at.rows[row] + at.columns[0], dtype, tile[row], columns);
             }
         }
-    } else if (are_adjacent(at.rows, rows)) {
+    } else if (mpsx_cpu_are_adjacent(at.rows, rows)) {
         transpose(tile);
         UNROLL for (int column = 0; column < LANES; column++) {
             if (column < columns) {
@@ -143,7 +135,7 @@ static __attribute__((noinline)) void move_edge(mpsx_dtype dtype, int64_t rows, 
 
 INLINE void move_gathered(mpsx_dtype dtype, mpsx_cpu_panels panels, mpsx_cpu_gathered matrix,
                           bool adds, const mpsx_cpu_finish *finish) {
-    bool by_bands = are_adjacent(matrix.columns, mpsx_min(panels.columns, LANES));
+    bool by_bands = mpsx_cpu_are_adjacent(matrix.columns, mpsx_min(panels.columns, LANES));
     int64_t band = by_bands ? GATHERED_BAND : panels.rows;
     for (int64_t first = 0; first < panels.rows; first += band) {
         float *panel = panels.values;
@@ -153,8 +145,9 @@ INLINE void move_gathered(mpsx_dtype dtype, mpsx_cpu_panels panels, mpsx_cpu_gat
                 inside = 0;
             }
             int64_t columns = mpsx_min(LANES, panels.columns - left);
-            bool is_adjacent = columns == LANES ? are_adjacent(matrix.columns + left, LANES)
-                                                : are_adjacent(matrix.columns + left, columns);
+            bool is_adjacent = columns == LANES
+                                   ? mpsx_cpu_are_adjacent(matrix.columns + left, LANES)
+                                   : mpsx_cpu_are_adjacent(matrix.columns + left, columns);
             for (int64_t top = first; top < mpsx_min(first + band, panels.rows); top += LANES) {
                 square at = {matrix.address,
                              matrix.rows + top,

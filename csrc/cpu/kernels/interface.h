@@ -261,6 +261,15 @@ typedef struct {
     const int64_t *rows, *columns;
 } mpsx_cpu_gathered;
 
+static inline __attribute__((always_inline)) bool mpsx_cpu_are_adjacent(const int64_t *offsets,
+                                                                        int64_t count) {
+    int64_t gaps = 0;
+    for (int64_t index = 0; index < count; index++) {
+        gaps |= (offsets[index] - offsets[0]) ^ index;
+    }
+    return gaps == 0;
+}
+
 /* A matrix cut into panels of `width` columns, which are whole vectors. A panel's rows follow one
  * another, with room up to a multiple of MPSX_CPU_PANEL_ROWS. Panels are `stride` apart. */
 #define MPSX_CPU_PANEL_ROWS 8

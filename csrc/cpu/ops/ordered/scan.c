@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cpu/access/line.h"
+#include "cpu/access/walk.h"
 #include "cpu/ops/step.h"
 
 #define TILE 2048
@@ -20,11 +21,9 @@ typedef union {
 
 typedef struct {
     const mpsx_scan_command *command;
-    int32_t axis; /* on which a strip's rows are neighbours */
+    mpsx_cpu_strips strips;
     bool runs_across;
-    int64_t width, length, strips;
-    /* For a walk over the strips, in the source and in the result. */
-    int64_t grid[MPSX_MAX_RANK], strides[2][MPSX_MAX_RANK];
+    int64_t length;
     /* With fewer strips than threads, each is cut into pieces, whose sums are found first. */
     int64_t pieces;
     total *sums;
@@ -133,7 +132,7 @@ static void advance(const scan_job *job, total *restrict totals, tile results, t
 }
 
 static tile tile_at(const scan_job *job, const mpsx_view *view, int64_t offset, int64_t step) {
-    int64_t along = view->strides[view->rank - 1], across = view->strides[job->axis];
+    int64_t along = view->strides[view->rank - 1], across = view->strides[job->strips.axis];
     return (tile){mpsx_view_address(view) + (offset + step * along) * mpsx_item_size(view->dtype),
                   view->dtype, job->runs_across ? along : across,
                   job->runs_across ? across : along};
@@ -166,7 +165,7 @@ static void start_totals(const scan_job *job, total *totals, int64_t width, int6
         totals[row] = initial;
     }
     for (int64_t earlier = piece - earlier_pieces; earlier < piece; earlier++) {
-        const total *sums = job->sums + earlier * job->width;
+        const total *sums = job->sums + earlier * job->strips.width;
         for (int64_t row = 0; row < width; row++) {
             totals[row] = are_floats ? (total){.real = totals[row].real + sums[row].real}
                                      : (total){.integer = totals[row].integer + sums[row].integer};
@@ -178,11 +177,8 @@ static void scan_pieces(const void *argument, int64_t piece, int64_t end, void *
     const scan_job *job = argument;
     const mpsx_view *source = &job->command->source, *out = &job->command->out;
     for (mpsx_cpu_walk strip; piece < end; piece++) {
-        mpsx_cpu_walk_start(&strip, source->rank - 1, job->grid, 2,
-                            (const int64_t *[]){job->strides[0], job->strides[1]},
-                            piece / job->pieces);
-        int64_t width =
-            mpsx_min(job->width, source->shape[job->axis] - strip.position[job->axis] * job->width);
+        mpsx_cpu_walk_strips(&strip, &job->strips, piece / job->pieces);
+        int64_t width = mpsx_cpu_strip_width(&job->strips, &strip);
         int64_t own = piece % job->pieces, stop = job->length * (own + 1) / job->pieces;
         start_totals(job, totals, width, piece, job->only_sums ? 0 : own);
         for (int64_t step = job->length * own / job->pieces; step < stop; step += TILE / width) {
@@ -192,7 +188,7 @@ static void scan_pieces(const void *argument, int64_t piece, int64_t end, void *
                       job->runs_across ? steps : width, job->runs_across ? width : steps);
         }
         if (job->only_sums) {
-            memcpy(job->sums + piece * job->width, totals, (size_t)width * sizeof(total));
+            memcpy(job->sums + piece * job->strips.width, totals, (size_t)width * sizeof(total));
         }
     }
 }
@@ -214,21 +210,15 @@ static int32_t strip_axis(const mpsx_view *source) {
 static void cut_into_strips(scan_job *job, int64_t threads) {
     const mpsx_view *source = &job->command->source;
     int32_t last = source->rank - 1;
-    job->axis = strip_axis(source);
-    int64_t neighbours = source->shape[job->axis];
-    bool are_side_by_side = llabs(source->strides[job->axis]) < llabs(source->strides[last]);
+    int32_t axis = strip_axis(source);
+    int64_t neighbours = source->shape[axis];
+    bool are_side_by_side = llabs(source->strides[axis]) < llabs(source->strides[last]);
     job->runs_across = are_side_by_side && neighbours >= FEWEST_ACROSS;
     int64_t share =
         mpsx_round_up(mpsx_divide_up(mpsx_shape_size(last, source->shape), threads), 32);
-    job->width = are_side_by_side ? share : mpsx_max(TILE / job->length, 1);
-    job->width = mpsx_min(mpsx_min(job->width, WIDEST_STRIP), neighbours);
-    for (int32_t axis = 0; axis < last; axis++) {
-        int64_t step = axis == job->axis ? job->width : 1;
-        job->grid[axis] = mpsx_divide_up(source->shape[axis], step);
-        job->strides[0][axis] = source->strides[axis] * step;
-        job->strides[1][axis] = job->command->out.strides[axis] * step;
-    }
-    job->strips = mpsx_shape_size(last, job->grid);
+    int64_t width = are_side_by_side ? share : mpsx_max(TILE / job->length, 1);
+    mpsx_cpu_cut_strips(&job->strips, source, &job->command->out, axis,
+                        mpsx_min(mpsx_min(width, WIDEST_STRIP), neighbours));
 }
 
 void mpsx_cpu_run_scan(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
@@ -237,14 +227,15 @@ void mpsx_cpu_run_scan(const mpsx_cpu_step *step, mpsx_cpu_context *context) {
     job.length = mpsx_cpu_row_length(&job.command->source);
     cut_into_strips(&job, threads);
     /* The product of a piece could overflow where the running one does not. */
-    if (2 * job.strips <= threads && !job.command->multiplies) {
-        job.pieces = mpsx_min(2 * threads / job.strips, job.length * job.width / SMALLEST_PIECE);
+    if (2 * job.strips.count <= threads && !job.command->multiplies) {
+        job.pieces = mpsx_min(2 * threads / job.strips.count,
+                              job.length * job.strips.width / SMALLEST_PIECE);
         job.pieces = mpsx_max(job.pieces, 1);
     }
-    int64_t count = job.strips * job.pieces;
-    double cost = ELEMENT_COST * (double)(job.length * job.width / job.pieces);
+    int64_t count = job.strips.count * job.pieces;
+    double cost = ELEMENT_COST * (double)(job.length * job.strips.width / job.pieces);
     if (job.pieces > 1) {
-        if (!mpsx_cpu_reserve(context, count * job.width * (int64_t)sizeof(total))) {
+        if (!mpsx_cpu_reserve(context, count * job.strips.width * (int64_t)sizeof(total))) {
             return;
         }
         job.sums = (total *)context->shared;

@@ -124,14 +124,6 @@ static void find_channels(workspace *own, const product *job, int64_t group, int
     }
 }
 
-static bool are_adjacent(const int64_t *offsets, int64_t count) {
-    int64_t gaps = 0;
-    for (int64_t index = 0; index < count; index++) {
-        gaps |= (offsets[index] - offsets[0]) ^ index;
-    }
-    return gaps == 0;
-}
-
 /* Lists the lines of a matrix that has contiguous rows or columns, with the first on top. */
 static void want_matrix(mpsx_cpu_wanted_lines *wanted, mpsx_cpu_gathered matrix, int64_t rows,
                         int64_t columns) {
@@ -178,7 +170,7 @@ static mpsx_cpu_gathered rows_from(mpsx_cpu_gathered matrix, int64_t top) {
 static bool takes_whole_vectors(const mpsx_cpu_gathered *matrix, int64_t columns) {
     return !matrix->address ||
            (matrix->dtype == MPSX_FLOAT32 && columns % mpsx_cpu_isa.lanes == 0 &&
-            are_adjacent(matrix->columns, columns));
+            mpsx_cpu_are_adjacent(matrix->columns, columns));
 }
 
 /* `whole` is a block's product over some of the depth. */
