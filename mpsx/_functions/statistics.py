@@ -111,24 +111,22 @@ def _search(seeks_least: bool, axis: int, keepdims: bool) -> ArgMax | ArgMin:
     return (ArgMin if seeks_least else ArgMax)(axis, keepdims)
 
 
-def _place_of(
-    search: type[ArgMax | ArgMin], x: NDArray, axis: int | None, keepdims: bool
-) -> NDArray:
+def _place_of(x: NDArray, axis: int | None, keepdims: bool, *, seeks_least: bool) -> NDArray:
     keepdims = arguments.flag(keepdims, "keepdims")
     if axis is None:
         line = x if as_array(x).ndim == 1 else reshaped(x, -1)
-        place = _search(search is ArgMin, 0, False)(line)
+        place = _search(seeks_least, 0, False)(line)
         return place.reshape((1,) * x.ndim) if keepdims else place
-    return _search(search is ArgMin, as_axis(axis, as_array(x).ndim), keepdims)(x)
+    return _search(seeks_least, as_axis(axis, as_array(x).ndim), keepdims)(x)
 
 
 @array_function
 def argmax(x: NDArray, /, *, axis: int | None = None, keepdims: bool = False) -> NDArray:
     """The index of the first maximum along an axis, or in C order. A NaN counts as that."""
-    return _place_of(ArgMax, x, axis, keepdims)
+    return _place_of(x, axis, keepdims, seeks_least=False)
 
 
 @array_function
 def argmin(x: NDArray, /, *, axis: int | None = None, keepdims: bool = False) -> NDArray:
     """The index of the first minimum along an axis, or in C order. A NaN counts as that."""
-    return _place_of(ArgMin, x, axis, keepdims)
+    return _place_of(x, axis, keepdims, seeks_least=True)
