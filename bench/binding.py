@@ -24,6 +24,7 @@ def _cores_restored() -> Iterator[None]:
 
 @cache
 def load_torch() -> Any:
+    """Must come before anything else imports torch, or its threads are not bound."""
     if sys.platform != "linux":
         return __import__("torch")
     # As it loads, OpenMP binds this thread too, which every contender shares.

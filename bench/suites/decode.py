@@ -124,9 +124,9 @@ def llama_3_8b(setup: Setup, prompt_tokens: int, new_tokens: int) -> Contender:
 
 @cache
 def transformers_model(setup: Setup) -> Any:
+    torch, place = runners.import_torch(setup)
     import transformers
 
-    torch, place = runners.import_torch(setup)
     config = transformers.LlamaConfig(
         vocab_size=LLAMA_3_8B.vocabulary_size,
         hidden_size=LLAMA_3_8B.hidden_size,

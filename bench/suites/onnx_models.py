@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import mpsx
-from bench import runners
+from bench import binding, runners
 from bench.harness import OURS, Contender, Row, Setup, relative_error, stopwatch
 from mpsx._cli.bench_peer import open_session
 
@@ -42,8 +42,7 @@ def image() -> Inputs:
 
 
 def export(module: Any, name: str, inputs: Inputs, axes: dict[int, str]) -> str:
-    import torch
-
+    torch = binding.load_torch()
     path = str(Path(_FOLDER.name, f"{name}.onnx"))
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
@@ -59,7 +58,7 @@ def export(module: Any, name: str, inputs: Inputs, axes: dict[int, str]) -> str:
 
 @cache
 def resnet() -> str:
-    import torch
+    torch = binding.load_torch()
     import transformers
 
     torch.manual_seed(0)
@@ -125,6 +124,7 @@ def new_shape(setup: Setup, opener: Opener) -> Contender:
 @cache
 def bert() -> tuple[Any, str]:
     """A torch module with random weights, and its export."""
+    binding.load_torch()
     from bench.torch_bert import Bert
 
     module = Bert().eval().requires_grad_(False)
